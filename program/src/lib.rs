@@ -1,0 +1,10 @@
+//! What the compiler hands to the runtime: signatures, and programs that implement them.
+//!
+//! These types are serialized into bundle manifests. A change to their fields changes the bundle
+//! format.
+
+mod program;
+mod signature;
+
+pub use program::{Argument, Check, Input, Outcome, Program, RANDOM_STATE};
+pub use signature::{Port, Signature, SignatureError, choose_signature};

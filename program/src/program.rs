@@ -1,0 +1,130 @@
+//! A signature compiled for one set of input shapes.
+
+use serde::{Deserialize, Serialize};
+use tf2hlo_tensor::{Tensor, TensorType, Tensors};
+
+/// A StableHLO function with the meaning of each of its arguments and results.
+///
+/// `T` stands for a tensor: the tensor itself in memory, its place in a bundle's manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program<T = Tensor> {
+    /// The name of the signature that this implements.
+    pub signature: String,
+    /// A module whose entry is `main`. A bundle keeps it apart from the manifest.
+    #[serde(skip)]
+    pub stablehlo: String,
+    /// The inputs that the program was compiled for.
+    pub inputs: Vec<Input<T>>,
+    /// The inputs whose defaults were compiled in, and that must not be given.
+    pub defaulted: Vec<String>,
+    /// The arguments of `main`, in order.
+    pub arguments: Vec<Argument<T>>,
+    /// The results of `main`, in order.
+    pub results: Vec<(Outcome, TensorType)>,
+    /// What each nonzero status means; status `n` is `checks[n - 1]`.
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input<T = Tensor> {
+    pub name: String,
+    pub ty: TensorType,
+    /// The only value that the program is valid for, if it was specialized on one.
+    pub fixed: Option<T>,
+}
+
+/// Where an argument's value comes from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Argument<T = Tensor> {
+    /// The caller's input of this name.
+    Input { name: String },
+    /// A value that never changes.
+    Weight { name: String, value: T },
+    /// A variable that some signature writes. It is donated if this program writes it.
+    State { name: String, initial: T },
+    /// The session's random seed, a `u64` scalar.
+    Seed,
+}
+
+/// The prefix of the variables in which random ops count what they have drawn.
+pub const RANDOM_STATE: &str = "random:";
+
+/// Where a result goes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// To the caller, under this name.
+    Output(String),
+    /// Into the variable of this name. If a check fails, it is the variable's old value.
+    State(String),
+    /// An `i32` scalar: zero, or the number of the first check that failed.
+    Status,
+}
+
+/// A condition that TensorFlow would report as an error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub node: String,
+    pub op: String,
+    pub message: String,
+}
+
+impl Program {
+    /// Whether the program was compiled for these inputs. Those it does not read are ignored.
+    pub fn accepts(&self, inputs: &Tensors) -> bool {
+        let overridden = self.defaulted.iter().any(|name| inputs.contains_key(name));
+        !overridden
+            && self.inputs.iter().all(|input| {
+                inputs.get(&input.name).is_some_and(|given| {
+                    *given.ty() == input.ty && input.fixed.as_ref().is_none_or(|fixed| fixed == given)
+                })
+            })
+    }
+
+    /// The inputs that the program takes, as in `x: f32[1,3], n = i32[] 5`.
+    pub fn describe_inputs(&self) -> String {
+        let describe = |input: &Input| match &input.fixed {
+            Some(value) => format!("{} = {value}", input.name),
+            None => format!("{}: {}", input.name, input.ty),
+        };
+        let absent = self.defaulted.iter().map(|name| format!("no {name}"));
+        self.inputs.iter().map(describe).chain(absent).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl<T> Program<T> {
+    /// The same program with each tensor replaced.
+    pub fn map_tensors<U, E>(&self, mut map: impl FnMut(&T) -> Result<U, E>) -> Result<Program<U>, E> {
+        let mut inputs = Vec::new();
+        for input in &self.inputs {
+            inputs.push(Input {
+                name: input.name.clone(),
+                ty: input.ty.clone(),
+                fixed: input.fixed.as_ref().map(&mut map).transpose()?,
+            });
+        }
+        let mut arguments = Vec::new();
+        for argument in &self.arguments {
+            arguments.push(match argument {
+                Argument::Input { name } => Argument::Input { name: name.clone() },
+                Argument::Weight { name, value } => {
+                    Argument::Weight { name: name.clone(), value: map(value)? }
+                }
+                Argument::State { name, initial } => {
+                    Argument::State { name: name.clone(), initial: map(initial)? }
+                }
+                Argument::Seed => Argument::Seed,
+            });
+        }
+        Ok(Program {
+            signature: self.signature.clone(),
+            stablehlo: self.stablehlo.clone(),
+            inputs,
+            defaulted: self.defaulted.clone(),
+            arguments,
+            results: self.results.clone(),
+            checks: self.checks.clone(),
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! A bundle on a device.
+
+use std::sync::{Arc, Mutex};
+
+use itertools::Itertools;
+use tf2hlo_program::{Signature, choose_signature};
+use tf2hlo_tensor::Tensors;
+
+use super::{Bundle, Entry, Machine};
+use crate::session::lock;
+use crate::{Device, Error, Executable, Result, Session};
+
+/// A bundle that is ready to be called, from any number of threads.
+pub struct LoadedBundle {
+    bundle: Bundle,
+    session: Session,
+    /// One for each entry of the bundle.
+    executables: Vec<Mutex<Option<Arc<Executable>>>>,
+}
+
+impl LoadedBundle {
+    pub(super) fn new(bundle: Bundle, device: &Device) -> Self {
+        let executables = bundle.entries.iter().map(|_| Mutex::default()).collect();
+        Self { bundle, session: Session::new(device), executables }
+    }
+
+    pub fn bundle(&self) -> &Bundle {
+        &self.bundle
+    }
+
+    /// The weights and variables on the device.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// The signature of this name, or else `serving_default`, or else the only one.
+    pub fn signature(&self, name: Option<&str>) -> Result<&Signature> {
+        let signatures = &self.bundle.signatures;
+        let names = signatures.iter().map(|signature| signature.name.as_str()).collect_vec();
+        Ok(&signatures[choose_signature(&names, name)?])
+    }
+
+    /// Calls a signature with inputs of a shape that the bundle was compiled for.
+    pub fn run(&self, signature: Option<&str>, inputs: &Tensors) -> Result<Tensors> {
+        let signature = self.signature(signature)?;
+        let inputs = signature.conform(inputs)?;
+        let candidates = (self.bundle.entries.iter().zip(&self.executables))
+            .filter(|(entry, _)| entry.program.signature == signature.name);
+        let Some((entry, slot)) = candidates.clone().find(|(entry, _)| entry.program.accepts(&inputs)) else {
+            let given = inputs.iter().map(|(name, x)| format!("{name}: {}", x.ty())).join(", ");
+            let expected = candidates.map(|(entry, _)| entry.program.describe_inputs()).join("\n  ");
+            return Err(Error::Input(format!(
+                "the bundle was not compiled for {given}; expected one of:\n  {expected}\n\
+                 help: compile the model again with these inputs' --shape, or with --inputs"
+            )));
+        };
+        let executable = {
+            let mut slot = lock(slot);
+            match &*slot {
+                Some(executable) => executable.clone(),
+                None => slot.insert(Arc::new(self.link(entry)?)).clone(),
+            }
+        };
+        self.session.call(&executable, &inputs)
+    }
+
+    fn link(&self, entry: &Entry) -> Result<Executable> {
+        let (device, program) = (self.session.device(), entry.program.clone());
+        let code = match entry.machine.misfit(&Machine::of(device)) {
+            None => device.deserialize(&program, &entry.executable).map_err(|error| error.to_string()),
+            Some(why) => Err(why),
+        };
+        match code {
+            Ok(code) => self.session.link(program, code),
+            Err(why) => {
+                tracing::warn!("compiling the bundle's StableHLO, since its executable does not fit: {why}");
+                self.session.load(program)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tf2hlo_program::{Argument, Input, Outcome, Port, Program};
+    use tf2hlo_tensor::{DType, Shape, Tensor, TensorType};
+
+    use super::*;
+
+    fn doubler(device: &Device) -> Bundle {
+        let ty = TensorType::new(DType::F32, [2]);
+        let program = Program {
+            signature: "double".into(),
+            stablehlo: "func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+                %y = stablehlo.add %x, %x : tensor<2xf32>
+                return %y : tensor<2xf32>
+            }"
+            .into(),
+            inputs: vec![Input { name: "x".into(), ty: ty.clone(), fixed: None }],
+            arguments: vec![Argument::Input { name: "x".into() }],
+            results: vec![(Outcome::Output("y".into()), ty)],
+            defaulted: vec![],
+            checks: vec![],
+        };
+        let port = |name| vec![Port::new(name, DType::F32, Shape::new(&[-1]))];
+        let signature = Signature::new("double", port("x"), port("y"));
+        Bundle::compile(device, vec![signature], vec![], vec![program]).unwrap()
+    }
+
+    fn double(model: &LoadedBundle, x: f32) -> f32 {
+        let inputs = [("x".to_owned(), Tensor::new(&[2], &[x, 0.0]).unwrap())].into();
+        model.run(None, &inputs).unwrap()["y"].values::<f32>().unwrap()[0]
+    }
+
+    #[test]
+    fn threads_share_a_bundle_on_another_device() {
+        let model = doubler(&Device::open("cpu").unwrap()).load(&Device::open("cpu:1").unwrap());
+        std::thread::scope(|scope| {
+            for thread in 0..4_u8 {
+                let (model, x) = (&model, f32::from(thread));
+                scope.spawn(move || (0..200).for_each(|_| assert_eq!(double(model, x), 2.0 * x)));
+            }
+        });
+    }
+
+    #[test]
+    fn code_for_another_processor_is_compiled_anew() {
+        let device = Device::open("cpu").unwrap();
+        let mut bundle = doubler(&device);
+        bundle.entries[0].machine.features.push("no-such-feature".into());
+        bundle.entries[0].executable.clear();
+        assert_eq!(double(&bundle.load(&device), 4.0), 8.0);
+    }
+}

@@ -1,0 +1,137 @@
+//! Compiled programs.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use tf2hlo_tensor::TensorType;
+
+use super::{Buffer, Client, Shared, ffi, slice};
+use crate::{Error, Result};
+
+pub struct Executable {
+    client: Arc<Client>,
+    handle: Shared,
+    results: Vec<TensorType>,
+}
+
+impl Executable {
+    /// Compiles StableHLO text whose `main` has these results.
+    pub fn compile(
+        client: &Arc<Client>,
+        stablehlo: &str,
+        options: &[u8],
+        results: Vec<TensorType>,
+    ) -> Result<Self> {
+        let format = "mlir";
+        let program = ffi::Program {
+            code: stablehlo.as_ptr(),
+            code_size: stablehlo.len(),
+            format: format.as_ptr(),
+            format_size: format.len(),
+            ..Default::default()
+        };
+        let request = ffi::ClientCompile {
+            client: client.handle.0,
+            program: &program,
+            compile_options: options.as_ptr(),
+            compile_options_size: options.len(),
+            ..Default::default()
+        };
+        // SAFETY: the text and the options outlive the call.
+        let handle = unsafe { client.plugin.call(request) }?.executable;
+        Self::adopt(client, handle, results)
+    }
+
+    /// Loads what [`Self::serialize`] gave. The plugin may abort on other bytes, so the caller
+    /// verifies a checksum first.
+    pub fn deserialize(client: &Arc<Client>, bytes: &[u8], results: Vec<TensorType>) -> Result<Self> {
+        let request = ffi::DeserializeAndLoad {
+            client: client.handle.0,
+            serialized_executable: bytes.as_ptr(),
+            serialized_executable_size: bytes.len(),
+            ..Default::default()
+        };
+        // SAFETY: the bytes outlive the call.
+        let handle = unsafe { client.plugin.call(request) }?.loaded_executable;
+        Self::adopt(client, handle, results)
+    }
+
+    fn adopt(client: &Arc<Client>, handle: ffi::Handle, results: Vec<TensorType>) -> Result<Self> {
+        let (client, handle) = (client.clone(), Shared(handle));
+        let loaded = Self { client, handle, results };
+        // `execute` sizes its list of outputs by `results`.
+        let found = loaded.inspect(|executable| {
+            let request = ffi::ExecutableNumOutputs { executable, ..Default::default() };
+            // SAFETY: the executable is alive during `inspect`.
+            Ok(unsafe { loaded.client.plugin.call(request) }?.num_outputs)
+        })?;
+        match loaded.results.len() {
+            expected if expected == found => Ok(loaded),
+            expected => {
+                Err(Error::Device(format!("the executable has {found} results, expected {expected}")))
+            }
+        }
+    }
+
+    fn inspect<T>(&self, look: impl FnOnce(ffi::Handle) -> Result<T>) -> Result<T> {
+        let (plugin, loaded_executable) = (self.client.plugin, self.handle.0);
+        let request = ffi::LoadedGetExecutable { loaded_executable, ..Default::default() };
+        // SAFETY: this owns the loaded executable, and destroys the view of it after its last use.
+        unsafe {
+            let executable = plugin.call(request)?.executable;
+            let seen = look(executable);
+            plugin.call(ffi::ExecutableDestroy { executable, ..Default::default() })?;
+            seen
+        }
+    }
+
+    pub fn serialize(&self) -> Result<Vec<u8>> {
+        // SAFETY: the bytes are copied before their deleter runs.
+        self.inspect(|executable| unsafe {
+            let request = ffi::ExecutableSerialize { executable, ..Default::default() };
+            let done = self.client.plugin.call(request)?;
+            let bytes = slice(done.serialized_bytes, done.serialized_bytes_size).to_vec();
+            if let Some(delete) = done.serialized_executable_deleter {
+                delete(done.serialized_executable);
+            }
+            Ok(bytes)
+        })
+    }
+
+    /// Runs to the end. A donated argument stays a valid handle, but has lost its contents.
+    pub fn execute(&self, arguments: &[&Buffer]) -> Result<Vec<Buffer>> {
+        let arguments = arguments.iter().map(|buffer| buffer.handle.0).collect_vec();
+        let mut outputs = vec![null_mut(); self.results.len()];
+        let (argument_list, output_list) = (arguments.as_ptr(), outputs.as_mut_ptr());
+        let (mut options, mut done) = (ffi::ExecuteOptions::default(), null_mut());
+        let request = ffi::LoadedExecute {
+            executable: self.handle.0,
+            options: &mut options,
+            argument_lists: &argument_list,
+            num_devices: 1,
+            num_args: arguments.len(),
+            output_lists: &output_list,
+            device_complete_events: &mut done,
+            execute_device: self.client.device.0,
+            ..Default::default()
+        };
+        // SAFETY: there is a place for each result, and the arguments outlive the execution.
+        unsafe {
+            self.client.plugin.call(request)?;
+            let results = (outputs.into_iter().zip(&self.results))
+                .map(|(handle, ty)| Buffer::adopt(&self.client, handle, ty.clone()))
+                .collect();
+            self.client.plugin.finish(done)?;
+            Ok(results)
+        }
+    }
+}
+
+impl Drop for Executable {
+    fn drop(&mut self) {
+        let request = ffi::LoadedDestroy { executable: self.handle.0, ..Default::default() };
+        // SAFETY: this owns the handle.
+        let _ = unsafe { self.client.plugin.call(request) };
+    }
+}

@@ -1,0 +1,32 @@
+//! A safe wrapper over the PJRT C API.
+//!
+//! PJRT's objects are thread-safe, so all of these are `Send` and `Sync`. Buffers and executables
+//! keep their client alive, and plugins are never unloaded. Every call has finished on the device
+//! when it returns.
+#![allow(unsafe_code)]
+
+mod buffer;
+mod client;
+mod executable;
+mod ffi;
+mod plugin;
+
+pub use buffer::Buffer;
+pub use client::Client;
+pub use executable::Executable;
+
+/// A handle that may move between threads.
+#[derive(Clone, Copy)]
+struct Shared(ffi::Handle);
+
+// SAFETY: the PJRT API may be called on any of its objects from any thread.
+unsafe impl Send for Shared {}
+unsafe impl Sync for Shared {}
+
+/// Views an array that the plugin returned, which may be null when it is empty.
+///
+/// # Safety
+/// `start` points at `len` values that outlive the slice.
+unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}

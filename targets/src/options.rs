@@ -1,0 +1,40 @@
+//! The fields of XLA's `CompileOptionsProto` that we set.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+#[derive(Message)]
+struct CompileOptions {
+    #[prost(message, optional, tag = "3")]
+    build: Option<BuildOptions>,
+    /// The executable is tied to no device, so one bundle serves `cpu:0` and `cpu:1`.
+    #[prost(bool, tag = "4")]
+    portable: bool,
+    #[prost(btree_map = "string, message", tag = "7")]
+    overrides: BTreeMap<String, Override>,
+}
+
+#[derive(Message)]
+struct BuildOptions {
+    #[prost(int64, tag = "1")]
+    device_ordinal: i64,
+    #[prost(int64, tag = "4")]
+    replicas: i64,
+    #[prost(int64, tag = "5")]
+    partitions: i64,
+}
+
+#[derive(PartialEq, Message)]
+struct Override {
+    #[prost(bool, optional, tag = "2")]
+    flag: Option<bool>,
+}
+
+pub fn encode(flags: &[(&str, bool)]) -> Vec<u8> {
+    let entry = |&(name, on): &(&str, bool)| (name.to_owned(), Override { flag: Some(on) });
+    let build = BuildOptions { device_ordinal: -1, replicas: 1, partitions: 1 };
+    let options =
+        CompileOptions { build: Some(build), portable: true, overrides: flags.iter().map(entry).collect() };
+    options.encode_to_vec()
+}
