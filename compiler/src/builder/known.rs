@@ -1,0 +1,187 @@
+//! Which values are known at compile time, and what they are.
+//!
+//! Nothing is folded as it is built. A value is computed when someone asks for it, from the ops
+//! that produce it, and small answers are remembered.
+
+use std::cell::RefCell;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tf2hlo_program::Argument;
+use tf2hlo_tensor::{Tensor, Tensors};
+
+use super::{Builder, Value};
+use crate::error::{Error, Result, Unknown};
+use crate::eval::{self, Blocked, Evaluator};
+use crate::ir;
+
+/// Roughly the number of elements computed for a value that is nice to know, and for one that
+/// must be known.
+const OPTIONAL_WORK: u64 = 1 << 22;
+const REQUIRED_WORK: u64 = 1 << 31;
+const REMEMBERED_BYTES: usize = 1 << 16;
+
+pub(super) struct Knowledge<'c> {
+    offered: Tensors,
+    /// The offered inputs whose values the program relies on.
+    fixed: RefCell<Tensors>,
+    assumed: RefCell<FxHashMap<ir::Value<'c>, Tensor>>,
+    values: RefCell<FxHashMap<ir::Value<'c>, Tensor>>,
+    /// Whether anything that is plainly unknown feeds a value.
+    obstacles: RefCell<FxHashMap<ir::Value<'c>, Option<Blocked<'c>>>>,
+    /// Values that were not worth the optional work.
+    abandoned: RefCell<FxHashSet<ir::Value<'c>>>,
+    /// The argument of the loop that last kept a required value from being known.
+    blocking_loop: RefCell<Option<ir::Value<'c>>>,
+}
+
+impl Knowledge<'_> {
+    pub fn new(offered: Tensors) -> Self {
+        Self {
+            offered,
+            fixed: RefCell::default(),
+            assumed: RefCell::default(),
+            values: RefCell::default(),
+            obstacles: RefCell::default(),
+            abandoned: RefCell::default(),
+            blocking_loop: RefCell::default(),
+        }
+    }
+}
+
+impl<'c> eval::Source<'c> for Builder<'c> {
+    fn lookup(&self, value: ir::Value<'c>) -> Option<Tensor> {
+        let knowledge = &self.knowledge;
+        match self.meaning(value) {
+            Some(Argument::Weight { value, .. }) => Some(value),
+            Some(Argument::Input { name }) => knowledge.fixed.borrow().get(&name).cloned(),
+            _ => knowledge.assumed.borrow().get(&value).or(knowledge.values.borrow().get(&value)).cloned(),
+        }
+    }
+
+    fn remember(&self, value: ir::Value<'c>, tensor: &Tensor) {
+        if tensor.bytes().len() <= REMEMBERED_BYTES {
+            self.knowledge.values.borrow_mut().insert(value, tensor.clone());
+        }
+    }
+}
+
+impl<'c> Builder<'c> {
+    /// The value that the program was specialized on for this input, if it was.
+    pub fn fixed_input(&self, name: &str) -> Option<Tensor> {
+        self.knowledge.fixed.borrow().get(name).cloned()
+    }
+
+    /// Lets compile-time evaluation take `value` to be `tensor`. That is sound where the outputs
+    /// are thrown away otherwise, as they are after a failed check.
+    pub fn assume(&self, value: Value<'c>, tensor: Tensor) {
+        self.knowledge.assumed.borrow_mut().insert(value.raw, tensor);
+    }
+
+    /// An argument of the loop behind the last [`Unknown::Loop`].
+    pub fn take_blocking_loop(&self) -> Option<ir::Value<'c>> {
+        self.knowledge.blocking_loop.take()
+    }
+
+    /// Looks for an obstacle without computing anything, in time linear over all calls.
+    fn obstacle(&self, target: ir::Value<'c>) -> Option<Blocked<'c>> {
+        let mut obstacles = self.knowledge.obstacles.borrow_mut();
+        let mut stack = vec![target];
+        while let Some(&value) = stack.last() {
+            if obstacles.contains_key(&value) {
+                stack.pop();
+                continue;
+            }
+            let needs = match eval::Source::lookup(self, value) {
+                Some(_) => Ok(Vec::new()),
+                None => eval::certain_needs(value),
+            };
+            let found = match needs {
+                Err(blocked) => Some(blocked),
+                Ok(needs) => {
+                    let found = needs.iter().find_map(|need| obstacles.get(need).cloned().flatten());
+                    let open = needs.into_iter().filter(|need| !obstacles.contains_key(need));
+                    let before = stack.len();
+                    stack.extend(open.filter(|_| found.is_none()));
+                    if stack.len() > before {
+                        continue;
+                    }
+                    found
+                }
+            };
+            obstacles.insert(value, found);
+        }
+        obstacles[&target].clone()
+    }
+
+    fn evaluate(&self, value: ir::Value<'c>, work: u64) -> Result<Tensor, Blocked<'c>> {
+        match self.obstacle(value) {
+            Some(blocked) => Err(blocked),
+            None => Evaluator::new(self, work).evaluate(value),
+        }
+    }
+}
+
+impl Value<'_> {
+    /// Whether this may be computable from constants and weights alone. It computes nothing.
+    pub fn is_fixed(self) -> bool {
+        self.builder.obstacle(self.raw).is_none()
+    }
+
+    /// The value, if constants and weights decide it with little work.
+    pub fn known(self) -> Option<Tensor> {
+        let abandoned = &self.builder.knowledge.abandoned;
+        if !self.is_fixed() || abandoned.borrow().contains(&self.raw) {
+            return None;
+        }
+        let found = self.builder.evaluate(self.raw, OPTIONAL_WORK).ok();
+        if found.is_none() {
+            abandoned.borrow_mut().insert(self.raw);
+        }
+        found
+    }
+
+    /// The value, if constants and weights decide it, with work in proportion to its size.
+    pub fn compute(self) -> Option<Tensor> {
+        self.builder.evaluate(self.raw, OPTIONAL_WORK + 16 * self.count() as u64).ok()
+    }
+
+    /// The value, specializing the program on the inputs that it comes from if they were offered.
+    /// `what` names it in the error.
+    pub fn require(self, what: &str) -> Result<Tensor> {
+        let (b, knowledge) = (self.builder, &self.builder.knowledge);
+        // The evaluator relies on well-typed ops.
+        b.take_fault()?;
+        let fixed_before = knowledge.fixed.borrow().len();
+        let why = loop {
+            match b.evaluate(self.raw, REQUIRED_WORK) {
+                Ok(tensor) => return Ok(tensor),
+                Err(Blocked::Op(name)) => break Unknown::Op(name.to_owned()),
+                Err(Blocked::TooLarge) => break Unknown::TooLarge,
+                Err(Blocked::Argument(argument)) => match b.meaning(argument) {
+                    Some(Argument::Input { name }) => match knowledge.offered.get(&name) {
+                        Some(tensor) => {
+                            knowledge.fixed.borrow_mut().insert(name, tensor.clone());
+                            knowledge.obstacles.take();
+                        }
+                        None => break Unknown::Input(name),
+                    },
+                    Some(Argument::State { name, .. }) if !name.starts_with(tf2hlo_program::RANDOM_STATE) => {
+                        break Unknown::Variable(name);
+                    }
+                    Some(_) => break Unknown::Random,
+                    None => {
+                        knowledge.blocking_loop.replace(Some(argument));
+                        break Unknown::Loop;
+                    }
+                },
+            }
+        };
+        // A caller may go on without the value, and then the inputs need not be fixed.
+        if knowledge.fixed.borrow().len() > fixed_before {
+            knowledge.fixed.borrow_mut().truncate(fixed_before);
+            knowledge.obstacles.take();
+            knowledge.values.take();
+        }
+        Err(Error::NotConstant { what: what.to_owned(), why })
+    }
+}

@@ -1,0 +1,93 @@
+//! Regions and control flow. The regions of control flow may use any value made before them.
+
+use itertools::Itertools;
+use tf2hlo_tensor::{DType, TensorType};
+
+use super::{Builder, Value};
+use crate::error::{Result, ensure};
+use crate::ir::{Block, Cursor, Type};
+
+/// The types of some values.
+pub(super) fn types_of(values: &[Value]) -> Vec<TensorType> {
+    values.iter().map(|value| value.ty().clone()).collect()
+}
+
+impl<'c> Builder<'c> {
+    /// Makes a block with no terminator yet, and returns it with what `fill` returns.
+    pub fn open_region<T>(
+        &'c self,
+        arguments: &[TensorType],
+        fill: impl FnOnce(&[Value<'c>]) -> Result<T>,
+    ) -> Result<(Block<'c>, T)> {
+        let block = self.context.block(&arguments.iter().map(Type::from).collect_vec());
+        let arguments = block.arguments().into_iter().map(|raw| self.typed(raw)).collect_vec();
+        Ok((block, self.inside(block, || fill(&arguments))?))
+    }
+
+    /// Adds ops to the end of `block`.
+    pub fn inside<T>(&self, block: Block<'c>, add: impl FnOnce() -> T) -> T {
+        let outer = self.cursor.replace(Cursor::End(block));
+        let added = add();
+        self.cursor.set(outer);
+        added
+    }
+
+    /// Ends the current region.
+    pub fn yield_values(&self, values: &[Value<'c>]) {
+        self.create("stablehlo.return", values, &[], &[], &[]);
+    }
+
+    /// Makes a region that yields values of the `expected` types.
+    pub fn region(
+        &'c self,
+        arguments: &[TensorType],
+        expected: &[TensorType],
+        body: impl FnOnce(&[Value<'c>]) -> Result<Vec<Value<'c>>>,
+    ) -> Result<Block<'c>> {
+        let (block, yielded) = self.open_region(arguments, body)?;
+        ensure!(
+            types_of(&yielded) == expected,
+            "a computation gives ({}), expected ({})",
+            yielded.iter().join(", "),
+            expected.iter().join(", ")
+        );
+        self.inside(block, || self.yield_values(&yielded));
+        Ok(block)
+    }
+
+    /// Replaces the values with `body` of them for as long as `condition` holds.
+    pub fn while_loop(
+        &'c self,
+        initial: &[Value<'c>],
+        condition: impl FnOnce(&[Value<'c>]) -> Result<Value<'c>>,
+        body: impl FnOnce(&[Value<'c>]) -> Result<Vec<Value<'c>>>,
+    ) -> Result<Vec<Value<'c>>> {
+        let (types, flag) = (types_of(initial), [TensorType::new(DType::Bool, [])]);
+        let condition = self.region(&types, &flag, |values| Ok(vec![condition(values)?]))?;
+        let body = self.region(&types, &types, body)?;
+        self.op("stablehlo.while", initial, &[], &[condition, body], &types)
+    }
+
+    /// A loop whose body also gets the `i32` index, from 0 to `count - 1`.
+    pub fn for_loop(
+        &'c self,
+        count: i64,
+        initial: &[Value<'c>],
+        body: impl FnOnce(Value<'c>, &[Value<'c>]) -> Result<Vec<Value<'c>>>,
+    ) -> Result<Vec<Value<'c>>> {
+        ensure!(count <= i32::MAX.into(), "a loop of {count} steps is too long");
+        let initial = [&[self.scalar(DType::I32, 0)], initial].concat();
+        let step = |values: &[Value<'c>]| Ok([vec![values[0] + 1], body(values[0], &values[1..])?].concat());
+        Ok(self.while_loop(&initial, |values| Ok(values[0].lt(count)), step)?.split_off(1))
+    }
+
+    /// Runs the branch with this `i32` index, or the last one if there is none such.
+    pub fn case(&'c self, index: Value<'c>, branches: &[Block<'c>]) -> Result<Vec<Value<'c>>> {
+        ensure!(*index.ty == TensorType::new(DType::I32, []), "a branch index is {index}, expected i32[]");
+        let yielded =
+            |branch: &Block<'c>| branch.yielded().into_iter().map(|raw| self.typed(raw)).collect_vec();
+        let types = branches.iter().map(|branch| types_of(&yielded(branch))).dedup().collect_vec();
+        ensure!(types.len() == 1, "the branches give different types"); // (C1), (C3)
+        self.op("stablehlo.case", &[index], &[], branches, &types[0])
+    }
+}

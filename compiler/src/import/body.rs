@@ -1,0 +1,245 @@
+//! The nodes of a graph or function become the ops of one block.
+//!
+//! The order of the ops honours control edges, and is otherwise that of the file. Later stages
+//! keep the order of stateful ops, so the edges themselves are not needed again.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+
+use super::graph::Importer;
+use super::{proto, values};
+use crate::Error;
+use crate::error::{Result, ensure, invalid};
+use crate::ir::{Attr, Block, Cursor, Element, NewOp, Type, Value};
+use crate::registry::{self, OpDef, Parameter};
+
+const MAX_OUTPUTS: i64 = 1 << 20;
+
+/// `node`, `node:2` or `^node` in a graph; `node:output:2` in a function.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Edge<'p> {
+    pub node: &'p str,
+    output: Option<&'p str>,
+    pub index: usize,
+    pub is_control: bool,
+}
+
+impl<'p> Edge<'p> {
+    pub fn parse(text: &'p str) -> Self {
+        let (is_control, text) = (text.starts_with('^'), text.trim_start_matches('^'));
+        let indexed = text.rsplit_once(':').and_then(|(rest, index)| Some((rest, index.parse().ok()?)));
+        let (text, index) = indexed.unwrap_or((text, 0));
+        let (node, output) = text.split_once(':').map_or((text, None), |(node, output)| (node, Some(output)));
+        Self { node, output, index, is_control }
+    }
+}
+
+/// A node's results, each with the name of the output that it belongs to.
+type Outputs<'p, T> = Vec<(&'p str, T)>;
+
+pub struct Body<'c, 'p> {
+    block: Block<'c>,
+    nodes: &'p [proto::Node],
+    by_name: FxHashMap<&'p str, usize>,
+    fed: FxHashMap<Edge<'p>, Value<'c>>,
+    made: FxHashMap<&'p str, Outputs<'p, Value<'c>>>,
+}
+
+impl<'c, 'p> Body<'c, 'p> {
+    pub fn new(nodes: &'p [proto::Node], block: Block<'c>) -> Result<Self> {
+        let mut by_name = FxHashMap::default();
+        for (index, node) in nodes.iter().enumerate() {
+            ensure!(
+                by_name.insert(node.name.as_str(), index).is_none(),
+                "two nodes are named `{}`",
+                node.name
+            );
+        }
+        Ok(Self { block, nodes, by_name, fed: FxHashMap::default(), made: FxHashMap::default() })
+    }
+
+    pub fn feed(&mut self, tensor: Edge<'p>, value: Value<'c>) {
+        self.fed.insert(tensor, value);
+    }
+
+    /// Imports what the fetches and targets need, and returns the fetches.
+    pub fn import(
+        &mut self,
+        importer: &mut Importer<'c, 'p>,
+        fetches: &[&'p str],
+        targets: &[&'p str],
+    ) -> Result<Vec<Value<'c>>> {
+        let roots = fetches.iter().chain(targets).map(|root| self.source(Edge::parse(root)));
+        let needed = self.reachable(roots.flatten_ok().try_collect()?)?;
+        for index in self.order(&needed)? {
+            let node = &self.nodes[index];
+            self.node(importer, node, fetches)
+                .map_err(|error| error.within(format!("node `{}`", node.name)))?;
+        }
+        fetches.iter().map(|fetch| self.value(Edge::parse(fetch))).collect()
+    }
+
+    /// The node that an edge comes from, unless it is fed.
+    fn source(&self, edge: Edge) -> Result<Option<usize>> {
+        let index = self.by_name.get(edge.node).copied();
+        let is_placeholder = index.is_none_or(|index| self.nodes[index].op.starts_with("Placeholder"));
+        if self.fed.contains_key(&Edge { is_control: edge.is_control && !is_placeholder, ..edge }) {
+            return Ok(None);
+        }
+        index.map(Some).ok_or_else(|| invalid!("there is no node `{}`", edge.node))
+    }
+
+    fn sources(&self, index: usize) -> Result<Vec<usize>> {
+        let node = &self.nodes[index];
+        let sources: Result<_> =
+            node.input.iter().map(|input| self.source(Edge::parse(input))).flatten_ok().collect();
+        sources.map_err(|error| error.within(format!("an input of node `{}`", node.name)))
+    }
+
+    /// The nodes that the roots depend on, in the file's order.
+    fn reachable(&self, mut stack: Vec<usize>) -> Result<Vec<usize>> {
+        let mut seen = vec![false; self.nodes.len()];
+        while let Some(index) = stack.pop() {
+            if !std::mem::replace(&mut seen[index], true) {
+                stack.extend(self.sources(index)?);
+            }
+        }
+        Ok(seen.into_iter().positions(|seen| seen).collect())
+    }
+
+    /// The same nodes, each after its sources.
+    fn order(&self, needed: &[usize]) -> Result<Vec<usize>> {
+        let (mut entered, mut done) = (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
+        let (mut order, mut stack) =
+            (Vec::new(), needed.iter().rev().map(|&index| (index, false)).collect_vec());
+        while let Some((index, leaving)) = stack.pop() {
+            if leaving {
+                done[index] = true;
+                order.push(index);
+            } else if !done[index] {
+                ensure!(
+                    !entered[index],
+                    "node `{}` depends on itself through a cycle",
+                    self.nodes[index].name
+                );
+                entered[index] = true;
+                stack.push((index, true));
+                stack.extend(self.sources(index)?.into_iter().sorted().rev().map(|source| (source, false)));
+            }
+        }
+        Ok(order)
+    }
+
+    fn value(&self, edge: Edge) -> Result<Value<'c>> {
+        let outputs = self.made.get(edge.node).into_iter().flatten();
+        let made =
+            outputs.filter(|(name, _)| edge.output.is_none_or(|output| output == *name)).nth(edge.index);
+        let value = self.fed.get(&edge).or(made.map(|(_, value)| value));
+        value.copied().ok_or_else(|| invalid!("node `{}` has no output {}", edge.node, edge.index))
+    }
+
+    fn node(
+        &mut self,
+        importer: &mut Importer<'c, 'p>,
+        node: &'p proto::Node,
+        fetches: &[&'p str],
+    ) -> Result<()> {
+        let (at, location) = (Cursor::End(self.block), importer.context.node_location(&node.name));
+        let mut attrs = Vec::new();
+        for (name, value) in &node.attr {
+            if !matches!(name.as_str(), "" | "_output_shapes" | "_class" | "device") {
+                let value = values::attribute(value, &mut |function| importer.refer(function));
+                attrs.push((
+                    name.as_str(),
+                    value.map_err(|error| error.within(format!("attribute `{name}`")))?,
+                ));
+            }
+        }
+        if node.op == "Const" {
+            let value =
+                attrs.into_iter().find(|(name, _)| *name == "value").map_or(Attr::Unit, |(_, value)| value);
+            self.made.insert(&node.name, vec![("output", importer.constant(at, location, value)?)]);
+            return Ok(());
+        }
+
+        let mut name = format!("tf.{}", node.op);
+        let outputs = if let Some(&(callee, _)) = importer.library.get(node.op.as_str()) {
+            (name, attrs) = ("tf.LegacyCall".to_owned(), vec![("f", Attr::Symbol(importer.refer(&node.op)))]);
+            callee
+                .output_arg
+                .iter()
+                .map(|output| (output.name.as_str(), values::element(output.r#type)))
+                .collect()
+        } else if let Some(definition) = registry::lookup(&node.op) {
+            let outputs = definition.outputs.iter().map(|output| output_types(output, definition, &attrs));
+            let outputs = outputs.flatten_ok().try_collect()?;
+            attrs.retain(|(name, _)| !definition.is_derived(name));
+            outputs
+        } else {
+            self.outputs_in_use(node, fetches)?
+        };
+        if !node.device.is_empty() {
+            attrs.push(("device", Attr::string(&node.device)));
+        }
+        let edges = node.input.iter().map(|input| Edge::parse(input)).filter(|edge| !edge.is_control);
+        let operands: Vec<_> = edges.map(|edge| self.value(edge)).try_collect()?;
+        let (names, results): (Vec<_>, Vec<_>) =
+            outputs.into_iter().map(|(name, ty)| (name, Type::unranked(ty))).unzip();
+        let new = NewOp { name: &name, operands: &operands, attrs: &attrs, results: &results, regions: &[] };
+        let op = importer.context.create(at, location, new);
+        self.made.insert(&node.name, names.into_iter().zip(op.results()).collect());
+        Ok(())
+    }
+
+    /// An op that TensorFlow does not define is taken to have the outputs that the graph uses, so
+    /// that it can be listed and refused with the rest.
+    fn outputs_in_use(&self, node: &proto::Node, fetches: &[&'p str]) -> Result<Outputs<'p, Element>> {
+        let uses =
+            self.nodes.iter().flat_map(|node| &node.input).map(String::as_str).chain(fetches.iter().copied());
+        let uses = uses
+            .filter(|edge| edge.starts_with(&node.name))
+            .map(Edge::parse)
+            .filter(|edge| edge.node == node.name);
+        let mut outputs = Vec::new();
+        for edge in uses {
+            let name = edge.output.unwrap_or_default();
+            let have = outputs.iter().filter(|(known, _)| *known == name).count();
+            let missing = output_count(edge.index.saturating_add(1).try_into().unwrap_or(i64::MAX))?
+                .saturating_sub(have);
+            outputs.extend(std::iter::repeat_n((name, Element::Other("!tf_type.unknown".into())), missing));
+        }
+        Ok(outputs)
+    }
+}
+
+fn output_count(count: i64) -> Result<usize> {
+    match count {
+        0..=MAX_OUTPUTS => Ok(count as usize),
+        _ => Err(Error::Limit(format!("it has {count} outputs, expected at most {MAX_OUTPUTS}"))),
+    }
+}
+
+fn output_types(
+    output: &Parameter,
+    definition: &OpDef,
+    attrs: &[(&str, Attr)],
+) -> Result<Outputs<'static, Element>> {
+    let attr = |name: &str| {
+        attrs.iter().find(|(known, _)| *known == name).map(|(_, value)| value).or(definition.default(name))
+    };
+    let lacks = |name| invalid!("it lacks a valid attribute `{name}`");
+    let one = |attr: &Attr| match attr {
+        Attr::Type(ty) if output.is_ref => Ok((output.name, values::reference(ty.clone()))),
+        Attr::Type(ty) => Ok((output.name, ty.clone())),
+        _ => Err(lacks(output.ty)),
+    };
+    let fixed = output.ty.parse().ok().map(|number| Attr::Type(values::element(number)));
+    match (fixed.as_ref().or(attr(output.ty)).ok_or_else(|| lacks(output.ty))?, output.count) {
+        (Attr::List(types), _) => types.iter().map(one).collect(),
+        (ty, None) => Ok(vec![one(ty)?]),
+        (ty, Some(count)) => match attr(count) {
+            Some(&Attr::Int(count)) => Ok(vec![one(ty)?; output_count(count)?]),
+            _ => Err(lacks(count)),
+        },
+    }
+}

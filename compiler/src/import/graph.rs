@@ -1,0 +1,138 @@
+//! A graph and the functions that it reaches become a module.
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tf2hlo_program::Port;
+use tf2hlo_tensor::Tensors;
+
+use super::body::{Body, Edge};
+use super::{Imported, MAIN, WEIGHT, proto, values};
+use crate::error::{Result, invalid};
+use crate::ir::{Attr, Context, Cursor, Element, Location, Module, NewOp, Type, Value};
+use crate::registry;
+
+/// The most bytes of a constant that are kept in the IR.
+const INLINE_BYTES: usize = 1024;
+
+/// What replaces a tensor of the graph.
+pub enum Feed<'p> {
+    Input(&'p Port),
+    Constant(Attr),
+}
+
+/// The part of a graph to import: what computes `fetches` and runs `targets`, given `feeds`.
+#[derive(Default)]
+pub struct Cut<'p> {
+    pub feeds: Vec<(&'p str, Feed<'p>)>,
+    pub fetches: Vec<&'p str>,
+    pub targets: Vec<&'p str>,
+}
+
+pub struct Importer<'c, 'p> {
+    pub context: &'c Context,
+    pub library: FxHashMap<&'p str, (&'p proto::FunctionSignature, &'p proto::Function)>,
+    /// The functions that imported nodes refer to.
+    reached: IndexSet<String>,
+    constants: Tensors,
+}
+
+pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Result<Imported<'c>> {
+    let _span = tracing::info_span!("import").entered();
+    let functions = graph.library.iter().flat_map(|library| &library.function);
+    let library = functions.filter_map(|f| f.signature.as_ref().map(|s| (s.name.as_str(), (s, f)))).collect();
+    let mut importer = Importer { context, library, reached: IndexSet::new(), constants: Tensors::new() };
+    let (module, block) = (Module::new(context), context.block(&[]));
+
+    let (mut body, mut inputs) = (Body::new(&graph.node, block)?, Vec::new());
+    for (tensor, feed) in cut.feeds {
+        let value = match feed {
+            Feed::Input(port) => {
+                inputs.push(port.name.clone());
+                block.add_argument(&Type::Tensor(Element::Data(port.dtype), port.shape.clone()))
+            }
+            Feed::Constant(value) => {
+                importer.constant(Cursor::End(block), context.node_location(tensor), value)?
+            }
+        };
+        body.feed(Edge::parse(tensor), value);
+    }
+    let results = body.import(&mut importer, &cut.fetches, &cut.targets)?;
+    module.add_function(MAIN, block, &results);
+
+    let mut next = 0;
+    while let Some(name) = importer.reached.get_index(next).cloned() {
+        importer.function(module, &name).map_err(|error| error.within(format!("function `{name}`")))?;
+        next += 1;
+    }
+    Ok(Imported { module, inputs, constants: importer.constants })
+}
+
+fn symbol(function: &str) -> String {
+    if function == MAIN { format!("{function}.function") } else { function.to_owned() }
+}
+
+impl<'c> Importer<'c, '_> {
+    /// The symbol of a function of the library, which is then imported too.
+    pub fn refer(&mut self, function: &str) -> String {
+        if self.library.contains_key(function) {
+            self.reached.insert(function.to_owned());
+        }
+        symbol(function)
+    }
+
+    /// As in TensorFlow, a function runs its stateful nodes whether or not it returns them.
+    fn function(&mut self, module: Module<'c>, name: &str) -> Result<()> {
+        let (signature, function) = self.library[name];
+        let block = self.context.block(&[]);
+        let mut body = Body::new(&function.node_def, block)?;
+        for parameter in &signature.input_arg {
+            body.feed(
+                Edge::parse(&parameter.name),
+                block.add_argument(&Type::unranked(values::element(parameter.r#type))),
+            );
+        }
+        let returned = |parameter: &proto::Parameter| {
+            function
+                .ret
+                .get(&parameter.name)
+                .map(String::as_str)
+                .ok_or_else(|| invalid!("it does not return `{}`", parameter.name))
+        };
+        let fetches: Vec<_> = signature.output_arg.iter().map(returned).try_collect()?;
+        let is_stateful = |node: &&proto::Node| match self.library.get(node.op.as_str()) {
+            Some((callee, _)) => callee.is_stateful,
+            None => registry::lookup(&node.op).is_none_or(|op| op.stateful),
+        };
+        let stateful = function.node_def.iter().filter(is_stateful).map(|node| &node.name);
+        let targets = function.control_ret.values().chain(stateful).map(String::as_str).collect_vec();
+        let results = body.import(self, &fetches, &targets)?;
+        module.add_function(&symbol(name), block, &results).set_private();
+        Ok(())
+    }
+
+    /// Makes a `tf.Const`, or a weight if the value is large.
+    pub fn constant(&mut self, at: Cursor<'c>, location: Location<'c>, value: Attr) -> Result<Value<'c>> {
+        let (ty, name, attr) = match value {
+            Attr::Dense(tensor) if tensor.bytes().len() > INLINE_BYTES => {
+                let mut name = location.to_string();
+                if self.constants.contains_key(&name) {
+                    name = format!("{name}#{}", self.constants.len());
+                }
+                let ty = Type::from(tensor.ty());
+                self.constants.insert(name.clone(), tensor);
+                (ty, WEIGHT, ("name", Attr::string(&name)))
+            }
+            Attr::Dense(ref tensor) => (tensor.ty().into(), "tf.Const", ("value", value)),
+            Attr::Splat(ref scalar, ref dims) => (
+                Type::Tensor(Element::Data(scalar.dtype()), tf2hlo_tensor::Shape::new(dims)),
+                "tf.Const",
+                ("value", value),
+            ),
+            Attr::Type(ref element) => (Type::unranked(element.clone()), "tf.Const", ("value", value)),
+            _ => return Err(invalid!("its value is not a tensor")),
+        };
+        let new = NewOp { name, attrs: &[attr], results: &[ty], ..NewOp::default() };
+        Ok(self.context.create(at, location, new).results()[0])
+    }
+}

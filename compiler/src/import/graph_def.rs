@@ -1,0 +1,107 @@
+//! A frozen GraphDef. Its one signature takes its placeholders and gives the chosen tensors.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use tf2hlo_program::{Port, Signature};
+use tf2hlo_tensor::Shape;
+
+use super::body::Edge;
+use super::graph::{self, Cut, Feed};
+use super::proto::{self, attr_value::Value};
+use super::{Imported, Source, values};
+use crate::error::{Result, ensure, unsupported};
+use crate::ir::{Context, Type};
+use crate::registry;
+
+const SIGNATURE: &str = "main";
+/// Until this version, a placeholder of unknown shape was written as a scalar.
+const SCALARS_ARE_SCALARS: i32 = 22;
+
+pub struct GraphDef {
+    graph: proto::Graph,
+    fetches: Vec<String>,
+}
+
+impl GraphDef {
+    pub fn open(path: &Path, fetches: &[String]) -> Result<Self> {
+        let graph: proto::Graph = proto::read(path, "tensorflow.Graph", "GraphDef")?;
+        ensure!(!graph.node.is_empty(), "{} is not a valid GraphDef: it has no nodes", path.display());
+        let fetches = if fetches.is_empty() {
+            unused_outputs(&graph)
+        } else {
+            fetches.iter().unique().cloned().collect()
+        };
+        ensure!(
+            !fetches.is_empty(),
+            "{} has no obvious outputs\nhelp: name them with --fetch TENSOR",
+            path.display()
+        );
+        Ok(Self { graph, fetches })
+    }
+
+    fn placeholders(&self) -> impl Iterator<Item = (&proto::Node, Port)> {
+        let is_old = self
+            .graph
+            .versions
+            .as_ref()
+            .is_some_and(|versions| (1..SCALARS_ARE_SCALARS).contains(&versions.producer));
+        self.graph.node.iter().filter(|node| node.op.starts_with("Placeholder")).filter_map(move |node| {
+            let attr = |name| node.attr.get(name)?.value.as_ref();
+            let Value::Type(dtype) = attr("dtype")? else { return None };
+            let shape = match attr("shape") {
+                Some(Value::Shape(shape)) if !(is_old && shape.dim.is_empty()) => values::shape(shape),
+                _ => Shape::UNKNOWN,
+            };
+            Some((node, Port::new(&node.name, values::dtype(*dtype).ok()?, shape)))
+        })
+    }
+
+    fn cut<'c>(&self, context: &'c Context, given: &dyn Fn(&str) -> bool) -> Result<Imported<'c>> {
+        let fed =
+            self.placeholders().filter(|(node, _)| node.op != "PlaceholderWithDefault" || given(&node.name));
+        let fed = fed.map(|(_, port)| port).collect_vec();
+        let feeds = fed.iter().map(|port| (port.name.as_str(), Feed::Input(port))).collect();
+        let fetches = self.fetches.iter().map(String::as_str).collect();
+        graph::import(context, &self.graph, Cut { feeds, fetches, targets: Vec::new() })
+    }
+
+    fn signature(&self) -> Result<Signature> {
+        let context = Context::new();
+        let results = self.cut(&context, &|_| false)?.module.function(super::MAIN)?.body.yielded();
+        let output = |(name, result): (&String, crate::ir::Value)| match (result.ty(), result.ty().dtype()) {
+            (Type::Tensor(_, shape), Some(dtype)) => Ok(Port::new(name, dtype, shape.clone())),
+            (ty, _) => {
+                let op = result.producer().map_or("", |op| op.name().trim_start_matches("tf."));
+                Err(unsupported!("`{name}`, from the op {op}, is a {ty}, which cannot be an output"))
+            }
+        };
+        let outputs = self.fetches.iter().zip(results).map(output).try_collect()?;
+        Ok(Signature::new(SIGNATURE, self.placeholders().map(|(_, port)| port).collect(), outputs))
+    }
+}
+
+fn unused_outputs(graph: &proto::Graph) -> Vec<String> {
+    let used: FxHashSet<_> =
+        graph.node.iter().flat_map(|node| &node.input).map(|input| Edge::parse(input).node).collect();
+    let computes =
+        |op: &str| registry::lookup(op).is_none_or(|op| !op.inputs.is_empty() && !op.outputs.is_empty());
+    let sinks = graph.node.iter().filter(|node| !used.contains(node.name.as_str()) && computes(&node.op));
+    sinks.map(|node| format!("{}:0", node.name)).collect()
+}
+
+impl Source for GraphDef {
+    fn signatures(&self) -> Vec<(String, Result<Signature>)> {
+        vec![(SIGNATURE.to_owned(), self.signature())]
+    }
+
+    fn import<'c>(
+        &self,
+        context: &'c Context,
+        _: &Signature,
+        given: &dyn Fn(&str) -> bool,
+    ) -> Result<Imported<'c>> {
+        self.cut(context, given)
+    }
+}

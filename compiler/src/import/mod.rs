@@ -1,0 +1,101 @@
+//! Reading models into modules of `tf.*` ops, pruned to one signature.
+
+mod body;
+mod checkpoint;
+mod graph;
+mod graph_def;
+mod proto;
+mod restore;
+mod saved_model;
+mod text_format;
+mod values;
+
+use std::path::{Path, PathBuf};
+
+use tf2hlo_program::Signature;
+use tf2hlo_tensor::Tensors;
+
+use crate::error::{Result, ensure, invalid};
+use crate::ir::{Context, Module};
+pub use values::element;
+
+/// The name of the function that an import makes.
+pub const MAIN: &str = "main";
+/// An op with a `name` that stands for one of [`Imported::constants`].
+pub const WEIGHT: &str = "tf2hlo.weight";
+
+/// Which part of a file is the model.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// The tags of a SavedModel's graph. By default, the only graph or the one tagged `serve`.
+    pub tags: Vec<String>,
+    /// The tensors to compute in a GraphDef. By default, those that no node uses.
+    pub fetches: Vec<String>,
+}
+
+pub struct Imported<'c> {
+    /// Its [`MAIN`] returns the signature's outputs, in order.
+    pub module: Module<'c>,
+    /// The input that each argument of [`MAIN`] stands for.
+    pub inputs: Vec<String>,
+    /// Constants too large for the IR.
+    pub constants: Tensors,
+}
+
+/// A model as one kind of file holds it.
+pub trait Source: Send + Sync {
+    /// Each signature by name, or why it cannot be used.
+    fn signatures(&self) -> Vec<(String, Result<Signature>)>;
+
+    /// Imports a signature. An input that is not `given` takes its default if it has one.
+    fn import<'c>(
+        &self,
+        context: &'c Context,
+        signature: &Signature,
+        given: &dyn Fn(&str) -> bool,
+    ) -> Result<Imported<'c>>;
+
+    /// The saved values of those of these variables that have one.
+    fn saved_variables(&self, _context: &Context, _names: &[String]) -> Result<Tensors> {
+        Ok(Tensors::new())
+    }
+
+    /// What runs once after the variables are restored.
+    fn import_init<'c>(&self, _context: &'c Context) -> Result<Option<Imported<'c>>> {
+        Ok(None)
+    }
+
+    /// The only files that the model's ops may read.
+    fn assets(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}
+
+pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
+    let _span = tracing::info_span!("read model").entered();
+    let shown = path.display();
+    let metadata = path.metadata().map_err(|error| invalid!("cannot read {shown}: {error}"))?;
+    let folder = match path.file_stem() {
+        _ if metadata.is_dir() => Some(path),
+        Some(stem) if stem == "saved_model" => path.parent(),
+        _ => None,
+    };
+    if let Some(folder) = folder {
+        ensure!(
+            selection.fetches.is_empty(),
+            "--fetch is for a GraphDef, and {shown} is a SavedModel; use --signature"
+        );
+        return Ok(Box::new(saved_model::SavedModel::open(folder, &selection.tags)?));
+    }
+    ensure!(selection.tags.is_empty(), "--tags is for a SavedModel folder, and {shown} is a file");
+    match path.extension().unwrap_or_default().to_str() {
+        Some(kind @ ("keras" | "h5" | "hdf5" | "tflite" | "onnx" | "index" | "ckpt" | "meta")) => {
+            Err(invalid!(
+                "{shown} is a .{kind} file, expected a SavedModel or a GraphDef\n\
+             help: export the model with `model.export(FOLDER)` or `tf.saved_model.save`"
+            ))
+        }
+        _ => Ok(Box::new(graph_def::GraphDef::open(path, &selection.fetches)?)),
+    }
+}

@@ -1,0 +1,67 @@
+//! Which entry of the checkpoint each variable is restored from.
+//!
+//! Checkpoint keys are object paths, which variables' names do not match. The graph's restore op
+//! has the mapping: each variable is assigned one output of a `RestoreV2`.
+
+use std::path::Path;
+
+use rustc_hash::FxHashSet;
+use tf2hlo_tensor::Tensors;
+
+use super::MAIN;
+use super::checkpoint::Checkpoint;
+use crate::error::{Result, ensure, unsupported};
+use crate::ir::{Attr, Module, Value};
+use crate::{passes, resources};
+
+/// Reads those of the variables `names` that the restore op in `module` assigns.
+pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Tensors> {
+    let _span = tracing::info_span!("read checkpoint").entered();
+    passes::simplify(module)?;
+    let names: FxHashSet<_> = names.iter().collect();
+    let (mut checkpoint, mut variables) = (None, Tensors::new());
+    let mut lists = Lists::default();
+    for op in module.function(MAIN)?.body.operations() {
+        let ("tf.AssignVariableOp" | "tf.Assign", &[handle, value]) = (op.name(), &op.operands()[..]) else {
+            continue;
+        };
+        let Some(name) = resources::name_of(handle).filter(|name| names.contains(name)) else { continue };
+        let (key, slice) = lists
+            .entry(value)
+            .ok_or_else(|| unsupported!("variable `{name}` is restored in a way that is not supported"))?;
+        let checkpoint = match &mut checkpoint {
+            Some(checkpoint) => checkpoint,
+            None => checkpoint.insert(Checkpoint::open(folder)?),
+        };
+        let tensor =
+            checkpoint.read(&key, &slice).map_err(|error| error.within(format!("variable `{name}`")))?;
+        if let Some(declared) = resources::declared(handle) {
+            let fits = declared.dtype == tensor.dtype() && declared.shape.admits(tensor.dims());
+            ensure!(fits, "the checkpoint has {} for the variable {declared}", tensor.ty());
+        }
+        variables.insert(name, tensor);
+    }
+    Ok(variables)
+}
+
+/// The constant lists of keys and slices, each decoded once.
+#[derive(Default)]
+struct Lists<'c>(rustc_hash::FxHashMap<Value<'c>, Option<Attr>>);
+
+impl<'c> Lists<'c> {
+    /// The key and the slice that `value` is read from.
+    fn entry(&mut self, value: Value<'c>) -> Option<(String, String)> {
+        let restore = value.producer().filter(|op| op.name() == "tf.RestoreV2")?;
+        let [_, keys, slices] = restore.operand_array().ok()?;
+        Some((self.item(keys, value.index())?, self.item(slices, value.index())?))
+    }
+
+    fn item(&mut self, list: Value<'c>, index: usize) -> Option<String> {
+        let string = match self.0.entry(list).or_insert_with(|| list.producer()?.attr("value")).as_ref()? {
+            Attr::Dense(strings) => strings.strings().get(index)?,
+            Attr::Splat(string, _) => string.strings().first()?,
+            _ => return None,
+        };
+        String::from_utf8(string.clone()).ok()
+    }
+}

@@ -1,0 +1,154 @@
+//! Types, shapes, tensors and attributes, from their protocol buffers.
+
+use half::{bf16, f16};
+use itertools::Itertools;
+use num_complex::Complex64;
+use tf2hlo_tensor::{DType, Scalar, Shape, Tensor, TensorType};
+
+use super::proto::{self, DataType, attr_value::Value};
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::ir::{Attr, Element};
+
+/// A reference type's number is this much above that of the type it holds.
+const REF_OFFSET: i32 = 100;
+
+/// The element type with this `DataType` number.
+pub fn element(number: i32) -> Element {
+    use DataType::*;
+    let known = DataType::try_from(number).unwrap_or(DtInvalid);
+    Element::Data(match known {
+        DtBool => DType::Bool,
+        DtInt8 => DType::I8,
+        DtInt16 => DType::I16,
+        DtInt32 => DType::I32,
+        DtInt64 => DType::I64,
+        DtUint8 => DType::U8,
+        DtUint16 => DType::U16,
+        DtUint32 => DType::U32,
+        DtUint64 => DType::U64,
+        DtHalf => DType::F16,
+        DtBfloat16 => DType::BF16,
+        DtFloat => DType::F32,
+        DtDouble => DType::F64,
+        DtComplex64 => DType::C64,
+        DtComplex128 => DType::C128,
+        DtString => DType::String,
+        DtQint8 => return Element::Quantized(DType::I8),
+        DtQint16 => return Element::Quantized(DType::I16),
+        DtQint32 => return Element::Quantized(DType::I32),
+        DtQuint8 => return Element::Quantized(DType::U8),
+        DtQuint16 => return Element::Quantized(DType::U16),
+        DtResource => return Element::Resource,
+        DtVariant => return Element::Variant,
+        _ if known as i32 > REF_OFFSET => return reference(element(number - REF_OFFSET)),
+        _ => return Element::Other(format!("!tf_type.{}", known.as_str_name()[3..].to_lowercase())),
+    })
+}
+
+pub fn reference(element: Element) -> Element {
+    element.dtype().map_or(element, Element::Ref)
+}
+
+pub fn dtype(number: i32) -> Result<DType> {
+    let element = element(number);
+    element.dtype().ok_or_else(|| unsupported!("tensors of {element} are not supported here"))
+}
+
+pub fn shape(shape: &proto::Shape) -> Shape {
+    if shape.unknown_rank {
+        Shape::UNKNOWN
+    } else {
+        Shape::new(&shape.dim.iter().map(|dim| dim.size).collect_vec())
+    }
+}
+
+pub fn tensor_type(number: i32, shape: Option<&proto::Shape>) -> Result<TensorType> {
+    let dims = shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size).collect_vec();
+    let ty = TensorType::new(dtype(number)?, dims);
+    ty.count()?;
+    Ok(ty)
+}
+
+/// A tensor lists its elements up to the last one that differs, and that one repeats.
+pub fn tensor(tensor: &proto::Tensor) -> Result<Attr> {
+    let ty = tensor_type(tensor.dtype, tensor.tensor_shape.as_ref())?;
+    if !tensor.tensor_content.is_empty() {
+        return Ok(Attr::Dense(Tensor::from_bytes(ty, tensor.tensor_content.clone())?));
+    }
+    let (count, listed) = (ty.count()?, scalars(tensor, ty.dtype));
+    let given = listed.len().max(tensor.string_val.len());
+    ensure!(given <= count.max(1), "a {ty} lists {given} elements");
+    let splat = given <= 1 && count > 1;
+    let stored = if splat { TensorType::new(ty.dtype, []) } else { ty.clone() };
+    let length = stored.count()?;
+    if length > given.max(1 << 28) {
+        return Err(crate::Error::Limit(format!("a {ty} that lists only {given} elements is too large")));
+    }
+    let values = if ty.dtype == DType::String {
+        let mut strings = tensor.string_val.iter().map(|string| string.to_vec()).collect_vec();
+        strings.resize(length, strings.last().cloned().unwrap_or_default());
+        Tensor::from_strings(&stored.dims, strings)?
+    } else {
+        let last = listed.last().copied().unwrap_or(0.into());
+        Tensor::from_scalars(stored, listed.into_iter().chain(std::iter::repeat(last)).take(length))?
+    };
+    Ok(if splat { Attr::Splat(values, ty.dims) } else { Attr::Dense(values) })
+}
+
+fn scalars(tensor: &proto::Tensor, dtype: DType) -> Vec<Scalar> {
+    fn all<T: Copy + Into<Scalar>>(values: &[T]) -> Vec<Scalar> {
+        values.iter().map(|&value| value.into()).collect()
+    }
+    fn pairs<T: Copy + Into<f64>>(parts: &[T]) -> Vec<Scalar> {
+        parts.as_chunks().0.iter().map(|&[re, im]| Complex64::new(re.into(), im.into()).into()).collect()
+    }
+    let halves =
+        |decode: fn(u16) -> f32| tensor.half_val.iter().map(|&bits| decode(bits as u16).into()).collect();
+    match dtype {
+        DType::Bool => all(&tensor.bool_val),
+        DType::I64 => all(&tensor.int64_val),
+        DType::U32 => all(&tensor.uint32_val),
+        DType::U64 => all(&tensor.uint64_val),
+        DType::F16 => halves(|bits| f16::from_bits(bits).into()),
+        DType::BF16 => halves(|bits| bf16::from_bits(bits).into()),
+        DType::F32 => all(&tensor.float_val),
+        DType::F64 => all(&tensor.double_val),
+        DType::C64 => pairs(&tensor.scomplex_val),
+        DType::C128 => pairs(&tensor.dcomplex_val),
+        _ => all(&tensor.int_val),
+    }
+}
+
+/// Converts an attribute. `symbol` gives the name in the module of a function of the library.
+pub fn attribute(value: &proto::AttrValue, symbol: &mut dyn FnMut(&str) -> String) -> Result<Attr> {
+    // A tensor of a type that we lack is left for the op's rule to refuse, if the op is needed.
+    let dense = |proto: &proto::Tensor| match element(proto.dtype) {
+        known if known.dtype().is_some() => tensor(proto),
+        other => Ok(Attr::Type(other)),
+    };
+    Ok(match value.value.as_ref() {
+        None => Attr::List(Vec::new()),
+        Some(Value::S(bytes)) => Attr::Str(bytes.to_vec()),
+        Some(Value::I(value)) => Attr::Int(*value),
+        Some(Value::F(value)) => Attr::Float((*value).into()),
+        Some(Value::B(value)) => Attr::Bool(*value),
+        Some(Value::Type(number)) => Attr::Type(element(*number)),
+        Some(Value::Shape(proto)) => Attr::Shape(shape(proto)),
+        Some(Value::Tensor(proto)) => dense(proto)?,
+        Some(Value::Func(function)) => Attr::Symbol(symbol(&function.name)),
+        Some(Value::Placeholder(name)) => {
+            return Err(invalid!("it is `${name}`, and generic functions are not supported"));
+        }
+        Some(Value::List(list)) => {
+            let mut items: Vec<_> = list.tensor.iter().map(dense).try_collect()?;
+            items.extend(list.s.iter().map(|bytes| Attr::Str(bytes.to_vec())));
+            items.extend(list.i.iter().map(|&value| Attr::Int(value)));
+            items.extend(list.f.iter().map(|&value| Attr::Float(value.into())));
+            items.extend(list.b.iter().map(|&value| Attr::Bool(value)));
+            items.extend(list.r#type.iter().map(|&number| Attr::Type(element(number))));
+            items.extend(list.shape.iter().map(|proto| Attr::Shape(shape(proto))));
+            items.extend(list.func.iter().map(|function| Attr::Symbol(symbol(&function.name))));
+            Attr::List(items)
+        }
+    })
+}

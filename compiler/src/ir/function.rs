@@ -1,0 +1,107 @@
+//! Modules and functions.
+
+use melior::ir::OperationRef;
+use melior::ir::operation::{OperationLike, OperationPrintingFlags};
+
+use super::{Attr, Block, Context, Cursor, NewOp, Operation, Type, Value};
+use crate::error::{Result, invalid};
+
+#[derive(Clone, Copy)]
+pub struct Module<'c> {
+    pub op: Operation<'c>,
+    pub body: Block<'c>,
+}
+
+/// A `func.func` that has a body.
+#[derive(Clone, Copy)]
+pub struct Function<'c> {
+    pub op: Operation<'c>,
+    pub body: Block<'c>,
+}
+
+impl<'c> Module<'c> {
+    pub fn new(context: &'c Context) -> Self {
+        let body = context.block(&[]);
+        let new = NewOp { name: "builtin.module", regions: &[body], ..NewOp::default() };
+        Self { op: context.create(Cursor::End(context.store()), context.unknown_location(), new), body }
+    }
+
+    pub(super) fn from_operation(op: Operation<'c>) -> Option<Self> {
+        let body = *op.regions().first()?;
+        (op.name() == "builtin.module").then_some(Self { op, body })
+    }
+
+    pub fn context(self) -> &'c Context {
+        self.op.context
+    }
+
+    pub fn functions(self) -> Vec<Function<'c>> {
+        let function = |op: Operation<'c>| Some(Function { op, body: *op.regions().first()? });
+        self.body
+            .operations()
+            .into_iter()
+            .filter(|op| op.name() == "func.func")
+            .filter_map(function)
+            .collect()
+    }
+
+    pub fn function(self, name: &str) -> Result<Function<'c>> {
+        let found = self.functions().into_iter().find(|function| function.name() == name);
+        found.ok_or_else(|| invalid!("there is no function `{name}`"))
+    }
+
+    /// Ends `body` with a return of `results`, and makes it a function.
+    pub fn add_function(self, name: &str, body: Block<'c>, results: &[Value<'c>]) -> Function<'c> {
+        let (context, location) = (self.context(), self.context().node_location(name));
+        let terminator = NewOp { name: "func.return", operands: results, ..NewOp::default() };
+        context.create(Cursor::End(body), location, terminator);
+        let attrs = [("sym_name", Attr::string(name)), ("function_type", function_type(body))];
+        let new = NewOp { name: "func.func", attrs: &attrs, regions: &[body], ..NewOp::default() };
+        Function { op: context.create(Cursor::End(self.body), location, new), body }
+    }
+
+    fn as_melior(&self) -> OperationRef<'c, '_> {
+        // SAFETY: handles never dangle.
+        unsafe { OperationRef::from_raw(self.op.raw) }
+    }
+
+    /// Runs MLIR's own checks: functions' types, terminators, and definition before use.
+    pub fn verify(self) -> Result<()> {
+        if self.as_melior().verify() { Ok(()) } else { Err(self.context().take_diagnostics()) }
+    }
+
+    pub fn print(self, locations: bool) -> Result<String> {
+        let flags = OperationPrintingFlags::new().use_local_scope().enable_debug_info(locations, false);
+        let text = self.as_melior().to_string_with_flags(flags).map_err(|error| invalid!("{error}"))?;
+        Ok(format!("{}\n", text.trim_end()))
+    }
+}
+
+impl Function<'_> {
+    pub fn name(self) -> String {
+        self.op.text_attr("sym_name").unwrap_or_default()
+    }
+
+    /// Whether it may be dropped once nothing in its module refers to it.
+    pub fn is_private(self) -> bool {
+        self.op.text_attr("sym_visibility").is_some_and(|visibility| visibility == "private")
+    }
+
+    pub fn set_private(self) {
+        self.op.set_attr("sym_visibility", &Attr::string("private"));
+    }
+
+    /// Makes the declared type that of the body, after a change to what it takes or returns.
+    pub fn update_type(self) {
+        let actual = function_type(self.body);
+        if self.op.attr("function_type").as_ref() != Some(&actual) {
+            self.op.set_attr("function_type", &actual);
+        }
+    }
+}
+
+fn function_type(body: Block) -> Attr {
+    let types =
+        |values: Vec<Value>| -> Vec<Type> { values.into_iter().map(|value| value.ty().clone()).collect() };
+    Attr::FunctionType(types(body.arguments()), types(body.yielded()))
+}

@@ -1,0 +1,69 @@
+//! SSA values.
+
+use mlir_sys::*;
+use tf2hlo_tensor::TensorType;
+
+use super::{Block, Operation, Type, handle};
+
+handle! {
+    /// An op's result or a block's argument.
+    Value(MlirValue)
+}
+
+// SAFETY, throughout: handles never dangle, and accessors are called on their own kind of value.
+impl<'c> Value<'c> {
+    pub fn ty(self) -> &'c Type {
+        &self.context.decode_type(unsafe { mlirValueGetType(self.raw) }).0
+    }
+
+    /// The type, if this is a ranked tensor of data. Unknown sizes are negative.
+    pub fn tensor_type(self) -> Option<&'c TensorType> {
+        self.context.decode_type(unsafe { mlirValueGetType(self.raw) }).1.as_ref()
+    }
+
+    /// The op that has this as a result.
+    pub fn producer(self) -> Option<Operation<'c>> {
+        let is_result = unsafe { mlirValueIsAOpResult(self.raw) };
+        is_result.then(|| Operation { context: self.context, raw: unsafe { mlirOpResultGetOwner(self.raw) } })
+    }
+
+    /// The position among the producer's results or the block's arguments.
+    pub fn index(self) -> usize {
+        match self.producer() {
+            Some(_) => unsafe { mlirOpResultGetResultNumber(self.raw) as usize },
+            None => unsafe { mlirBlockArgumentGetArgNumber(self.raw) as usize },
+        }
+    }
+
+    /// The block in which this is defined.
+    pub fn block(self) -> Block<'c> {
+        match self.producer() {
+            Some(op) => op.block(),
+            None => Block { context: self.context, raw: unsafe { mlirBlockArgumentGetOwner(self.raw) } },
+        }
+    }
+
+    /// Each op that uses this, with the operand's position.
+    pub fn uses(self) -> Vec<(Operation<'c>, usize)> {
+        let mut uses = Vec::new();
+        unsafe {
+            let mut operand = mlirValueGetFirstUse(self.raw);
+            while !mlirOpOperandIsNull(operand) {
+                let user = Operation { context: self.context, raw: mlirOpOperandGetOwner(operand) };
+                uses.push((user, mlirOpOperandGetOperandNumber(operand) as usize));
+                operand = mlirOpOperandGetNextUse(operand);
+            }
+        }
+        uses
+    }
+
+    pub fn is_used(self) -> bool {
+        unsafe { !mlirOpOperandIsNull(mlirValueGetFirstUse(self.raw)) }
+    }
+
+    pub fn replace_with(self, other: Self) {
+        if self != other {
+            unsafe { mlirValueReplaceAllUsesOfWith(self.raw, other.raw) }
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! From `tf.*` ops to CHLO and StableHLO, for given input shapes.
+//!
+//! The ops of a block are visited in order, and each one's rule builds its results from the
+//! [`Item`]s that its operands stand for. A refused node does not stop the others.
+
+mod attrs;
+mod item;
+mod list;
+mod op;
+mod state;
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tf2hlo_program::{Argument, Check, Outcome};
+use tf2hlo_tensor::{DType, TensorType, Tensors};
+
+use crate::builder::Builder;
+use crate::error::{Error, Refusal, Result, ensure, unsupported};
+use crate::import::{MAIN, WEIGHT};
+use crate::ir::{self, Block, Module, Operation};
+use crate::rules;
+pub use item::{Item, Slot, Table};
+pub use list::List;
+pub use op::{Lowered, Op};
+pub use state::Contents;
+
+const MAX_NESTING: usize = 100;
+
+/// A simplified module, and all that its meaning depends on.
+pub struct Job<'c> {
+    /// What is being compiled, for messages.
+    pub scope: String,
+    pub module: Module<'c>,
+    pub constants: &'c Tensors,
+    /// The name and type of each argument of `main` that is used.
+    pub inputs: Vec<Option<(String, TensorType)>>,
+    /// The inputs' values, for rules that need them.
+    pub offered: Tensors,
+    pub outputs: Vec<String>,
+    pub resources: &'c FxHashMap<String, Contents>,
+    /// The variables that some signature writes.
+    pub mutable: FxHashSet<String>,
+    pub assets: Vec<PathBuf>,
+    pub checked: bool,
+}
+
+/// The meaning of what the builder's function yields.
+pub struct Draft {
+    pub outcomes: Vec<Outcome>,
+    pub checks: Vec<Check>,
+}
+
+pub struct Lowering<'c> {
+    b: &'c Builder<'c>,
+    job: &'c Job<'c>,
+    items: RefCell<FxHashMap<ir::Value<'c>, Item<'c>>>,
+    state: RefCell<state::State<'c>>,
+    initial: RefCell<state::State<'c>>,
+    seed: OnceCell<crate::builder::Value<'c>>,
+    checks: RefCell<Vec<Check>>,
+    refusals: RefCell<Vec<Refusal>>,
+    depth: Cell<usize>,
+}
+
+/// Lowers `main` into a builder's function, and hands that to `then`.
+pub fn signature<T>(job: &Job, then: impl for<'c> FnOnce(&'c Builder<'c>, Draft) -> Result<T>) -> Result<T> {
+    run(job, |lowering, outputs| {
+        let mut results = Vec::new();
+        for (name, output) in job.outputs.iter().zip(outputs) {
+            let value = lowering.dereference(output).and_then(|output| output.tensor());
+            results.push((
+                Outcome::Output(name.clone()),
+                value.map_err(|error| error.within(format!("output `{name}`")))?,
+            ));
+        }
+        let (outcomes, values): (_, Vec<_>) = results.into_iter().chain(lowering.effects()?).unzip();
+        lowering.b.yield_values(&values);
+        then(lowering.b, Draft { outcomes, checks: lowering.checks.take() })
+    })
+}
+
+/// Runs an init function, and returns what it puts into resources.
+pub fn init(job: &Job) -> Result<Vec<(String, Contents)>> {
+    run(job, |lowering, _| lowering.settle())
+}
+
+fn run<T>(job: &Job, then: impl for<'c> FnOnce(&'c Lowering<'c>, Vec<Item<'c>>) -> Result<T>) -> Result<T> {
+    let b = Builder::new(job.module.context(), job.offered.clone());
+    let lowering = Lowering::new(&b, job);
+    let outputs = tracing::info_span!("legalize").in_scope(|| lowering.main());
+    let refusals =
+        lowering.refusals.take().into_iter().unique_by(|refusal| format!("{refusal:?}")).collect_vec();
+    if !refusals.is_empty() {
+        return Err(Error::Nodes { scope: job.scope.clone(), refusals });
+    }
+    then(&lowering, outputs?)
+}
+
+impl<'c> Lowering<'c> {
+    fn new(b: &'c Builder<'c>, job: &'c Job<'c>) -> Self {
+        Self {
+            b,
+            job,
+            items: RefCell::default(),
+            state: RefCell::default(),
+            initial: RefCell::default(),
+            seed: OnceCell::new(),
+            checks: RefCell::default(),
+            refusals: RefCell::default(),
+            depth: Cell::new(0),
+        }
+    }
+
+    fn main(&'c self) -> Result<Vec<Item<'c>>> {
+        let argument = |input: &Option<(String, TensorType)>| match input {
+            Some((name, ty)) if ty.dtype == DType::String => {
+                let error = unsupported!("a device cannot take strings");
+                self.refusals.borrow_mut().push(Refusal {
+                    node: name.clone(),
+                    op: "input".to_owned(),
+                    error,
+                });
+                Item::Failed
+            }
+            Some((name, ty)) => self.b.argument(Argument::Input { name: name.clone() }, ty).into(),
+            None => Item::Failed,
+        };
+        self.block(self.job.module.function(MAIN)?.body, self.job.inputs.iter().map(argument).collect())
+    }
+
+    /// Lowers the ops of a block at the builder's cursor, and returns what it yields.
+    fn block(&'c self, block: Block<'c>, arguments: Vec<Item<'c>>) -> Result<Vec<Item<'c>>> {
+        let expected = block.arguments();
+        ensure!(
+            expected.len() == arguments.len(),
+            "a function of {} arguments is given {}",
+            expected.len(),
+            arguments.len()
+        );
+        if self.depth.get() == MAX_NESTING {
+            return Err(Error::Limit(format!("control flow is nested over {MAX_NESTING} deep")));
+        }
+        self.items.borrow_mut().extend(expected.into_iter().zip(arguments));
+        let (outer, mut ops) = (self.b.location(), block.operations());
+        let terminator = ops.pop();
+        self.depth.update(|depth| depth + 1);
+        ops.into_iter().for_each(|op| self.op(op));
+        self.depth.update(|depth| depth - 1);
+        self.b.set_location(outer);
+        Ok(terminator.map(|op| self.operands(op)).unwrap_or_default())
+    }
+
+    fn operands(&self, op: Operation<'c>) -> Vec<Item<'c>> {
+        let items = self.items.borrow();
+        op.operands().iter().map(|operand| items.get(operand).cloned().unwrap_or(Item::Failed)).collect()
+    }
+
+    fn op(&'c self, raw: Operation<'c>) {
+        self.b.set_location(raw.location());
+        let results = self.apply_rule(raw).unwrap_or_else(|error| {
+            if !error.is_reported() {
+                let (node, op) =
+                    (raw.location().to_string(), raw.name().trim_start_matches("tf.").to_owned());
+                self.refusals.borrow_mut().push(Refusal { node, op, error });
+            }
+            // Whatever the op should have written must not be blamed on those who read it.
+            for operand in self.operands(raw).into_iter().filter(|_| crate::resources::has_effects(raw)) {
+                if let Item::Handle(slot) | Item::Ref(slot) = operand {
+                    self.store(slot, Item::Failed);
+                }
+            }
+            vec![Item::Failed; raw.results().len()]
+        });
+        self.items.borrow_mut().extend(raw.results().into_iter().zip(results));
+    }
+
+    fn apply_rule(&'c self, raw: Operation<'c>) -> Result<Vec<Item<'c>>> {
+        let rule = rule_for(raw.name()).ok_or_else(no_lowering);
+        let operands = self.operands(raw);
+        if rule.is_err() || operands.iter().any(|operand| matches!(operand, Item::Failed)) {
+            self.report_unsupported_inside(raw);
+            return Err(rule.err().unwrap_or_else(Error::reported));
+        }
+        let op = Op::new(self, raw, operands);
+        let lowered = rule?(&op);
+        // An elementwise op's fault came first, and may be why the rule failed.
+        self.b.take_fault().and(lowered)?;
+        op.finish()
+    }
+
+    fn report_unsupported_inside(&'c self, skipped: Operation<'c>) {
+        let inside = skipped.regions().into_iter().flat_map(Block::walk);
+        inside.filter(|&op| !is_supported(op)).for_each(|op| self.op(op));
+    }
+}
+
+fn rule_for(name: &str) -> Option<rules::Rule> {
+    match name {
+        WEIGHT => Some(|op| {
+            let name: String = op.attr("name")?;
+            let value = op
+                .lowering
+                .job
+                .constants
+                .get(&name)
+                .ok_or_else(|| unsupported!("the weight `{name}` is not in this file"))?;
+            op.result(op.b.weight(name, value))
+        }),
+        _ => rules::lookup(name.strip_prefix("tf.")?),
+    }
+}
+
+/// Whether the op has a rule, or is a terminator and needs none.
+pub fn is_supported(op: Operation) -> bool {
+    op.next().is_none() || rule_for(op.name()).is_some()
+}
+
+pub fn no_lowering() -> Error {
+    unsupported!("it has no lowering")
+}

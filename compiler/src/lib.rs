@@ -1,0 +1,27 @@
+//! Compiles TensorFlow models to StableHLO, through MLIR and without TensorFlow.
+//!
+//! `docs/architecture.md` maps the stages.
+
+mod builder;
+mod chlo;
+mod emit;
+mod error;
+mod eval;
+mod import;
+mod ir;
+mod legalize;
+mod model;
+mod optimize;
+mod passes;
+mod pipeline;
+mod registry;
+mod resources;
+mod rewrite;
+mod rules;
+mod summary;
+
+pub use error::{Error, Refusal, Unknown};
+pub use import::Selection;
+pub use model::Model;
+pub use pipeline::{Request, Stage};
+pub use summary::Summary;

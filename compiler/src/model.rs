@@ -1,0 +1,71 @@
+//! A model that has been read, and what its signatures need and change.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use tf2hlo_program::{Port, Signature, choose_signature};
+
+use crate::error::Result;
+use crate::import::{self, Imported, MAIN, Selection, Source};
+use crate::ir::Context;
+use crate::{passes, resources};
+
+/// A SavedModel or GraphDef. It holds no IR, so threads can share it.
+pub struct Model {
+    pub(crate) source: Box<dyn Source>,
+    signatures: Vec<(String, Result<Signature>)>,
+    variables: Vec<Port>,
+}
+
+impl Model {
+    pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
+        let mut model =
+            Self { source: import::open(path, selection)?, signatures: Vec::new(), variables: Vec::new() };
+        let mut written = IndexMap::new();
+        for (name, signature) in model.source.signatures() {
+            let signature = signature.and_then(|signature| model.study(signature, &mut written));
+            model.signatures.push((name, signature));
+        }
+        model.variables = written.into_values().collect();
+        Ok(model)
+    }
+
+    /// Marks the inputs that may be left out, and notes the variables that the signature writes.
+    fn study(&self, mut signature: Signature, written: &mut IndexMap<String, Port>) -> Result<Signature> {
+        let context = Context::new();
+        let imported = self.import(&context, &signature, &|_| false)?;
+        let arguments = imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments());
+        let used = arguments.filter(|(_, argument)| argument.is_used()).map(|(name, _)| name).collect_vec();
+        signature.inputs.iter_mut().for_each(|port| port.optional = !used.contains(&&port.name));
+        written.extend(resources::written(imported.module));
+        Ok(signature)
+    }
+
+    /// Imports a signature and runs the TensorFlow passes on it.
+    pub(crate) fn import<'c>(
+        &self,
+        context: &'c Context,
+        signature: &Signature,
+        given: &dyn Fn(&str) -> bool,
+    ) -> Result<Imported<'c>> {
+        let imported = self.source.import(context, signature, given)?;
+        passes::simplify(imported.module)?;
+        Ok(imported)
+    }
+
+    pub fn signature_names(&self) -> Vec<&str> {
+        self.signatures.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// The signature of this name, or else `serving_default`, or else the only one.
+    pub fn signature(&self, name: Option<&str>) -> Result<&Signature> {
+        let (_, signature) = &self.signatures[choose_signature(&self.signature_names(), name)?];
+        signature.as_ref().map_err(Clone::clone)
+    }
+
+    /// The variables that some signature writes. The others are weights.
+    pub fn variables(&self) -> &[Port] {
+        &self.variables
+    }
+}

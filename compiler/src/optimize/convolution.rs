@@ -1,0 +1,82 @@
+//! Other forms of convolution, for the cases in which XLA's own code for the CPU is slow.
+
+use itertools::Itertools;
+
+use crate::builder::{Builder, Convolution, Dot, Value, Window};
+use crate::error::Result;
+use crate::ir::Operation;
+use crate::rewrite::{operands, result};
+
+/// Past this many terms, XLA's compile time outweighs the gain.
+const MAX_TERMS: i64 = 128;
+
+fn parts<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<(Value<'c>, Value<'c>, Convolution)>> {
+    if op.name() != "stablehlo.convolution" {
+        return Ok(None);
+    }
+    let [x, kernel] = operands(b, op)?;
+    Ok(Some((x, kernel, Convolution::of(op, kernel))).filter(|(.., how)| how.batch_groups == 1))
+}
+
+/// A depthwise convolution becomes a sum over its taps, and any other grouped one a convolution
+/// for each group.
+pub fn ungroup<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
+    let Some((x, kernel, how)) = parts(b, op)?.filter(|(.., how)| how.feature_groups > 1) else {
+        return Ok(None);
+    };
+    let ((taps, [inputs, outputs]), groups) = (kernel.trailing()?, how.feature_groups);
+    if inputs == 1 && taps.iter().product::<i64>() <= MAX_TERMS {
+        return depthwise(x, kernel, &how.windows, result(b, op)?.dims()).map(Some);
+    }
+    if groups > MAX_TERMS {
+        return Ok(None);
+    }
+    let (last, plain) = (x.rank() - 1, Convolution { feature_groups: 1, ..how });
+    let group =
+        |value: Value<'c>, index: i64, size: i64| value.slice_axis(last, index * size..(index + 1) * size);
+    let convolve = |index| group(x, index, inputs)?.convolve(group(kernel, index, outputs / groups)?, &plain);
+    b.concat(&(0..groups).map(convolve).collect::<Result<Vec<_>>>()?, last).map(Some)
+}
+
+fn depthwise<'c>(x: Value<'c>, kernel: Value<'c>, windows: &[Window], dims: &[i64]) -> Result<Value<'c>> {
+    let ((space, [channels]), outputs) = (x.trailing()?, dims[dims.len() - 1]);
+    let repeated =
+        x.broadcast_in_dim(&[x.dims(), &[outputs / channels]].concat(), &(0..x.rank()).collect_vec());
+    let x = if outputs == channels { x } else { repeated?.reshape(&[space, &[outputs]].concat())? };
+    // Without the barrier, XLA would compute the padded input anew for every tap.
+    let padded = pad(x, windows)?.barrier();
+    let mut terms = Vec::new();
+    for tap in windows.iter().map(|window| 0..window.size).multi_cartesian_product() {
+        let weights =
+            tap.iter().try_fold(kernel, |weights, &index| weights.index_axis(0, index))?.squeeze(0)?;
+        terms.push(shifted(padded, windows, &tap, dims)? * weights);
+    }
+    Ok(terms.into_iter().reduce(|sum, term| sum + term).unwrap_or(padded))
+}
+
+/// A convolution with one tap is a matrix product over the channels.
+pub fn pointwise_as_dot<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
+    let is_pointwise =
+        |how: &Convolution| how.feature_groups == 1 && how.windows.iter().all(|window| window.size == 1);
+    let Some((x, kernel, how)) = parts(b, op)?.filter(|(.., how)| is_pointwise(how)) else { return Ok(None) };
+    let (dims, (_, [inputs, outputs])) = (result(b, op)?.dims(), kernel.trailing()?);
+    let x = shifted(pad(x, &how.windows)?, &how.windows, &vec![0; how.windows.len()], dims)?;
+    let rows = x.reshape(&[x.count() / inputs, inputs])?;
+    rows.dot(kernel.reshape(&[inputs, outputs])?, &Dot::over(1, 0))?.reshape(dims).map(Some)
+}
+
+fn pad<'c>(x: Value<'c>, windows: &[Window]) -> Result<Value<'c>> {
+    let space = windows.iter().map(|window| [window.padding[0], window.padding[1], window.base_dilation - 1]);
+    x.pad(x.scalar_like(0), &[[0; 3]].into_iter().chain(space).chain([[0; 3]]).collect_vec())
+}
+
+/// The elements of a padded input that one tap meets, for a result of shape `dims`.
+fn shifted<'c>(padded: Value<'c>, windows: &[Window], tap: &[i64], dims: &[i64]) -> Result<Value<'c>> {
+    let (mut starts, mut limits, mut strides) =
+        (vec![0; dims.len()], padded.dims().to_vec(), vec![1; dims.len()]);
+    for (axis, (window, index)) in (1..).zip(windows.iter().zip(tap)) {
+        (starts[axis], strides[axis]) = (index * window.dilation, window.stride);
+        limits[axis] = starts[axis] + (dims[axis] - 1) * window.stride + 1;
+    }
+    padded.slice(&starts, &limits, &strides)
+}

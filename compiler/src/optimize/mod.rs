@@ -1,0 +1,29 @@
+//! Rewrites of StableHLO that keep its meaning: for every target, and by a target's preference.
+
+mod cleanup;
+mod convolution;
+mod precompute;
+mod scales;
+
+use tf2hlo_targets::Tuning;
+
+use crate::builder::Builder;
+use crate::error::Result;
+use crate::{chlo, rewrite};
+pub use cleanup::remove_dead;
+
+pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
+    let _span = tracing::info_span!("optimize").entered();
+    cleanup::run(b.entry());
+    let passes: [(bool, rewrite::Pattern); 3] = [
+        (tuning.prepare_weights, scales::fold),
+        (tuning.ungroup_convolutions, convolution::ungroup),
+        (tuning.pointwise_as_dot, convolution::pointwise_as_dot),
+    ];
+    for (_, pattern) in passes.into_iter().filter(|&(wanted, _)| wanted) {
+        rewrite::apply(b, b.entry(), &[chlo::expand, pattern])?;
+    }
+    precompute::run(b, tuning.prepare_weights)?;
+    cleanup::run(b.entry());
+    Ok(())
+}

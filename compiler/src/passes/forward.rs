@@ -1,0 +1,66 @@
+//! `tf-forward-values`: a value that only passes through an op is used directly.
+//!
+//! That covers identities, what every branch of an If or Case yields alike, and what a loop hands
+//! on unchanged. So constants and variables' handles are seen as such inside regions.
+
+use itertools::Itertools;
+
+use crate::error::Result;
+use crate::ir::{Block, Element, Module, Operation};
+
+const IDENTITIES: [&str; 6] = [
+    "tf.Identity",
+    "tf.IdentityN",
+    "tf.StopGradient",
+    "tf.PreventGradient",
+    "tf.Snapshot",
+    "tf.PlaceholderWithDefault",
+];
+
+pub fn run(module: Module) -> Result<()> {
+    for op in module.body.walk() {
+        match op.name() {
+            "tf.WhileRegion" => forward_loop(op),
+            "tf.IfRegion" | "tf.CaseRegion" => forward_branches(op),
+            name if IDENTITIES.contains(&name) => forward_identity(op),
+            _ => {}
+        }
+    }
+    module.functions().into_iter().for_each(|function| function.update_type());
+    Ok(())
+}
+
+/// The identity of a reference reads the variable at that point, so it stays.
+fn forward_identity(op: Operation) {
+    let operands = op.operands();
+    let reads = operands.iter().any(|value| matches!(value.ty().element(), Some(Element::Ref(_))));
+    if !reads && operands.len() == op.results().len() {
+        op.replace_with(&operands);
+    }
+}
+
+fn forward_branches(op: Operation) {
+    let yielded = op.regions().into_iter().map(Block::yielded).collect_vec();
+    for result in op.results() {
+        if let Ok(Some(&same)) = yielded.iter().map(|values| values.get(result.index())).all_equal_value()
+            && op.regions().iter().all(|&region| same.block() != region)
+        {
+            result.replace_with(same);
+        }
+    }
+}
+
+fn forward_loop(op: Operation) {
+    let [condition, body] = op.regions()[..] else { return };
+    let (tested, before) = (condition.arguments(), body.arguments());
+    for (index, ((initial, result), after)) in
+        op.operands().into_iter().zip(op.results()).zip(body.yielded()).enumerate()
+    {
+        if after == initial || before.get(index) == Some(&after) {
+            [tested.get(index), before.get(index), Some(&result)]
+                .into_iter()
+                .flatten()
+                .for_each(|value| value.replace_with(initial));
+        }
+    }
+}

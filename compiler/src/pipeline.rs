@@ -1,0 +1,183 @@
+//! The stages from a model to a program, in order.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tf2hlo_program::{Argument, Port, Program, Signature};
+use tf2hlo_targets::Target;
+use tf2hlo_tensor::{Shape, TensorType, Tensors};
+
+use crate::error::{Result, ensure, invalid};
+use crate::import::{Imported, MAIN};
+use crate::ir::Context;
+use crate::legalize::{self, Contents, Job};
+use crate::{Model, chlo, emit, optimize, passes, resources};
+
+/// What to compile a signature for.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Request {
+    /// By default `serving_default`, or the only one.
+    pub signature: Option<String>,
+    /// Inputs' shapes, by name. An input whose shape the signature fixes needs none.
+    pub shapes: IndexMap<String, Shape>,
+    /// Example inputs. They give shapes too, and their values are used where an op needs one.
+    pub inputs: Tensors,
+    /// The target to tune for. Without one, the StableHLO is plain.
+    pub target: Option<Target>,
+    /// Leave out the run-time checks.
+    pub unchecked: bool,
+}
+
+/// A point in the pipeline at which the module can be printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// TensorFlow's ops, after the passes and before shapes are known.
+    Tf,
+    Chlo,
+    StableHlo,
+}
+
+type Resources = FxHashMap<String, Contents>;
+
+impl Model {
+    /// Compiles a signature to StableHLO.
+    pub fn lower(&self, request: &Request) -> Result<Program> {
+        self.lower_to(request, Stage::StableHlo, false)
+    }
+
+    /// The MLIR text of a stage, and the tensors that it names.
+    pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
+        if stage == Stage::Tf {
+            let (context, signature) = (Context::new(), self.signature(request.signature.as_deref())?);
+            let bound = Bound::new(signature, request)?;
+            let imported = self.import(&context, signature, &|name| bound.shapes.contains_key(name))?;
+            let contents = self.initialize(&context, &imported)?;
+            return emit::tensorflow(imported, &names(&signature.outputs), &contents, embed_weights);
+        }
+        let program = self.lower_to(request, stage, embed_weights)?;
+        let weights = program.arguments.into_iter().filter_map(|argument| match argument {
+            Argument::Weight { name, value } | Argument::State { name, initial: value } => {
+                Some((name, value))
+            }
+            Argument::Input { .. } | Argument::Seed => None,
+        });
+        Ok((program.stablehlo, weights.collect()))
+    }
+
+    fn lower_to(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<Program> {
+        let _span = tracing::info_span!("lower").entered();
+        let (context, signature) = (Context::new(), self.signature(request.signature.as_deref())?);
+        let bound = Bound::new(signature, request)?;
+        let imported = self.import(&context, signature, &|name| bound.shapes.contains_key(name))?;
+        let contents = self.initialize(&context, &imported)?;
+
+        let arguments = imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments());
+        let used = arguments.map(|(name, argument)| {
+            argument.is_used().then(|| bound.input(signature.input(name)?)).transpose()
+        });
+        let job = Job {
+            scope: format!("signature `{}`", signature.name),
+            inputs: used.try_collect()?,
+            offered: bound.values,
+            outputs: names(&signature.outputs),
+            mutable: names(self.variables()).into_iter().collect(),
+            checked: !request.unchecked,
+            ..self.job(&imported, &contents)
+        };
+        legalize::signature(&job, |b, draft| {
+            optimize::remove_dead(b.entry());
+            if stage == Stage::StableHlo {
+                chlo::legalize(b, b.entry())?;
+                optimize::run(b, request.target.as_ref().map(Target::tuning).unwrap_or_default())?;
+                emit::verify_stablehlo(b.entry())?;
+            }
+            emit::program(
+                b,
+                draft,
+                signature,
+                &imported,
+                job.inputs.iter().flatten().cloned().collect(),
+                embed_weights,
+            )
+        })
+    }
+
+    /// A job with no inputs or outputs.
+    fn job<'c>(&self, imported: &'c Imported<'c>, resources: &'c Resources) -> Job<'c> {
+        Job {
+            scope: "the init op".to_owned(),
+            module: imported.module,
+            constants: &imported.constants,
+            inputs: Vec::new(),
+            offered: Tensors::new(),
+            outputs: Vec::new(),
+            resources,
+            mutable: Default::default(),
+            assets: self.source.assets(),
+            checked: true,
+        }
+    }
+
+    /// Restores the resources that a module uses, and runs the part of the init op that sets them.
+    pub(crate) fn initialize(&self, context: &Context, imported: &Imported) -> Result<Resources> {
+        let mut needed = resources::used(imported.module);
+        let init = if needed.is_empty() { None } else { self.source.import_init(context)? };
+        if let Some(init) = &init {
+            passes::simplify(init.module)?;
+            resources::keep_only(init.module.function(MAIN)?.body, &needed);
+            needed.extend(resources::used(init.module));
+        }
+        let saved = self.source.saved_variables(context, &needed)?;
+        let mut contents: Resources =
+            saved.into_iter().map(|(name, value)| (name, Contents::Variable(value))).collect();
+        if let Some(init) = &init {
+            contents.extend(legalize::init(&self.job(init, &contents))?);
+        }
+        Ok(contents)
+    }
+}
+
+fn names(ports: &[Port]) -> Vec<String> {
+    ports.iter().map(|port| port.name.clone()).collect()
+}
+
+/// A request's shapes and values, under the signature's own names.
+struct Bound {
+    shapes: FxHashMap<String, Vec<i64>>,
+    values: Tensors,
+}
+
+impl Bound {
+    fn new(signature: &Signature, request: &Request) -> Result<Self> {
+        let values = signature.conform_some(&request.inputs)?;
+        let mut shapes: FxHashMap<_, _> =
+            values.iter().map(|(name, value)| (name.clone(), value.dims().to_vec())).collect();
+        for (name, shape) in &request.shapes {
+            let port = signature.input(name)?;
+            let dims = shape
+                .static_dims()
+                .ok_or_else(|| invalid!("the shape {shape} of `{}` has unknown sizes", port.name))?;
+            port.check_shape(dims)?;
+            let example = shapes.insert(port.name.clone(), dims.to_vec());
+            ensure!(
+                example.is_none_or(|example| example == dims),
+                "input `{}` is given two different shapes",
+                port.name
+            );
+        }
+        Ok(Self { shapes, values })
+    }
+
+    fn input(&self, port: &Port) -> Result<(String, TensorType)> {
+        let dims = self.shapes.get(&port.name).map(Vec::as_slice).or(port.shape.static_dims()).ok_or_else(|| {
+            let example = port.shape.dims().map_or("1x8".to_owned(), |dims| dims.iter().map(|&size| size.max(1)).join("x"));
+            let (name, shape) = (&port.name, &port.shape);
+            invalid!("input `{name}` has shape {shape}, and compiling needs every size\nhelp: pass --shape {name}={example}, or --inputs FILE")
+        })?;
+        let ty = TensorType::new(port.dtype, dims);
+        ty.count()?;
+        Ok((port.name.clone(), ty))
+    }
+}

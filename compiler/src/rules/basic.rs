@@ -1,0 +1,89 @@
+//! Constants, identities and assertions.
+
+use tf2hlo_tensor::Tensor;
+
+use super::prelude::*;
+use crate::ir::Attr;
+
+/// The most copies of one string that a constant may hold.
+const MAX_REPEATED_STRINGS: i64 = 1 << 20;
+
+fn constant(op: &Op) -> Lowered {
+    match op.attr("value")? {
+        Attr::Dense(strings) if strings.dtype() == DType::String => op.result(Item::Strings(strings)),
+        Attr::Dense(tensor) => op.result(op.b.constant(&tensor)?),
+        Attr::Splat(scalar, dims) => match (scalar.scalars().next(), dims.iter().product()) {
+            (Some(value), _) => op.result(op.b.full(scalar.dtype(), &dims, value)?),
+            (None, count @ ..=MAX_REPEATED_STRINGS) => {
+                let strings = vec![scalar.strings()[0].clone(); count as usize];
+                op.result(Item::Strings(Tensor::from_strings(&dims, strings)?))
+            }
+            (None, count) => Err(unsupported!("a constant of {count} strings is too large")),
+        },
+        other => Err(unsupported!("a constant of {other} is not supported")),
+    }
+}
+
+/// Reads a reference, and passes anything else on.
+fn identity(op: &Op) -> Lowered {
+    op.ignore(&["shape", "message"]);
+    (0..op.input_count()).try_for_each(|index| op.result(op.value_item(index)?))
+}
+
+fn placeholder(_: &Op) -> Lowered {
+    Err(invalid!("it needs a value, and is not an input of the signature"))
+}
+
+/// The message has the constant strings among the op's data.
+fn assert(op: &Op) -> Lowered {
+    op.ignore(&["summarize"]);
+    let condition = op.input(0)?;
+    ensure!(condition.count() == 1, "the condition is {condition}, expected a scalar");
+    let strings = (1..op.input_count()).filter_map(|index| match op.item(index) {
+        Ok(Item::Strings(text)) => Some(String::from_utf8_lossy(&text.strings().join(&b' ')).into_owned()),
+        _ => None,
+    });
+    op.check(
+        condition,
+        ["assertion failed:".to_owned()].into_iter().chain(strings).join(" ").trim_end_matches(':'),
+    )
+}
+
+fn check_numerics(op: &Op) -> Lowered {
+    let (x, message) = (op.input(0)?, op.attr::<String>("message")?);
+    op.check(x.is_finite(), format!("{message}: the tensor has NaN or infinite values"))?;
+    op.result(x)
+}
+
+fn ensure_shape(op: &Op) -> Lowered {
+    let (x, shape) = (op.input(0)?, op.attr::<tf2hlo_tensor::Shape>("shape")?);
+    op.check(
+        op.b.scalar(DType::Bool, shape.admits(x.dims())),
+        format!("{x} does not have the shape {shape}"),
+    )?;
+    op.result(x)
+}
+
+/// A scalar is true unless it is zero, and any other tensor unless it is empty.
+fn to_bool(op: &Op) -> Lowered {
+    let x = op.input(0)?;
+    op.result(if x.rank() == 0 { x.convert(DType::Bool) } else { op.b.scalar(DType::Bool, x.count() > 0) })
+}
+
+pub const RULES: Rules = &[
+    ("Assert", assert),
+    ("CheckNumerics", check_numerics),
+    ("CheckNumericsV2", check_numerics),
+    ("Const", constant),
+    ("ControlTrigger", |_| Ok(())),
+    ("EnsureShape", ensure_shape),
+    ("Identity", identity),
+    ("IdentityN", identity),
+    ("NoOp", |_| Ok(())),
+    ("Placeholder", placeholder),
+    ("PlaceholderWithDefault", identity),
+    ("PreventGradient", identity),
+    ("Snapshot", identity),
+    ("StopGradient", identity),
+    ("ToBool", to_bool),
+];

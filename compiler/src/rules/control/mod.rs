@@ -1,0 +1,5 @@
+//! Control flow and tensor lists.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

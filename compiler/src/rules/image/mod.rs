@@ -1,0 +1,5 @@
+//! Image ops.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

@@ -1,0 +1,5 @@
+//! Linear algebra and Fourier transforms.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

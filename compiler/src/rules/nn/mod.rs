@@ -1,0 +1,5 @@
+//! Convolution, pooling and normalization.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

@@ -1,0 +1,5 @@
+//! Quantization.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

@@ -1,0 +1,5 @@
+//! Random numbers.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

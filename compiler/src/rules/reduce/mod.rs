@@ -1,0 +1,5 @@
+//! Reductions, scans and sorting.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

@@ -1,0 +1,5 @@
+//! Ops that rearrange elements.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

@@ -1,0 +1,5 @@
+//! Optimizers.
+
+use super::Family;
+
+pub const FAMILIES: &[Family] = &[];

@@ -1,0 +1,81 @@
+//! What a signature is made of, and what in it is not supported.
+
+use std::collections::BTreeMap;
+
+use tf2hlo_tensor::{DType, Shape, TensorType};
+
+use crate::error::{Error, Refusal, Result};
+use crate::import::WEIGHT;
+use crate::ir::Context;
+use crate::legalize::{self, Contents};
+use crate::{Model, Request};
+
+/// The part of a model that one signature uses.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Variables and large constants.
+    pub weights: Vec<(String, TensorType)>,
+    /// How often each op occurs, once calls are inlined and dead nodes are gone.
+    pub ops: BTreeMap<String, usize>,
+    pub unsupported: Vec<Refusal>,
+}
+
+impl Model {
+    pub fn summarize(&self, name: &str) -> Result<Summary> {
+        let (context, signature) = (Context::new(), self.signature(Some(name))?);
+        let imported = self.import(&context, signature, &|_| false)?;
+        let mut summary = Summary::default();
+        for op in imported.module.functions().into_iter().flat_map(|function| function.body.walk()) {
+            let name = if op.name() == WEIGHT { "Const" } else { op.name().trim_start_matches("tf.") };
+            if op.next().is_some() {
+                *summary.ops.entry(name.to_owned()).or_default() += 1;
+            }
+            if !legalize::is_supported(op) {
+                summary.add(Refusal {
+                    node: op.location().to_string(),
+                    op: name.to_owned(),
+                    error: legalize::no_lowering(),
+                });
+            }
+        }
+        let contents = match self.initialize(&context, &imported) {
+            Err(Error::Nodes { refusals, .. }) => {
+                refusals.into_iter().for_each(|refusal| summary.add(refusal));
+                Default::default()
+            }
+            other => other?,
+        };
+        let variables = contents.iter().filter_map(|(name, contents)| match contents {
+            Contents::Variable(value) if value.dtype() != DType::String => Some((name, value)),
+            _ => None,
+        });
+        summary.weights = variables
+            .chain(&imported.constants)
+            .map(|(name, value)| (name.clone(), value.ty().clone()))
+            .collect();
+        summary.weights.sort_by(|a, b| a.0.cmp(&b.0));
+
+        // Attributes and types are judged by the rules, which need shapes. These are guesses, so
+        // only what no shape would cure is kept.
+        let mut request = Request { signature: Some(name.to_owned()), ..Request::default() };
+        for port in signature.inputs.iter().filter(|port| !port.optional) {
+            let guess = port.shape.dims().unwrap_or(&[1]).iter().map(|&size| if size < 0 { 1 } else { size });
+            request.shapes.insert(port.name.clone(), Shape::new(&guess.collect::<Vec<_>>()));
+        }
+        if let Err(Error::Nodes { refusals, .. }) = self.emit(&request, crate::Stage::Chlo, false) {
+            let certain =
+                refusals.into_iter().filter(|refusal| matches!(refusal.error, Error::Unsupported(_)));
+            certain.for_each(|refusal| summary.add(refusal));
+        }
+        Ok(summary)
+    }
+}
+
+impl Summary {
+    fn add(&mut self, refusal: Refusal) {
+        if !self.unsupported.iter().any(|known| (&known.node, &known.op) == (&refusal.node, &refusal.op)) {
+            self.unsupported.push(refusal);
+        }
+    }
+}

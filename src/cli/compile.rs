@@ -1,0 +1,167 @@
+//! `tf2hlo compile`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use tf2hlo::{Model, Request, Shape, Signature, Stage, Target, io};
+
+use crate::options::{ModelOptions, PluginOption, named_shape, read_inputs};
+use crate::report;
+
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    model: ModelOptions,
+    /// The signature to compile; repeat it for several [default: serving_default, or the only one]
+    #[arg(long, value_name = "NAME")]
+    signature: Vec<String>,
+    /// An input's shape. Naming an input again adds a program for that shape
+    #[arg(long, num_args = 1.., value_parser = named_shape, value_name = "NAME=1x224x224x3")]
+    shape: Vec<(String, Shape)>,
+    /// Example inputs, which give shapes, and values where ops need them. Each file adds a program
+    #[arg(long, value_name = "FILE")]
+    inputs: Vec<PathBuf>,
+    /// What to compile for [default: cpu for a bundle, and no target's tuning for text]
+    #[arg(long)]
+    target: Option<String>,
+    /// What to write
+    #[arg(long, default_value = "bundle")]
+    emit: Emit,
+    /// Put weights into the text, and not into a .safetensors file beside it
+    #[arg(long)]
+    embed_weights: bool,
+    /// Leave out run-time checks such as Assert and index ranges
+    #[arg(long)]
+    unchecked: bool,
+    #[command(flatten)]
+    plugin: PluginOption,
+    /// The file to write; `-` prints text
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Emit {
+    /// Executables, StableHLO and weights in one file
+    Bundle,
+    /// TensorFlow's ops, as MLIR
+    Tf,
+    /// CHLO and StableHLO, straight from the rules
+    Chlo,
+    /// Optimized StableHLO
+    Stablehlo,
+}
+
+impl Compile {
+    pub fn run(self, out: &mut impl Write) -> Result<()> {
+        let target: Option<Target> = self.target.as_deref().map(str::parse).transpose()?;
+        let model = self.model.open()?;
+        let mut requests = self.requests(&model)?;
+        let stage = match self.emit {
+            Emit::Tf => Stage::Tf,
+            Emit::Chlo => Stage::Chlo,
+            Emit::Stablehlo => Stage::StableHlo,
+            Emit::Bundle => return self.bundle(&model, &requests, &target.unwrap_or_default(), out),
+        };
+        let [request] = &mut requests[..] else {
+            bail!(
+                "text holds one program, and {} were asked for\nhelp: give one signature and one shape for each input",
+                requests.len()
+            );
+        };
+        request.target = target;
+        let (text, weights) = model.emit(request, stage, self.embed_weights)?;
+        if self.output == Path::new("-") {
+            return Ok(out.write_all(text.as_bytes())?);
+        }
+        let beside = self.output.with_extension("safetensors");
+        ensure!(
+            beside != self.output,
+            "the weights go to {}, so the text needs another extension",
+            beside.display()
+        );
+        let text = io::Staged::new(&self.output, |file| Ok(file.write_all(text.as_bytes())?))?;
+        if !weights.is_empty() {
+            io::write(beside, &weights)?;
+        }
+        Ok(text.commit()?)
+    }
+
+    fn bundle(
+        &self,
+        model: &Model,
+        requests: &[Request],
+        target: &Target,
+        out: &mut impl Write,
+    ) -> Result<()> {
+        ensure!(
+            self.output != Path::new("-"),
+            "a bundle cannot be printed; name a file, or pass --emit stablehlo"
+        );
+        let bundle = model.compile(&self.plugin.open(&target.to_string())?, requests)?;
+        bundle.write(&self.output)?;
+        writeln!(
+            out,
+            "wrote {} ({})",
+            self.output.display(),
+            report::size(self.output.metadata()?.len() as usize)
+        )?;
+        for (program, target) in bundle.programs() {
+            writeln!(out, "  {}({}) for {target}", program.signature, program.describe_inputs())?;
+        }
+        Ok(())
+    }
+
+    /// One request for each signature and each set of shapes.
+    fn requests(&self, model: &Model) -> Result<Vec<Request>> {
+        let names = if self.signature.is_empty() {
+            vec![None]
+        } else {
+            self.signature.iter().unique().map(Some).collect()
+        };
+        let signatures: Vec<_> =
+            names.into_iter().map(|name| model.signature(name.map(String::as_str))).try_collect()?;
+        // Each signature takes the inputs that it has, and one that none has is an error.
+        let is_for = |signature: &Signature, name: &str| {
+            signature.input(name).is_ok() || signatures.iter().all(|other| other.input(name).is_err())
+        };
+        let mut requests = Vec::new();
+        for signature in &signatures {
+            let mut shapes: IndexMap<&String, Vec<&Shape>> = IndexMap::new();
+            for (name, shape) in self.shape.iter().filter(|(name, _)| is_for(signature, name)) {
+                shapes.entry(&signature.input(name)?.name).or_default().push(shape);
+            }
+            let count = shapes.values().map(Vec::len).chain([self.inputs.len(), 1]).max().unwrap_or(1);
+            for index in 0..count {
+                let mut request = Request::default();
+                (request.signature, request.unchecked) = (Some(signature.name.clone()), self.unchecked);
+                for (&name, shapes) in &shapes {
+                    request.shapes.insert(
+                        name.clone(),
+                        (*nth(shapes, index, count, &format!("--shape {name}"))?).clone(),
+                    );
+                }
+                if !self.inputs.is_empty() {
+                    request.inputs = read_inputs(nth(&self.inputs, index, count, "--inputs")?, signature)?;
+                    request.inputs.retain(|name, _| is_for(signature, name));
+                }
+                requests.push(request);
+            }
+        }
+        Ok(requests)
+    }
+}
+
+/// The item for program `index` of `count`. One that is given once serves them all.
+fn nth<'a, T>(items: &'a [T], index: usize, count: usize, flag: &str) -> Result<&'a T> {
+    ensure!(
+        [1, count].contains(&items.len()),
+        "{flag} is given {} times, expected once or {count} times",
+        items.len()
+    );
+    Ok(&items[index % items.len()])
+}

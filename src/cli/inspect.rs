@@ -1,0 +1,166 @@
+//! `tf2hlo inspect`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use clap::Args;
+use itertools::Itertools;
+use serde::Serialize;
+use tf2hlo::{Model, Port, Shape, TensorType};
+use tf2hlo_program::Argument;
+
+use crate::options::ModelOptions;
+use crate::report;
+
+#[derive(Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    model: ModelOptions,
+    /// Show only this signature
+    #[arg(long, value_name = "NAME")]
+    signature: Option<String>,
+    /// Print JSON, which also lists every weight
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report<'m> {
+    signatures: Vec<SignatureReport<'m>>,
+    /// Those that calls change.
+    variables: &'m [Port],
+}
+
+#[derive(Default, Serialize)]
+struct SignatureReport<'m> {
+    name: &'m str,
+    /// Why the signature cannot be read at all.
+    error: Option<String>,
+    inputs: &'m [Port],
+    outputs: &'m [Port],
+    weights: Vec<Port>,
+    weight_bytes: usize,
+    ops: BTreeMap<String, usize>,
+    unsupported: Vec<Unsupported>,
+    /// What a bundle was compiled for.
+    programs: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Unsupported {
+    node: String,
+    op: String,
+    reason: String,
+}
+
+impl Inspect {
+    pub fn run(self, out: &mut impl Write) -> Result<()> {
+        let model = self.model.open()?;
+        let names = match &self.signature {
+            Some(name) => vec![model.signature(Some(name))?.name.as_str()],
+            None => model.signature_names(),
+        };
+        let describe = |name| {
+            let mut report = SignatureReport { name, ..SignatureReport::default() };
+            report.error = report.fill(&model).err().map(|error| error.to_string());
+            report
+        };
+        let report =
+            Report { signatures: names.into_iter().map(describe).collect(), variables: model.variables() };
+        if self.json {
+            writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
+        } else {
+            report.print(out)?;
+        }
+        match report.signatures.iter().find_map(|signature| Some((signature.name, signature.error.as_ref()?)))
+        {
+            Some((name, error)) => anyhow::bail!("signature `{name}`: {error}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl<'m> SignatureReport<'m> {
+    fn fill(&mut self, model: &'m Model) -> Result<()> {
+        let signature = model.signature(Some(self.name))?;
+        (self.inputs, self.outputs) = (&signature.inputs, &signature.outputs);
+        let Some(bundle) = model.bundle() else {
+            let summary = model.summarize(self.name)?;
+            let unsupported = summary.unsupported.into_iter();
+            self.unsupported = unsupported
+                .map(|it| Unsupported { node: it.node, op: it.op, reason: it.error.to_string() })
+                .collect();
+            self.ops = summary.ops;
+            return summary.weights.iter().try_for_each(|(name, ty)| self.add_weight(name, ty));
+        };
+        let programs = bundle.programs().filter(|(program, _)| program.signature == self.name).collect_vec();
+        self.programs = programs
+            .iter()
+            .map(|(program, target)| format!("{} for {target}", program.describe_inputs()))
+            .collect();
+        let weights =
+            programs.iter().flat_map(|(program, _)| &program.arguments).filter_map(
+                |argument| match argument {
+                    Argument::Weight { name, value } | Argument::State { name, initial: value } => {
+                        Some((name, value))
+                    }
+                    Argument::Input { .. } | Argument::Seed => None,
+                },
+            );
+        weights
+            .unique_by(|(_, value)| value.bytes().as_ptr())
+            .try_for_each(|(name, value)| self.add_weight(name, value.ty()))
+    }
+
+    fn add_weight(&mut self, name: &str, ty: &TensorType) -> Result<()> {
+        self.weights.push(Port::new(name, ty.dtype, Shape::new(&ty.dims)));
+        self.weight_bytes += ty.bytes()?;
+        Ok(())
+    }
+}
+
+impl Report<'_> {
+    fn print(&self, out: &mut impl Write) -> Result<()> {
+        if self.signatures.is_empty() {
+            writeln!(out, "no signatures")?;
+        }
+        for signature in &self.signatures {
+            writeln!(out, "signature {}", signature.name)?;
+            let mut rows = |label: &str, lines: Vec<String>| {
+                lines.iter().try_for_each(|line| writeln!(out, "  {label:12}{line}"))
+            };
+            let optional = |port: &Port| if port.optional { " (optional)" } else { "" };
+            rows("input", signature.inputs.iter().map(|port| format!("{port}{}", optional(port))).collect())?;
+            rows("output", signature.outputs.iter().map(Port::to_string).collect())?;
+            if let Some(error) = &signature.error {
+                rows("error", vec![error.clone()])?;
+                continue;
+            }
+            rows(
+                "weights",
+                vec![format!(
+                    "{} tensors, {}",
+                    signature.weights.len(),
+                    report::size(signature.weight_bytes)
+                )],
+            )?;
+            rows("compiled", signature.programs.clone())?;
+            let ops = signature
+                .ops
+                .iter()
+                .sorted_by(|a, b| b.1.cmp(a.1))
+                .map(|(op, count)| format!("{op} {count}"));
+            rows("ops", ops.chunks(5).into_iter().map(|mut row| row.join(", ")).collect())?;
+            rows(
+                "unsupported",
+                signature
+                    .unsupported
+                    .iter()
+                    .map(|it| format!("{}  {}: {}", it.node, it.op, it.reason))
+                    .collect(),
+            )?;
+        }
+        self.variables.iter().try_for_each(|variable| Ok(writeln!(out, "variable {variable}")?))
+    }
+}

@@ -1,0 +1,104 @@
+//! Options that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use tf2hlo::io::{self, Format};
+use tf2hlo::{DType, Device, LoadOptions, Model, Selection, Shape, Signature, Tensor, TensorType, Tensors};
+
+#[derive(Args)]
+pub struct ModelOptions {
+    /// A SavedModel folder, a GraphDef (.pb or .pbtxt) or a bundle
+    pub model: PathBuf,
+    /// The tags of the SavedModel's graph [default: the only graph, or serve]
+    #[arg(long, value_delimiter = ',', value_name = "TAG,...")]
+    tags: Vec<String>,
+    /// The tensors of a GraphDef to compute [default: those that no node uses]
+    #[arg(long, num_args = 1.., value_name = "TENSOR")]
+    fetch: Vec<String>,
+}
+
+impl ModelOptions {
+    pub fn open(&self) -> Result<Model> {
+        let mut selection = Selection::default();
+        (selection.tags, selection.fetches) = (self.tags.clone(), self.fetch.clone());
+        Ok(Model::open_with(&self.model, &selection)?)
+    }
+}
+
+#[derive(Args)]
+pub struct PluginOption {
+    /// A PJRT plugin to use in place of the installed one
+    #[arg(long, env = "TF2HLO_PLUGIN", value_name = "PATH")]
+    plugin: Option<PathBuf>,
+}
+
+impl PluginOption {
+    pub fn open(&self, device: &str) -> Result<Device> {
+        Ok(Device::open_with(device, self.plugin.as_deref())?)
+    }
+}
+
+/// How to call a model.
+#[derive(Args)]
+pub struct CallOptions {
+    /// The signature to call [default: serving_default, or the only one]
+    #[arg(long, value_name = "NAME")]
+    pub signature: Option<String>,
+    /// The inputs, as .npz, .npy, .safetensors or .json
+    #[arg(long, value_name = "FILE")]
+    pub inputs: Option<PathBuf>,
+    /// Leave out run-time checks such as Assert and index ranges
+    #[arg(long)]
+    unchecked: bool,
+    /// Make random ops repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    #[command(flatten)]
+    pub plugin: PluginOption,
+}
+
+impl CallOptions {
+    pub fn load_options(&self) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        (options.unchecked, options.seed) = (self.unchecked, self.seed);
+        options
+    }
+}
+
+/// Reads inputs for a signature. JSON has no element types, so there they are the signature's.
+pub fn read_inputs(path: &Path, signature: &Signature) -> Result<Tensors> {
+    let mut inputs = io::read(path)?;
+    if Format::of(path)? == Format::Json {
+        for (name, tensor) in &mut inputs {
+            let port = signature.input(name)?;
+            *tensor = from_json(tensor, port.dtype)
+                .with_context(|| format!("input `{}` should hold {}", port.name, port.dtype))?;
+        }
+    }
+    Ok(inputs)
+}
+
+fn from_json(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+    // Nothing but `"NaN"` and `"Infinity"` reads as strings, and `3.0` as a float.
+    let spelled =
+        |text: &Vec<u8>| std::str::from_utf8(text).ok()?.parse().ok().filter(|x: &f64| !x.is_finite());
+    let numbers = tensor.strings().iter().map(spelled).collect::<Option<Vec<_>>>();
+    let is_whole =
+        || tensor.scalars().all(|x| x.to_f64().fract() == 0.0 && x.to_f64().abs() <= 2_f64.powi(53));
+    let tensor = match (tensor.dtype(), numbers) {
+        (DType::String, Some(numbers)) if dtype.is_float() => Tensor::new(tensor.dims(), &numbers)?,
+        (DType::F64, _) if dtype.is_integer() && is_whole() => {
+            Tensor::from_scalars(TensorType::new(DType::I64, tensor.dims()), tensor.scalars())?
+        }
+        _ => tensor.clone(),
+    };
+    Ok(tensor.convert(dtype)?)
+}
+
+/// Parses `NAME=1x224x224x3`. The name may be left out for a model with one input.
+pub fn named_shape(text: &str) -> Result<(String, Shape), String> {
+    let (name, shape) = text.rsplit_once('=').unwrap_or((io::UNNAMED, text));
+    Ok((name.to_owned(), shape.parse().map_err(|error| format!("{error}"))?))
+}

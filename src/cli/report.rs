@@ -1,0 +1,64 @@
+//! What goes to standard error besides errors: notes, timings and progress.
+
+use std::fmt;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish};
+use tracing::field::Field;
+use tracing::span::{Attributes, Id};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
+
+/// Prints each event as a note, and each span's duration if asked.
+struct Reporter {
+    timings: bool,
+}
+
+pub fn install(timings: bool) {
+    let _ = tracing::subscriber::set_global_default(Registry::default().with(Reporter { timings }));
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Reporter {
+    fn on_event(&self, event: &Event, _: Context<S>) {
+        event.record(&mut |_: &Field, message: &dyn fmt::Debug| {
+            drop(writeln!(std::io::stderr(), "note: {message:?}"))
+        });
+    }
+
+    fn on_new_span(&self, attributes: &Attributes, id: &Id, context: Context<S>) {
+        if let Some(span) = context.span(id).filter(|_| self.timings) {
+            let mut label = span.name().to_owned();
+            attributes.record(&mut |_: &Field, value: &dyn fmt::Debug| label += &format!(" {value:?}"));
+            span.extensions_mut().insert((label, Instant::now()));
+        }
+    }
+
+    fn on_close(&self, id: Id, context: Context<S>) {
+        let Some(span) = context.span(&id) else { return };
+        if let Some((label, start)) = span.extensions().get::<(String, Instant)>() {
+            let indent = "  ".repeat(span.scope().count() - 1);
+            let _ = writeln!(std::io::stderr(), "{:9.1} ms  {indent}{label}", milliseconds(start.elapsed()));
+        }
+    }
+}
+
+pub fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}
+
+/// A bar that shows on a terminal only, and leaves nothing behind.
+pub fn progress(steps: u64) -> ProgressBar {
+    if steps > 1 {
+        ProgressBar::new(steps).with_finish(ProgressFinish::AndClear)
+    } else {
+        ProgressBar::hidden()
+    }
+}
+
+/// A number of bytes as people say it.
+pub fn size(bytes: usize) -> String {
+    indicatif::DecimalBytes(bytes as u64).to_string()
+}

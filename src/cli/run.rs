@@ -1,0 +1,63 @@
+//! `tf2hlo run`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, value_parser};
+use tf2hlo::io::{self, Format};
+
+use crate::options::{CallOptions, ModelOptions, read_inputs};
+use crate::report;
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    call: CallOptions,
+    /// The device to run on
+    #[arg(long, default_value = "cpu")]
+    device: String,
+    /// Call the signature this many times, and keep the last outputs
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..), value_name = "N")]
+    steps: u64,
+    /// Set variables from this file before the first call
+    #[arg(long, value_name = "FILE")]
+    load_state: Option<PathBuf>,
+    /// Write the variables to this file after the last call, as .safetensors or .npz
+    #[arg(long, value_name = "FILE")]
+    save_state: Option<PathBuf>,
+    /// Write the outputs here, as .npz, .npy, .safetensors or .json [default: print them]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Run {
+    pub fn run(self, out: &mut impl Write) -> Result<()> {
+        for path in self.output.iter().chain(&self.save_state) {
+            Format::of(path)?;
+        }
+        let (model, name) = (self.model.open()?, self.call.signature.as_deref());
+        let signature = model.signature(name)?;
+        let inputs = self.call.inputs.as_ref().map(|path| read_inputs(path, signature)).transpose()?;
+        let inputs = signature.conform(&inputs.unwrap_or_default())?;
+        let model = model.load_with(&self.call.plugin.open(&self.device)?, &self.call.load_options());
+        if let Some(path) = &self.load_state {
+            model.set_state(&io::read(path)?).with_context(|| format!("cannot load {}", path.display()))?;
+        }
+
+        let mut outputs = Default::default();
+        for _ in report::progress(self.steps).wrap_iter(0..self.steps) {
+            outputs = model.run(name, &inputs)?;
+        }
+
+        // Neither file is replaced until both are written.
+        let state = self.save_state.map(|path| anyhow::Ok(io::stage(&path, &model.state()?)?)).transpose()?;
+        match &self.output {
+            Some(path) => io::write(path, &outputs)?,
+            None => outputs.iter().try_for_each(|(name, tensor)| writeln!(out, "{name}: {tensor}"))?,
+        }
+        Ok(state.map_or(Ok(()), io::Staged::commit)?)
+    }
+}

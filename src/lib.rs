@@ -1,0 +1,41 @@
+//! Compiles TensorFlow models to StableHLO and runs them on PJRT devices, without TensorFlow.
+//!
+//! ```no_run
+//! use tf2hlo::{Device, Model, io};
+//!
+//! let model = Model::open("saved_model")?.load(&Device::open("cpu")?);
+//! let outputs = model.run(None, &io::read("inputs.npz")?)?;
+//! # Ok::<(), tf2hlo::Error>(())
+//! ```
+//!
+//! A program that only runs bundles can depend on `tf2hlo-runtime`, which needs no LLVM.
+
+mod loaded;
+mod model;
+
+pub use loaded::{LoadOptions, LoadedModel};
+pub use model::Model;
+pub use tf2hlo_compiler::{Request, Selection, Stage};
+pub use tf2hlo_program::{Port, Signature};
+pub use tf2hlo_runtime::{Bundle, Device};
+pub use tf2hlo_targets::Target;
+pub use tf2hlo_tensor::{DType, Shape, Tensor, TensorType, Tensors, io};
+
+/// Why a model, an input or a device was refused.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Compile(#[from] tf2hlo_compiler::Error),
+    #[error(transparent)]
+    Runtime(#[from] tf2hlo_runtime::Error),
+    #[error(transparent)]
+    Signature(#[from] tf2hlo_program::SignatureError),
+    #[error(transparent)]
+    Tensor(#[from] tf2hlo_tensor::Error),
+    /// Something was asked of a bundle that needs the model it was made from.
+    #[error("a bundle is compiled already, so {0} needs the original model")]
+    AlreadyCompiled(&'static str),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;

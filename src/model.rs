@@ -1,0 +1,117 @@
+//! A model of any kind, before it is on a device.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use tf2hlo_compiler::Summary;
+use tf2hlo_program::choose_signature;
+
+use crate::{
+    Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
+    Tensors,
+};
+
+/// A SavedModel, a GraphDef or a bundle.
+pub struct Model(pub(crate) Kind);
+
+pub(crate) enum Kind {
+    Source(tf2hlo_compiler::Model),
+    Bundle(Bundle),
+}
+
+impl Model {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &Selection::default())
+    }
+
+    /// Opens the graph with the given tags of a SavedModel, or the given tensors of a GraphDef.
+    pub fn open_with(path: impl AsRef<Path>, selection: &Selection) -> Result<Self> {
+        let path = path.as_ref();
+        if !Bundle::is_bundle(path) {
+            return Ok(Self(Kind::Source(tf2hlo_compiler::Model::open(path, selection)?)));
+        }
+        let bundle = Bundle::open(path)?;
+        let has_output = |name: &String| {
+            bundle.signatures().iter().flat_map(|s| &s.outputs).any(|port| port.name == *name)
+        };
+        if !selection.fetches.iter().all(has_output) {
+            return Err(Error::AlreadyCompiled("fetching other tensors"));
+        }
+        Ok(Self(Kind::Bundle(bundle)))
+    }
+
+    pub fn signature_names(&self) -> Vec<&str> {
+        match &self.0 {
+            Kind::Source(model) => model.signature_names(),
+            Kind::Bundle(bundle) => {
+                bundle.signatures().iter().map(|signature| signature.name.as_str()).collect()
+            }
+        }
+    }
+
+    /// The signature of this name, or else `serving_default`, or else the only one.
+    pub fn signature(&self, name: Option<&str>) -> Result<&Signature> {
+        match &self.0 {
+            Kind::Source(model) => Ok(model.signature(name)?),
+            Kind::Bundle(bundle) => {
+                Ok(&bundle.signatures()[choose_signature(&self.signature_names(), name)?])
+            }
+        }
+    }
+
+    /// The variables that calls change.
+    pub fn variables(&self) -> &[Port] {
+        match &self.0 {
+            Kind::Source(model) => model.variables(),
+            Kind::Bundle(bundle) => bundle.variables(),
+        }
+    }
+
+    /// The bundle, if this is one.
+    pub fn bundle(&self) -> Option<&Bundle> {
+        match &self.0 {
+            Kind::Source(_) => None,
+            Kind::Bundle(bundle) => Some(bundle),
+        }
+    }
+
+    fn source(&self, purpose: &'static str) -> Result<&tf2hlo_compiler::Model> {
+        match &self.0 {
+            Kind::Source(model) => Ok(model),
+            Kind::Bundle(_) => Err(Error::AlreadyCompiled(purpose)),
+        }
+    }
+
+    /// A signature's weights and ops, and the nodes that are not supported.
+    pub fn summarize(&self, signature: &str) -> Result<Summary> {
+        Ok(self.source("listing ops")?.summarize(signature)?)
+    }
+
+    /// The MLIR text of a stage, and the weights that it names unless they are embedded.
+    pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
+        Ok(self.source("printing a stage")?.emit(request, stage, embed_weights)?)
+    }
+
+    /// Compiles a bundle for machines like `device`, with one program for each request.
+    pub fn compile(&self, device: &Device, requests: &[Request]) -> Result<Bundle> {
+        let model = self.source("compiling")?;
+        let (mut signatures, mut programs) = (Vec::new(), Vec::new());
+        for request in requests {
+            let mut request = request.clone();
+            request.target = Some(device.target().clone());
+            programs.push(model.lower(&request)?);
+            signatures.push(model.signature(request.signature.as_deref())?.clone());
+        }
+        let signatures = signatures.into_iter().unique_by(|signature| signature.name.clone()).collect();
+        Ok(Bundle::compile(device, signatures, model.variables().to_vec(), programs)?)
+    }
+
+    /// Binds the model to a device. It is compiled for each shape when that is first run.
+    pub fn load(self, device: &Device) -> LoadedModel {
+        self.load_with(device, &LoadOptions::default())
+    }
+
+    pub fn load_with(self, device: &Device, options: &LoadOptions) -> LoadedModel {
+        LoadedModel::new(self, device, options)
+    }
+}

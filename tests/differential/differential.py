@@ -1,0 +1,190 @@
+"""Compare tf2hlo with TensorFlow's plain CPU kernels on seeded random graphs.
+
+  differential.py run BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR]
+  differential.py record FAMILY ...    write tests/fixtures/ops/FAMILY.zip, which `cargo test` replays
+
+Each file in families/ registers generators. Where TensorFlow raises an error, tf2hlo must end with
+status 1. A draw that TensorFlow has no kernel for, or rejects as the graph is built, is skipped.
+"""
+
+import argparse
+import importlib
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+# The reference is the plain kernels, not oneDNN's.
+os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
+
+import tensorflow as tf
+from draw import GENERATORS, Draw
+
+HERE = Path(__file__).parent
+RECORDED_PER_GENERATOR = 3
+# Both the relative and the absolute tolerance, by the type of the output.
+TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 1e-4, "float64": 1e-9}
+TOLERANCES |= {"complex64": 1e-4, "complex128": 1e-9}
+
+
+@dataclass
+class Case:
+    name: str
+    graph: bytes
+    fetches: list[str]
+    inputs: dict[str, np.ndarray]
+    expected: dict[str, np.ndarray]
+    error: str | None
+
+    def files(self) -> dict[str, bytes]:
+        tolerances = {name: tolerance(array) for name, array in self.expected.items()}
+        meta = {"fetches": self.fetches, "tolerances": tolerances, "error": self.error}
+        return {
+            "graph.pb": self.graph,
+            "inputs.npz": npz(self.inputs),
+            "expected.npz": npz(self.expected),
+            "case.json": json.dumps(meta).encode(),
+        }
+
+
+def tolerance(array: np.ndarray) -> float:
+    return TOLERANCES.get(array.dtype.name, 0.0)
+
+
+def npz(arrays: dict[str, np.ndarray]) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                np.save(member, array)
+    return data.getvalue()
+
+
+def draw_case(name: str, seed: int) -> Case | None:
+    draw = Draw([zlib.crc32(name.encode()), seed])
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    with tf.Graph().as_default() as graph:
+        try:
+            fetches = [tensor.name for tensor in tf.nest.flatten(GENERATORS[name](draw))]
+        except (ValueError, TypeError):
+            return None
+        case = Case(f"{name}/{seed}", graph.as_graph_def().SerializeToString(), fetches, draw.feeds, {}, None)
+        with tf.compat.v1.Session(config=config) as session:
+            try:
+                outputs = session.run(fetches, {f"{key}:0": value for key, value in draw.feeds.items()})
+                case.expected = {key: np.asarray(value) for key, value in zip(fetches, outputs, strict=True)}
+            except (tf.errors.UnimplementedError, tf.errors.NotFoundError):
+                return None
+            except tf.errors.OpError as error:
+                if "No OpKernel" in error.message or "No registered" in error.message:
+                    return None
+                case.error = re.sub(r"(?s).*Detected at node.*\nNode: [^\n]*\n", "", error.message)[:120]
+    return case
+
+
+def draw_cases(name: str, first_seed: int, count: int) -> Iterator[Case]:
+    cases = (draw_case(name, seed) for seed in range(first_seed, first_seed + 30 * count))
+    found = 0
+    for found, case in enumerate(filter(None, cases), 1):
+        yield case
+        if found == count:
+            return
+    if not found:
+        sys.exit(f"{name} makes no graph that TensorFlow runs")
+
+
+def difference(case: Case, actual: dict[str, np.ndarray]) -> str | None:
+    for name, want in case.expected.items():
+        got = actual[name].view(want.dtype) if actual[name].dtype.kind == "V" else actual[name]
+        if (got.dtype, got.shape) != (want.dtype, want.shape):
+            return f"{name} is {got.dtype}{list(got.shape)}, expected {want.dtype}{list(want.shape)}"
+        if limit := tolerance(want):
+            wide = complex if want.dtype.kind == "c" else float
+            close = np.isclose(got.astype(wide), want.astype(wide), limit, limit, equal_nan=True)
+        else:
+            close = got == want
+        if not np.all(close):
+            at = tuple(int(i) for i in np.argwhere(~np.asarray(close))[0])
+            return f"{name}{list(at)} ({want.dtype}) is {got[at]}, expected {want[at]}"
+    return None
+
+
+def judge(case: Case, binary: str, folder: Path) -> tuple[str, str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in case.files().items():
+        (folder / name).write_bytes(data)
+    command = [binary, "run", str(folder / "graph.pb"), "--inputs", str(folder / "inputs.npz")]
+    command += ["-o", str(folder / "actual.npz"), "--fetch", *case.fetches]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
+    except subprocess.TimeoutExpired:
+        return "crashed", "no answer in time"
+    message = " ".join(done.stderr.split())[:300]
+    if done.returncode not in (0, 1):
+        return "crashed", message
+    if case.error is not None:
+        return ("passed", "") if done.returncode else ("wrong", f"TensorFlow fails with: {case.error}")
+    if done.returncode:
+        return "refused", message
+    with np.load(folder / "actual.npz") as actual:
+        found = difference(case, dict(actual))
+    return ("wrong", found) if found else ("passed", "")
+
+
+def run(options: argparse.Namespace) -> int:
+    counts: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in filter(re.compile(options.only).search, GENERATORS):
+            for case in draw_cases(name, options.seed, options.count):
+                verdict, why = judge(case, options.binary, Path(options.keep or scratch, case.name))
+                counts[verdict] += 1
+                if verdict != "passed":
+                    print(f"{verdict:8}{case.name}: {why}", flush=True)
+    print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("passed", "refused", "wrong", "crashed")))
+    return int(counts["passed"] == 0 or counts["passed"] < counts.total())
+
+
+def record(options: argparse.Namespace) -> int:
+    for family in options.families:
+        with zipfile.ZipFile(HERE.parent / "fixtures" / "ops" / f"{family}.zip", "w") as archive:
+            for name in filter(lambda name: name.startswith(f"{family}/"), GENERATORS):
+                for case in draw_cases(name, 0, RECORDED_PER_GENERATOR):
+                    for file, data in case.files().items():
+                        archive.writestr(zipfile.ZipInfo(f"{case.name}/{file}"), data, zipfile.ZIP_DEFLATED)
+    return 0
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    running = commands.add_parser("run")
+    running.add_argument("binary")
+    running.add_argument("--only", default="", help="just the generators whose FAMILY/NAME matches")
+    running.add_argument("--seed", type=int, default=0, help="the first seed")
+    running.add_argument("--count", type=int, default=2, help="graphs for each generator")
+    running.add_argument("--keep", help="a folder to keep the cases in")
+    running.set_defaults(command=run)
+    recording = commands.add_parser("record")
+    recording.add_argument("families", nargs="+")
+    recording.set_defaults(command=record)
+    options = parser.parse_args()
+    for family in sorted((HERE / "families").glob("*.py")):
+        importlib.import_module(f"families.{family.stem}")
+    return int(options.command(options))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

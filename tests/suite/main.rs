@@ -1,0 +1,4 @@
+//! Every test that needs the compiler, in one binary, since each binary links MLIR.
+
+mod ops;
+mod support;

@@ -1,0 +1,68 @@
+//! Replays graphs with TensorFlow's answers, as `tests/differential/differential.py` records them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde::Deserialize;
+use tf2hlo::{Device, Model, Selection, io};
+
+use crate::support::{difference, fixture};
+
+#[derive(Deserialize)]
+struct Case {
+    fetches: Vec<String>,
+    tolerances: HashMap<String, f64>,
+    /// TensorFlow's message, if it raised an error.
+    error: Option<String>,
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted().collect()
+}
+
+fn failure(folder: &Path, device: &Device) -> Option<String> {
+    let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
+    let [inputs, expected] = ["inputs.npz", "expected.npz"].map(|name| io::read(folder.join(name)).unwrap());
+    let mut selection = Selection::default();
+    selection.fetches = case.fetches;
+    let model = Model::open_with(folder.join("graph.pb"), &selection);
+    match (model.and_then(|model| model.load(device).run(None, &inputs)), case.error) {
+        (Ok(_), Some(error)) => Some(format!("an answer, where TensorFlow fails with: {error}")),
+        (Ok(actual), None) => {
+            expected.iter().find_map(|(name, want)| difference(&actual[name], want, case.tolerances[name]))
+        }
+        (Err(error), None) => Some(error.to_string()),
+        (Err(_), Some(_)) => None,
+    }
+}
+
+/// `TF2HLO_TEST_FAMILY` picks one family.
+#[test]
+fn rules_give_tensorflows_answers() {
+    let (scratch, device) = (tempfile::tempdir().unwrap(), Device::open("cpu").unwrap());
+    let family = std::env::var_os("TF2HLO_TEST_FAMILY");
+    for archive in children(&fixture("ops"))
+        .iter()
+        .filter(|path| family.is_none() || path.file_stem() == family.as_deref())
+    {
+        zip::ZipArchive::new(fs::File::open(archive).unwrap()).unwrap().extract(scratch.path()).unwrap();
+    }
+    // The folders are FAMILY/GENERATOR/SEED.
+    let cases = (0..3).fold(vec![scratch.path().to_owned()], |folders, _| {
+        folders.iter().flat_map(|f| children(f)).collect()
+    });
+    assert!(!cases.is_empty());
+    let failures = cases.iter().filter_map(|case| {
+        Some(format!("{}: {}", case.strip_prefix(scratch.path()).unwrap().display(), failure(case, &device)?))
+    });
+    let failures = failures.collect_vec();
+    assert!(
+        failures.is_empty(),
+        "{} of {} cases fail:\n{}",
+        failures.len(),
+        cases.len(),
+        failures.join("\n")
+    );
+}
