@@ -1,5 +1,8 @@
 //! Linear algebra and Fourier transforms.
 
+mod einsum;
+mod product;
+
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub const FAMILIES: &[Family] = &[("Matrix products", product::RULES), ("Einstein summation", einsum::RULES)];
