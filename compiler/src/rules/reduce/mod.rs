@@ -1,5 +1,18 @@
 //! Reductions, scans and sorting.
 
-use super::Family;
+mod fold;
+pub mod order;
+pub mod scan;
 
-pub const FAMILIES: &[Family] = &[];
+use super::Family;
+use super::prelude::*;
+
+pub const FAMILIES: &[Family] =
+    &[("Reductions", fold::RULES), ("Scans", scan::RULES), ("Order statistics", order::RULES)];
+
+/// The value of an input that must be a scalar, and known at compile time.
+fn scalar_int(op: &Op, index: usize) -> Result<i64> {
+    let input = op.input(index)?;
+    ensure!(input.rank() == 0, "{} is {input}, expected a scalar", op.input_name(index));
+    op.int(index)
+}

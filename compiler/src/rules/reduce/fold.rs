@@ -1,0 +1,41 @@
+//! Reductions over a list of axes. All of them keep NaN.
+
+use crate::rules::prelude::*;
+
+fn reduction<'c>(op: &Op<'c>, fold: fn(Value<'c>, &[usize]) -> Result<Value<'c>>) -> Lowered {
+    let x = op.input(0)?;
+    let axes: Vec<_> = op.ints(1)?.into_iter().map(|axis| x.axis(axis)).try_collect()?;
+    x.check_axes(&axes)?;
+    let folded = fold(x, &axes)?.convert(x.dtype());
+    op.result(if op.attr("keep_dims")? { folded.keep_dims(&axes)? } else { folded })
+}
+
+/// The mean of nothing is NaN for floats, and zero for integers and complex numbers. Integers are
+/// summed in 64 bits, and their quotient is rounded toward zero.
+fn mean<'c>(x: Value<'c>, axes: &[usize]) -> Result<Value<'c>> {
+    let count = x.dims_at(axes)?.into_iter().fold(1, i64::saturating_mul);
+    Ok(match x.dtype() {
+        _ if axes.is_empty() => x,
+        dtype if dtype.is_signed() => x.convert(DType::I64).sum(axes)? / count.max(1),
+        dtype if dtype.is_unsigned() => x.convert(DType::U64).sum(axes)? / count.max(1),
+        dtype if dtype.is_complex() => x.sum(axes)? / count.max(1),
+        _ => x.widen().sum(axes)? / count,
+    })
+}
+
+/// `sqrt(sum(x * conj(x)))`. The squares of integers wrap, and their root is rounded down.
+fn euclidean_norm<'c>(x: Value<'c>, axes: &[usize]) -> Result<Value<'c>> {
+    let squares = (x.widen() * x.widen().conj()).real().sum(axes)?;
+    Ok(if x.dtype().is_integer() { squares.max(0).convert(DType::F64) } else { squares }.sqrt())
+}
+
+pub const RULES: Rules = &[
+    ("All", |op| reduction(op, Value::all)),
+    ("Any", |op| reduction(op, Value::any)),
+    ("EuclideanNorm", |op| reduction(op, euclidean_norm)),
+    ("Max", |op| reduction(op, Value::reduce_max)),
+    ("Mean", |op| reduction(op, mean)),
+    ("Min", |op| reduction(op, Value::reduce_min)),
+    ("Prod", |op| reduction(op, |x, axes| x.widen().reduce(axes, 1, |a, b| a * b))),
+    ("Sum", |op| reduction(op, |x, axes| x.widen().sum(axes))),
+];
