@@ -173,6 +173,16 @@ impl<'c> Value<'c> {
         self.ne(self)
     }
 
+    pub fn is_inf(self) -> Self {
+        self.abs().eq(f64::INFINITY)
+    }
+
+    /// Horner's rule. The coefficients start with the constant term.
+    pub fn polynomial(self, coefficients: &[f64]) -> Self {
+        let (&leading, lower) = coefficients.split_last().unwrap_or((&0.0, &[]));
+        lower.iter().rfold(self.constant_like(leading), |sum, &coefficient| sum * self + coefficient)
+    }
+
     pub fn clamp(self, least: impl Into<Operand<'c>>, most: impl Into<Operand<'c>>) -> Self {
         self.max(least).min(most)
     }
@@ -180,6 +190,13 @@ impl<'c> Value<'c> {
     /// A special function of floats, such as `chlo.erf`, which the CHLO pass expands.
     pub fn special(self, name: &str) -> Self {
         self.unary(name, INEXACT, self.dtype())
+    }
+
+    /// Like [`Self::special`], for a function of two operands, such as `zeta`.
+    pub fn special_with(self, name: &str, other: Self) -> Self {
+        let result = self.binary_type(name, other, FLOAT, self.dtype());
+        let prefix = if self.dims() == other.dims() { "" } else { "broadcast_" };
+        self.builder.unchecked(&format!("chlo.{prefix}{name}"), &[self, other], &[], result)
     }
 
     /// `yes` where this is true and `no` elsewhere. One of the two may be a number.
@@ -244,7 +261,7 @@ impl<'c> Value<'c> {
         self.builder.unchecked(name, &[self], &[], self.with_dtype(dtype))
     }
 
-    fn binary(self, name: &str, other: Self, domain: Domain, dtype: DType, attrs: &[(&str, Attr)]) -> Self {
+    fn binary_type(self, name: &str, other: Self, domain: Domain, dtype: DType) -> TensorType {
         let dims = || {
             self.check_domain(name, domain)?;
             ensure!(
@@ -257,7 +274,11 @@ impl<'c> Value<'c> {
                 broadcast_dims(self.dims(), other.dims())
             }
         };
-        let result = TensorType::new(dtype, self.builder.or_fault(dims(), || self.dims().to_vec()));
+        TensorType::new(dtype, self.builder.or_fault(dims(), || self.dims().to_vec()))
+    }
+
+    fn binary(self, name: &str, other: Self, domain: Domain, dtype: DType, attrs: &[(&str, Attr)]) -> Self {
+        let result = self.binary_type(name, other, domain, dtype);
         if self.dims() == other.dims() {
             return self.builder.unchecked(&format!("stablehlo.{name}"), &[self, other], attrs, result);
         }

@@ -1,23 +1,81 @@
-//! Elementwise arithmetic.
+//! Sums, products and powers. Integers wrap around.
 
+use super::{alike, binary, unary};
 use crate::rules::prelude::*;
 
-fn binary<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lowered {
-    let [x, y] = op.inputs()?;
-    op.result(formula(x, y))
+/// XLA's integer power reads only this many bits of the exponent.
+const EXPONENT_BITS: u32 = 6;
+
+fn add_n(op: &Op) -> Lowered {
+    op.ignore(&["shape"]);
+    let (first, terms) = (op.input(0)?, op.all_inputs()?);
+    for term in &terms {
+        ensure!(term.ty() == first.ty(), "cannot add {first} and {term}, which must have one shape");
+    }
+    op.result(terms[1..].iter().fold(first, |sum, &term| sum + term))
 }
 
-/// `max(x, 0) + log1p(exp(-|x|))`, which cannot overflow.
-fn softplus(op: &Op) -> Lowered {
-    let x = op.input(0)?;
-    op.result(x.max(0.0) + (-x.abs()).exp().log1p())
+fn pow(op: &Op) -> Lowered {
+    let [x, y] = op.inputs()?;
+    if !x.dtype().is_integer() {
+        return op.result(x.pow(y));
+    }
+    if x.count() > 0 {
+        op.check(y.ge(0), "integers to negative integer powers are not allowed")?;
+    }
+    op.result(integer_power(x, y))
+}
+
+/// The product of `(x ^ 64 ^ i) ^ digit[i]` over the base-64 digits of `y`.
+fn integer_power<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let radix = 1 << EXPONENT_BITS;
+    if y.known().is_some_and(|y| y.scalars().all(|y| y.to_i128() < radix)) {
+        return x.pow(y);
+    }
+    let (mut base, mut product) = (x, x.pow(y & (radix - 1)));
+    for shift in (EXPONENT_BITS..y.dtype().bits()).step_by(EXPONENT_BITS as usize) {
+        base = (0..EXPONENT_BITS).fold(base, |base, _| base * base);
+        product = product * base.pow(y.shift_right_logical(shift) & (radix - 1));
+    }
+    product
+}
+
+fn sign(x: Value) -> Value {
+    if x.dtype().is_unsigned() { x.min(1) } else { x.sign() }
+}
+
+fn squared_difference<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let difference = x - y;
+    difference * difference.conj()
+}
+
+fn cross(op: &Op) -> Lowered {
+    let [a, b] = alike(op)?;
+    ensure!(a.dims().last() == Some(&3), "the last axis of {a} must have size 3");
+    let axis = a.rank() - 1;
+    let component = |i: i64| {
+        let (j, k) = ((i + 1) % 3, (i + 2) % 3);
+        Ok(a.index_axis(axis, j)? * b.index_axis(axis, k)?
+            - a.index_axis(axis, k)? * b.index_axis(axis, j)?)
+    };
+    op.result(op.b.stack(&(0..3).map(component).collect::<Result<Vec<_>>>()?, axis)?)
 }
 
 pub const RULES: Rules = &[
+    ("Abs", |op| unary(op, Value::abs)),
+    ("AccumulateNV2", add_n),
     ("Add", |op| binary(op, |x, y| x + y)),
+    ("AddN", add_n),
     ("AddV2", |op| binary(op, |x, y| x + y)),
-    ("Less", |op| binary(op, Value::lt)),
+    ("Cross", cross),
+    ("Maximum", |op| binary(op, Value::max)),
+    ("Minimum", |op| binary(op, Value::min)),
     ("Mul", |op| binary(op, |x, y| x * y)),
-    ("Softplus", softplus),
+    ("MulNoNan", |op| binary(op, |x, y| y.eq(0).select(y.scalar_like(0), x * y))),
+    ("Neg", |op| unary(op, |x| -x)),
+    ("Pow", pow),
+    ("Sign", |op| unary(op, sign)),
+    ("Square", |op| unary(op, |x| x * x)),
+    ("SquaredDifference", |op| binary(op, squared_difference)),
     ("Sub", |op| binary(op, |x, y| x - y)),
 ];

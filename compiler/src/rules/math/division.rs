@@ -1,0 +1,90 @@
+//! Quotients, remainders and rounding. The least integer divided by -1 is itself.
+
+use super::{Unary, binary, unary};
+use crate::rules::prelude::*;
+
+/// A rule for which an integer divisor of zero is an error.
+fn divide<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lowered {
+    let [x, y] = op.inputs()?;
+    if y.dtype().is_integer() && x.count() > 0 {
+        op.check(y.ne(0), "integer division by zero")?;
+    }
+    op.result(formula(x, y))
+}
+
+/// `x` again, but correctly rounded if it is a quotient. XLA divides by a constant by multiplying
+/// with its reciprocal, and an error in the last bit makes `floor(41 / 41)` zero.
+pub fn exact_quotient(x: Value) -> Value {
+    let operands = || {
+        let is_division = |name| matches!(name, "stablehlo.divide" | "chlo.broadcast_divide");
+        let division = x.raw().producer().filter(|op| is_division(op.name()) && x.dtype().is_float())?;
+        crate::rewrite::operands(x.builder(), division).ok()
+    };
+    match operands() {
+        Some([dividend, divisor]) if divisor.is_fixed() => dividend / divisor.barrier(),
+        _ => x,
+    }
+}
+
+fn to_whole<'c>(x: Value<'c>, round: Unary<'c>) -> Value<'c> {
+    if x.dtype().is_integer() { x } else { round(exact_quotient(x)) }
+}
+
+pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let quotient = x / y;
+    match x.dtype().is_signed() {
+        true => overshoots(x % y, y).select(quotient - 1, quotient),
+        false => to_whole(quotient, Value::floor),
+    }
+}
+
+/// The remainder with the sign of the divisor.
+pub fn floor_mod<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let remainder = x % y;
+    if x.dtype().is_unsigned() {
+        remainder
+    } else {
+        overshoots(remainder, y).select(remainder + y, remainder)
+    }
+}
+
+/// Whether a quotient that was rounded toward zero lies above the true one.
+fn overshoots<'c>(remainder: Value<'c>, divisor: Value<'c>) -> Value<'c> {
+    remainder.ne(0) & (remainder.lt(0) ^ divisor.lt(0))
+}
+
+fn truncate_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    to_whole(x / y, |quotient| quotient.lt(0).select(quotient.ceil(), quotient.floor()))
+}
+
+/// A complex quotient is also zero where its numerator `x * conj(y)` underflows.
+fn div_no_nan<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let is_zero = if x.dtype().is_complex() { y.eq(0) | (x * y.conj()).eq(0) } else { y.eq(0) };
+    is_zero.select(0, x / y)
+}
+
+fn reciprocal(op: &Op) -> Lowered {
+    let x = op.input(0)?;
+    if x.dtype().is_integer() {
+        op.check(x.ne(0), "integer division by zero")?;
+    }
+    op.result(1.0 / x)
+}
+
+pub const RULES: Rules = &[
+    ("Ceil", |op| unary(op, |x| to_whole(x, Value::ceil))),
+    ("Div", |op| divide(op, |x, y| x / y)),
+    ("DivNoNan", |op| binary(op, div_no_nan)),
+    ("Floor", |op| unary(op, |x| to_whole(x, Value::floor))),
+    ("FloorDiv", |op| divide(op, floor_div)),
+    ("FloorMod", |op| divide(op, floor_mod)),
+    ("Inv", reciprocal),
+    ("Mod", |op| divide(op, |x, y| x % y)),
+    ("RealDiv", |op| divide(op, |x, y| x / y)),
+    ("Reciprocal", reciprocal),
+    ("Rint", |op| unary(op, |x| to_whole(x, Value::round_even))),
+    ("Round", |op| unary(op, |x| to_whole(x, Value::round_even))),
+    ("TruncateDiv", |op| divide(op, truncate_div)),
+    ("TruncateMod", |op| divide(op, |x, y| x % y)),
+    ("Xdivy", |op| binary(op, |x, y| x.eq(0).select(0, x / y))),
+];
