@@ -1,12 +1,18 @@
 //! Ops that move elements without computing. Those that would change nothing emit nothing.
+//!
+//! A slice of a concatenation reads the parts directly, so that one element of a shape or an index
+//! vector can be known at compile time though its neighbours are not.
 
 use std::ops::Range;
 
 use itertools::{Itertools, izip};
 
-use super::{Builder, Value, axes_attr};
+use super::{Builder, Value, axes_attr, axes_of};
 use crate::error::{Result, ensure, invalid};
-use crate::ir::Attr;
+use crate::ir::{Attr, Operation};
+
+/// An integer vector up to this long may be a shape or an index.
+const SHORT_VECTOR: i64 = 32;
 
 impl<'c> Value<'c> {
     /// Checks that `axes` are distinct axes of this value.
@@ -26,14 +32,17 @@ impl<'c> Value<'c> {
         axes.iter().map(|&axis| self.dim(axis)).collect()
     }
 
+    fn made_by(self, name: &str) -> Option<Operation<'c>> {
+        self.raw.producer().filter(|op| op.name() == name)
+    }
+
     pub fn reshape(self, dims: &[i64]) -> Result<Self> {
         if dims == self.dims() {
             return Ok(self);
         }
         let result = self.with_dims(dims);
         ensure!(result.count()? as i64 == self.count(), "cannot reshape {self} to {dims:?}"); // (C2)
-        let source = self.raw.producer().filter(|op| op.name() == "stablehlo.reshape");
-        match source {
+        match self.made_by("stablehlo.reshape") {
             Some(op) => self.builder.typed(op.operands()[0]).reshape(dims),
             None => self.builder.op1("stablehlo.reshape", &[self], &[], result),
         }
@@ -57,6 +66,11 @@ impl<'c> Value<'c> {
         ensure!(complete, "{permutation:?} is not a permutation of the axes of {self}"); // (C2)
         if permutation.is_sorted() {
             return Ok(self);
+        }
+        if let Some(op) = self.made_by("stablehlo.transpose") {
+            let first = axes_of(op, "permutation");
+            let both = permutation.iter().map(|&axis| first[axis]).collect_vec();
+            return self.builder.typed(op.operands()[0]).transpose(&both);
         }
         let attrs = [("permutation", axes_attr(permutation))];
         self.builder.op1("stablehlo.transpose", &[self], &attrs, self.with_dims(self.dims_at(permutation)?))
@@ -100,14 +114,46 @@ impl<'c> Value<'c> {
         if dims == self.dims() {
             return Ok(self);
         }
+        let (mut source, mut starts, mut limits) = (self, starts.to_vec(), limits.to_vec());
+        while let Some((axis, parts)) = source.parts() {
+            let wanted = starts[axis]..limits[axis];
+            let overlap = |(part, offset): (Self, i64)| {
+                let range = (wanted.start - offset).max(0)..(wanted.end - offset).min(part.dims()[axis]);
+                (!range.is_empty()).then_some((part, range))
+            };
+            let short = source.dtype().is_integer() && source.count() <= SHORT_VECTOR && strides == [1];
+            match &parts.into_iter().filter_map(overlap).collect_vec()[..] {
+                [(part, range)] => (source, starts[axis], limits[axis]) = (*part, range.start, range.end),
+                pieces @ [_, ..] if short => {
+                    let pieces = pieces.iter().map(|(part, range)| part.slice_axis(0, range.clone()));
+                    return self.builder.concat(&pieces.collect::<Result<Vec<_>>>()?, 0);
+                }
+                _ => break,
+            }
+        }
+        if dims == source.dims() {
+            return Ok(source);
+        }
         // A stride past the end would overflow in XLA.
-        let strides = strides.iter().zip(self.dims()).map(|(&stride, &size)| stride.min(size.max(1)));
+        let strides = strides.iter().zip(source.dims()).map(|(&stride, &size)| stride.min(size.max(1)));
         let attrs = [
-            ("start_indices", Attr::Ints(starts.to_vec())),
-            ("limit_indices", Attr::Ints(limits.to_vec())),
+            ("start_indices", Attr::Ints(starts)),
+            ("limit_indices", Attr::Ints(limits)),
             ("strides", Attr::Ints(strides.collect())),
         ];
-        self.builder.op1("stablehlo.slice", &[self], &attrs, self.with_dims(dims))
+        self.builder.op1("stablehlo.slice", &[source], &attrs, self.with_dims(dims))
+    }
+
+    /// If this is a concatenation, its axis and each part with its offset on that axis.
+    pub fn parts(self) -> Option<(usize, Vec<(Self, i64)>)> {
+        let op = self.made_by("stablehlo.concatenate")?;
+        let axis = *axes_of(op, "dimension").first()?;
+        let parts = op.operands().into_iter().map(|raw| self.builder.typed(raw)).scan(0, |end, part| {
+            let offset = *end;
+            *end += part.dims()[axis];
+            Some((part, offset))
+        });
+        Some((axis, parts.collect()))
     }
 
     /// A range of one axis.

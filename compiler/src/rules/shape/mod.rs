@@ -1,5 +1,23 @@
 //! Ops that rearrange elements.
 
+mod block;
+mod fill;
+mod join;
+mod layout;
+mod pad;
+mod position;
+mod reorder;
+mod size;
+mod slice;
+
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub const FAMILIES: &[Family] = &[
+    ("Shapes and sizes", size::RULES),
+    ("Reshaping, transposing and broadcasting", layout::RULES),
+    ("Joining and splitting", join::RULES),
+    ("Slices", slice::RULES),
+    ("Filled tensors and sequences", fill::RULES),
+    ("Padding", pad::RULES),
+    ("Reversing and rolling", reorder::RULES),
+];

@@ -1,0 +1,73 @@
+//! Joining tensors along an axis, and cutting them apart.
+
+use std::ops::Range;
+
+use super::size::int_vector;
+use crate::builder::axis_in;
+use crate::rules::prelude::*;
+
+fn pack(op: &Op) -> Lowered {
+    let axis = axis_in(op.attr("axis")?, op.input(0)?.rank() + 1)?;
+    op.result(op.b.stack(&op.all_inputs()?, axis)?)
+}
+
+fn unpack(op: &Op) -> Lowered {
+    let (x, count) = (op.input(0)?, op.result_count() as i64);
+    let axis = x.axis(op.attr("axis")?)?;
+    ensure!(x.dim(axis)? == count, "axis {axis} of {x} does not have size {count}");
+    (0..count).try_for_each(|index| op.result(x.index_axis(axis, index)?))
+}
+
+fn concat(op: &Op, parts: Range<usize>, axis_input: usize) -> Lowered {
+    let axis = op.input(parts.start)?.axis(op.int(axis_input)?)?;
+    op.result(op.b.concat(&op.input_range(parts)?, axis)?)
+}
+
+fn concat_v2(op: &Op) -> Lowered {
+    let last = op.input_count().saturating_sub(1);
+    concat(op, 0..last, last)
+}
+
+fn parallel_concat(op: &Op) -> Lowered {
+    op.ignore(&["shape"]);
+    op.result(op.b.concat(&op.all_inputs()?, 0)?)
+}
+
+fn give_pieces<'c>(op: &Op<'c>, x: Value<'c>, axis: usize, sizes: &[i64]) -> Lowered {
+    let mut start = 0;
+    for size in sizes {
+        op.result(x.slice_axis(axis, start..start + size)?)?;
+        start += size;
+    }
+    Ok(())
+}
+
+fn split(op: &Op) -> Lowered {
+    let (x, count) = (op.input(1)?, op.result_count() as i64);
+    let axis = x.axis(op.int(0)?)?;
+    let length = x.dim(axis)?;
+    ensure!(count > 0 && length % count == 0, "axis {axis} of {x} does not split into {count} equal parts");
+    give_pieces(op, x, axis, &vec![length / count; count as usize])
+}
+
+/// One size may be -1, for whatever the others leave.
+fn split_v(op: &Op) -> Lowered {
+    let (x, given) = (op.input(0)?, int_vector(op, 1)?);
+    let axis = x.axis(op.int(2)?)?;
+    let (length, mut sizes) = (x.dim(axis)?, given.clone());
+    let rest = given.iter().fold(length, |rest, &size| rest.saturating_sub(size.max(0)));
+    let inferred = sizes.iter_mut().find(|size| **size == -1).map(|size| *size = rest).is_some();
+    let valid = (inferred || rest == 0) && sizes.iter().all(|&size| size >= 0);
+    ensure!(valid && sizes.len() == op.result_count(), "cannot split axis {axis} of {x} into {given:?}");
+    give_pieces(op, x, axis, &sizes)
+}
+
+pub const RULES: Rules = &[
+    ("Concat", |op| concat(op, 1..op.input_count(), 0)),
+    ("ConcatV2", concat_v2),
+    ("Pack", pack),
+    ("ParallelConcat", parallel_concat),
+    ("Split", split),
+    ("SplitV", split_v),
+    ("Unpack", unpack),
+];

@@ -1,0 +1,96 @@
+//! Ops that give the same elements other axes.
+
+use super::size::{int_list, int_vector};
+use crate::builder::axis_in;
+use crate::rules::prelude::*;
+
+/// Gives the first input new sizes. Constant strings can take them too.
+fn reshape_with(op: &Op, new_dims: impl FnOnce(&[i64]) -> Result<Vec<i64>>) -> Lowered {
+    match op.value_item(0)? {
+        Item::Strings(strings) => op.result(Item::Strings(strings.reshape(&new_dims(strings.dims())?)?)),
+        other => other.tensor().and_then(|x| op.result(x.reshape(&new_dims(x.dims())?)?)),
+    }
+}
+
+/// A size of -1 is inferred. If the new shape has a zero, zeros on both sides are left out of that.
+fn reshape(op: &Op) -> Lowered {
+    reshape_with(op, |old| {
+        let mut dims = int_list(op, 1)?;
+        if let Some(unknown) = dims.iter().position(|&size| size == -1) {
+            let count: i64 = old.iter().filter(|&&size| size > 0 || !dims.contains(&0)).product();
+            let rest = dims.iter().try_fold(1_i64, |product, &size| product.checked_mul(size.max(1)));
+            let inferred = rest.map(|rest| count / rest);
+            let valid = dims.iter().filter(|&&size| size < 0).count() == 1;
+            let exact = old.contains(&0) || rest.is_some_and(|rest| count % rest == 0);
+            dims[unknown] = (inferred.filter(|_| valid && exact))
+                .ok_or_else(|| invalid!("cannot reshape {old:?} to {dims:?}"))?;
+        }
+        Ok(dims)
+    })
+}
+
+fn expand_dims(op: &Op) -> Lowered {
+    reshape_with(op, |old| {
+        let (before, after) = old.split_at(axis_in(op.int(1)?, old.len() + 1)?);
+        Ok([before, &[1], after].concat())
+    })
+}
+
+/// Removes the listed axes, or with none listed, every axis of size 1.
+fn squeeze(op: &Op) -> Lowered {
+    reshape_with(op, |old| {
+        let listed = op.attr::<Vec<i64>>("squeeze_dims")?;
+        let axes: Vec<_> = listed.iter().map(|&axis| axis_in(axis, old.len())).try_collect()?;
+        ensure!(axes.iter().all(|&axis| old[axis] == 1), "axes {listed:?} of {old:?} do not all have size 1");
+        let kept = |axis: &usize| if axes.is_empty() { old[*axis] != 1 } else { !axes.contains(axis) };
+        Ok((0..old.len()).filter(kept).map(|axis| old[axis]).collect())
+    })
+}
+
+fn transposed<'c>(op: &Op<'c>) -> Result<Value<'c>> {
+    let x = op.input(0)?;
+    let permutation: Vec<_> = int_vector(op, 1)?.into_iter().map(|axis| x.axis(axis)).try_collect()?;
+    x.transpose(&permutation)
+}
+
+/// Each axis gets its repeats as a new axis before it, and the two are merged.
+fn tile(op: &Op) -> Lowered {
+    let (x, multiples) = (op.input(0)?, int_vector(op, 1)?);
+    ensure!(multiples.len() == x.rank(), "the multiples {multiples:?} do not fit {x}");
+    let (mut spread, mut axes) = (Vec::new(), Vec::new());
+    for (&multiple, &size) in multiples.iter().zip(x.dims()) {
+        spread.extend((multiple != 1 && size != 1).then_some(multiple));
+        axes.push(spread.len());
+        spread.push(if size == 1 { multiple } else { size });
+    }
+    let repeated = x.broadcast_in_dim(&spread, &axes)?;
+    op.result(repeated.reshape(&multiples.iter().zip(x.dims()).map(|(m, size)| m * size).collect_vec())?)
+}
+
+fn tile_grad(op: &Op) -> Lowered {
+    let (x, multiples) = (op.input(0)?, int_vector(op, 1)?);
+    let valid = multiples.len() == x.rank() && multiples.iter().all(|&multiple| multiple > 0);
+    ensure!(valid, "the multiples {multiples:?} do not fit {x}");
+    let split = multiples.iter().zip(x.dims()).flat_map(|(&multiple, size)| [multiple, size / multiple]);
+    let repeats = (0..x.rank()).map(|axis| 2 * axis).collect_vec();
+    op.result(x.widen().reshape(&split.collect_vec())?.sum(&repeats)?.convert(x.dtype()))
+}
+
+fn copy(op: &Op) -> Lowered {
+    (0..op.input_count()).try_for_each(|index| op.result(op.value_item(index)?))
+}
+
+pub const RULES: Rules = &[
+    ("BroadcastTo", |op| op.result(op.input(0)?.broadcast_to(&int_vector(op, 1)?)?)),
+    ("ConjugateTranspose", |op| op.result(transposed(op)?.conj())),
+    ("DeepCopy", copy),
+    ("ExpandDims", expand_dims),
+    ("Reshape", reshape),
+    ("Squeeze", squeeze),
+    ("Tile", tile),
+    ("TileGrad", tile_grad),
+    ("Transpose", |op| op.result(transposed(op)?)),
+    ("_ArrayToList", copy),
+    ("_EagerConst", copy),
+    ("_ListToArray", copy),
+];

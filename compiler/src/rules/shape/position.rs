@@ -1,0 +1,109 @@
+//! Integers that may be known at compile time or only at run time, such as a loop's index.
+
+use rustc_hash::FxHashMap;
+use tf2hlo_tensor::Tensor;
+
+use crate::builder::{Builder, ints_of};
+use crate::rules::prelude::*;
+
+/// The most ops that [`difference`] looks at.
+const MAX_STEPS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum Position<'c> {
+    Known(i64),
+    /// An `i64` scalar.
+    Runtime(Value<'c>),
+}
+
+impl<'c> Position<'c> {
+    /// One element of an integer vector.
+    pub fn of(vector: Value<'c>, index: usize) -> Result<Self> {
+        ensure!(vector.dtype().is_integer(), "{vector} cannot be an index");
+        if let Some(known) = known_element(vector, index as i64) {
+            return Ok(Self::Known(known));
+        }
+        let element = vector.index_axis(0, index as i64)?;
+        Ok(known_element(element, 0).map_or_else(|| Self::Runtime(element.convert(DType::I64)), Self::Known))
+    }
+
+    /// One element of a vector input, which must be known at compile time.
+    pub fn require(op: &Op<'c>, input: usize, index: usize) -> Result<i64> {
+        match Self::of(op.input(input)?, index)? {
+            Self::Known(known) => Ok(known),
+            Self::Runtime(value) => Ok(value.require(&op.input_name(input))?.values::<i64>()?[0]),
+        }
+    }
+
+    pub fn known(self) -> Option<i64> {
+        match self {
+            Self::Known(known) => Some(known),
+            Self::Runtime(_) => None,
+        }
+    }
+
+    pub fn value(self, b: &'c Builder<'c>) -> Value<'c> {
+        match self {
+            Self::Known(known) => b.scalar(DType::I64, known),
+            Self::Runtime(value) => value,
+        }
+    }
+}
+
+fn known_element(x: Value, index: i64) -> Option<i64> {
+    let tensor: Tensor = x.known()?;
+    tensor.scalars().nth(index as usize).map(|element| element.to_i128() as i64)
+}
+
+/// `end[index] - begin[index]`, if the run-time terms of the two cancel, as in `i + 3` and `i`.
+///
+/// It takes no account of overflow, so whoever relies on the answer checks it at run time.
+pub fn difference<'c>(end: Value<'c>, begin: Value<'c>, index: usize) -> Option<i64> {
+    let (mut constant, mut unknowns) = (0_i64, FxHashMap::<_, i128>::default());
+    // Each term is a factor times one element of a value.
+    let mut terms = vec![(1_i64, end, index as i64), (-1, begin, index as i64)];
+    for _ in 0..MAX_STEPS {
+        let Some((factor, x, at)) = terms.pop() else {
+            return unknowns.values().all(|&factor| factor == 0).then_some(constant);
+        };
+        let at = if x.count() == 1 { 0 } else { at };
+        if let Some(known) = known_element(x, at) {
+            constant = constant.checked_add(factor.checked_mul(known)?)?;
+        } else if let Some(expansion) = linear_terms(x, at) {
+            for (inner, operand, at) in expansion {
+                terms.push((factor.checked_mul(inner)?, operand, at));
+            }
+        } else {
+            *unknowns.entry((x.raw(), at)).or_default() += i128::from(factor);
+        }
+    }
+    None
+}
+
+/// An element of a scalar or vector, as a sum of multiples of the elements that it was made from.
+fn linear_terms(x: Value<'_>, at: i64) -> Option<Vec<(i64, Value<'_>, i64)>> {
+    if let Some((_, parts)) = x.parts() {
+        let (part, offset) = parts.into_iter().rfind(|&(_, offset)| offset <= at)?;
+        return Some(vec![(1, part, at - offset)]);
+    }
+    let op = x.raw().producer()?;
+    let operands: Vec<_> = op.operands().into_iter().map(|raw| x.builder().value(raw)).try_collect().ok()?;
+    if !operands.iter().all(|operand| operand.rank() <= 1 && operand.dtype().is_integer()) {
+        return None;
+    }
+    let known = |operand: Value| known_element(operand, if operand.count() == 1 { 0 } else { at });
+    let name = op.name().trim_start_matches("stablehlo.").trim_start_matches("chlo.broadcast_");
+    Some(match (name, &operands[..]) {
+        ("reshape" | "convert", &[a]) => vec![(1, a, at)],
+        ("slice", &[a]) => {
+            vec![(1, a, ints_of(op, "start_indices").first()? + at * ints_of(op, "strides").first()?)]
+        }
+        ("negate", &[a]) => vec![(-1, a, at)],
+        ("add", &[a, b]) => vec![(1, a, at), (1, b, at)],
+        ("subtract", &[a, b]) => vec![(1, a, at), (-1, b, at)],
+        ("multiply", &[a, b]) => {
+            vec![known(b).map(|factor| (factor, a, at)).or_else(|| Some((known(a)?, b, at)))?]
+        }
+        _ => return None,
+    })
+}

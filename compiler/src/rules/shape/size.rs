@@ -1,0 +1,94 @@
+//! Ops whose operands or results are shapes.
+
+use crate::builder::{axis_in, broadcast_dims};
+use crate::rules::prelude::*;
+
+/// The sizes of an input of any kind. A handle and a list are scalars.
+fn dims_of(op: &Op, index: usize) -> Result<Vec<i64>> {
+    match op.value_item(index)? {
+        Item::Strings(strings) => Ok(strings.dims().to_vec()),
+        Item::Handle(_) | Item::List(_) => Ok(Vec::new()),
+        other => Ok(other.tensor()?.dims().to_vec()),
+    }
+}
+
+/// Gives sizes as result `index`, whose type must hold them.
+fn give_sizes(op: &Op, index: usize, dims: &[i64], sizes: &[i64]) -> Lowered {
+    let dtype = op.result_dtype(index)?;
+    let fits = |&size: &i64| dtype.integer_range().is_some_and(|(_, most)| i128::from(size) <= most);
+    ensure!(sizes.iter().all(fits), "{sizes:?} does not fit in {dtype}");
+    op.result(op.b.array(dtype, dims, sizes.iter().copied())?)
+}
+
+fn shape(op: &Op) -> Lowered {
+    (0..op.input_count()).try_for_each(|index| {
+        let dims = dims_of(op, index)?;
+        give_sizes(op, index, &[dims.len() as i64], &dims)
+    })
+}
+
+fn size(op: &Op) -> Lowered {
+    give_sizes(op, 0, &[], &[dims_of(op, 0)?.iter().product()])
+}
+
+fn rank(op: &Op) -> Lowered {
+    give_sizes(op, 0, &[], &[dims_of(op, 0)?.len() as i64])
+}
+
+/// The elements of an integer vector that must be known at compile time.
+pub fn int_vector(op: &Op, index: usize) -> Result<Vec<i64>> {
+    let vector = op.input(index)?;
+    ensure!(vector.rank() == 1, "{} is {vector}, expected a vector", op.input_name(index));
+    op.ints(index)
+}
+
+/// Like [`int_vector`], but a scalar stands for a vector of one element.
+pub fn int_list(op: &Op, index: usize) -> Result<Vec<i64>> {
+    if op.input(index)?.rank() == 0 { op.ints(index) } else { int_vector(op, index) }
+}
+
+fn broadcast_args(op: &Op) -> Lowered {
+    let [a, b] = op.inputs()?;
+    let ([m], [n]) = (a.shape()?, b.shape()?);
+    let one = a.scalar_like(1);
+    let (a, b) = (a.pad_axis(one, 0, m.max(n) - m, 0)?, b.pad_axis(one, 0, m.max(n) - n, 0)?);
+    op.check(a.eq(b) | a.eq(1) | b.eq(1), "the shapes do not broadcast")?;
+    op.result(a.eq(1).select(b, a))
+}
+
+/// The axes on which each shape has size 1 or is missing, and none at all if the shapes are equal.
+fn broadcast_gradient_args(op: &Op) -> Lowered {
+    let (a, b) = (int_vector(op, 0)?, int_vector(op, 1)?);
+    let rank = broadcast_dims(&a, &b)?.len();
+    [&a, &b].into_iter().try_for_each(|dims| {
+        let padded = std::iter::repeat_n(1, rank - dims.len()).chain(dims.iter().copied());
+        let axes = padded.positions(|size| size == 1 && a != b).map(|axis| axis as i64).collect_vec();
+        op.result(op.b.vector(op.result_dtype(0)?, &axes)?)
+    })
+}
+
+/// Where each of some shapes starts in their concatenation.
+fn concat_offset(op: &Op) -> Lowered {
+    let first = op.input(1)?;
+    let [rank] = first.shape()?;
+    let axis = axis_in(op.int(0)?, rank as usize)?;
+    let on_axis = op.b.iota(DType::I64, &[rank], 0)?.eq(axis as i64);
+    let mut offset = first.constant_like(0);
+    for shape in op.input_range(1..op.input_count())? {
+        ensure!(shape.ty() == first.ty(), "the shapes {first} and {shape} differ in length");
+        op.check(shape.eq(first) | on_axis, format!("the shapes may differ only on axis {axis}"))?;
+        op.result(offset)?;
+        offset = offset + on_axis.select(shape, 0);
+    }
+    Ok(())
+}
+
+pub const RULES: Rules = &[
+    ("BroadcastArgs", broadcast_args),
+    ("BroadcastGradientArgs", broadcast_gradient_args),
+    ("ConcatOffset", concat_offset),
+    ("Rank", rank),
+    ("Shape", shape),
+    ("ShapeN", shape),
+    ("Size", size),
+];
