@@ -1,5 +1,19 @@
 //! Ops that read or write at indices.
 
+mod bounds;
+mod encode;
+mod gather;
+mod partition;
+mod rows;
+mod scatter;
+mod segment;
+
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub const FAMILIES: &[Family] = &[
+    ("Gathering", gather::RULES),
+    ("Scattering", scatter::RULES),
+    ("Segment reductions", segment::RULES),
+    ("Partitioning and stitching", partition::RULES),
+    ("One-hot, dense and count encodings", encode::RULES),
+];

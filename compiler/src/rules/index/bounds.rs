@@ -1,0 +1,50 @@
+//! Whether indices are in range.
+
+use crate::rules::prelude::*;
+
+/// Indices in a signed type that also holds `size`.
+pub fn widened(indices: Value, size: i64) -> Result<Value> {
+    ensure!(indices.dtype().is_integer(), "the indices are {indices}, expected integers");
+    let fits = indices.dtype() == DType::I32 || indices.dtype().size() < 4;
+    Ok(indices.convert(if fits && size <= i32::MAX.into() { DType::I32 } else { DType::I64 }))
+}
+
+/// `0 <= index < size`, for each index.
+pub fn within(indices: Value, size: i64) -> Result<Value> {
+    let indices = widened(indices, size)?;
+    Ok(indices.ge(0) & indices.lt(size))
+}
+
+pub fn check_within<'c>(op: &Op<'c>, indices: Value<'c>, size: i64) -> Lowered {
+    op.check(within(indices, size)?, format!("an index is not in [0, {size})"))
+}
+
+/// Whether each index vector, on the last axis, points into a tensor of these sizes.
+pub fn inside<'c>(indices: Value<'c>, sizes: &[i64]) -> Result<Value<'c>> {
+    let (batch, [_]) = indices.trailing()?;
+    let indices = widened(indices, sizes.iter().copied().max().unwrap_or(0))?;
+    let limits = indices.builder().vector(indices.dtype(), sizes)?;
+    (indices.ge(0) & indices.lt(limits)).all(&[batch.len()])
+}
+
+pub fn check_inside<'c>(op: &Op<'c>, indices: Value<'c>, sizes: &[i64]) -> Lowered {
+    op.check(inside(indices, sizes)?, format!("an index is out of range for shape {sizes:?}"))
+}
+
+/// Whether `bad_indices_policy` lets indices be out of range. On a CPU the default does not.
+pub fn ignores_bad_indices(op: &Op) -> Result<bool> {
+    match op.optional_attr::<String>("bad_indices_policy")?.as_deref() {
+        None | Some("" | "DEFAULT" | "ERROR") => Ok(false),
+        Some("IGNORE") => Ok(true),
+        Some(other) => Err(invalid!("`{other}` is not a bad_indices_policy")),
+    }
+}
+
+/// An input that is the size of an axis of the result.
+pub fn size_input(op: &Op, index: usize) -> Result<i64> {
+    let (name, value) = (op.input_name(index), op.input(index)?);
+    ensure!(value.rank() == 0, "{name} is {value}, expected a scalar");
+    let size = op.int(index)?;
+    ensure!(size >= 0, "{name} is {size}, and must not be negative");
+    Ok(size)
+}

@@ -1,0 +1,105 @@
+//! Writing rows at indices, which every scatter, segment reduction and count comes down to.
+
+use super::bounds::{inside, widened, within};
+use crate::builder::Scatter;
+use crate::rules::prelude::*;
+
+/// Up to this many indices, comparing all pairs is the cheapest way to find those that repeat.
+const MAX_PAIRWISE: i64 = 128;
+
+/// What an update does to the element that it lands on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Combine {
+    /// Of several updates to one place, the last stays.
+    Replace,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    /// `std::min(old, new)`, which is `old` if either is NaN.
+    Min,
+    Max,
+    /// `std::min(new, old)`, which is `new` if either is NaN.
+    MinOrNew,
+    MaxOrNew,
+}
+
+impl Combine {
+    fn apply<'c>(self, old: Value<'c>, new: Value<'c>) -> Value<'c> {
+        let (is_bool, is_float) = (old.dtype() == DType::Bool, old.dtype().is_float());
+        match self {
+            Self::Replace => new,
+            Self::Add if is_bool => old | new,
+            Self::Subtract if is_bool => old ^ new,
+            Self::Add => old + new,
+            Self::Subtract => old - new,
+            Self::Multiply => old * new,
+            Self::Divide => old / new,
+            Self::Min if is_float => new.lt(old).select(new, old),
+            Self::Max if is_float => old.lt(new).select(new, old),
+            Self::MinOrNew if is_float => old.lt(new).select(old, new),
+            Self::MaxOrNew if is_float => new.lt(old).select(old, new),
+            Self::Min | Self::MinOrNew => old.min(new),
+            Self::Max | Self::MaxOrNew => old.max(new),
+        }
+    }
+}
+
+/// Combines `updates[i]` into `x[indices[i]]`, for indices of any rank. Those out of range are dropped.
+pub fn scatter_rows<'c>(
+    x: Value<'c>,
+    indices: Value<'c>,
+    updates: Value<'c>,
+    combine: Combine,
+) -> Result<Value<'c>> {
+    let (size, count) = (x.dim(0)?, indices.count());
+    let row = &x.dims()[1..];
+    let fits = *updates.ty() == x.with_dims([indices.dims(), row].concat());
+    ensure!(fits, "updates {updates} do not fit indices {indices} into {x}");
+    if x.count() == 0 || count == 0 {
+        return Ok(x);
+    }
+    let mut indices = widened(indices, size)?.reshape(&[count])?;
+    if indices.dtype() == DType::I64 && size <= i32::MAX.into() {
+        // A device may index with 32 bits, where a large index would wrap into range.
+        indices = within(indices, size)?.select(indices, -1).convert(DType::I32);
+    }
+    if combine == Combine::Replace {
+        indices = last_of_each(indices, size)?;
+    }
+    let how = Scatter {
+        update_window_dims: (1..x.rank()).collect(),
+        inserted_window_dims: vec![0],
+        scatter_dims_to_operand_dims: vec![0],
+    };
+    let updates = updates.reshape(&[&[count], row].concat())?;
+    x.scatter(indices.expand_dims(1)?, updates, &how, |old, new| Ok(combine.apply(old, new)))
+}
+
+/// Puts out of range each index that occurs again later, as StableHLO scatters in any order.
+fn last_of_each(indices: Value, size: i64) -> Result<Value> {
+    let (b, [count]) = (indices.builder(), indices.shape()?);
+    if count == 1 || indices.known().is_some_and(|known| known.scalars().map(|i| i.to_i128()).all_unique()) {
+        return Ok(indices);
+    }
+    let order = widened(b.iota(DType::I32, &[count], 0)?, count)?;
+    let repeats = if count <= MAX_PAIRWISE {
+        (indices.expand_dims(1)?.eq(indices) & order.expand_dims(1)?.lt(order)).any(&[1])?
+    } else {
+        let last = scatter_rows(b.full(order.dtype(), &[size], 0)?, indices, order, Combine::Max)?;
+        last.take(indices, 0)?.ne(order)
+    };
+    Ok(repeats.select(-1, indices))
+}
+
+/// The row-major position of each index vector in a tensor of these sizes, or -1 if it is outside.
+pub fn positions<'c>(indices: Value<'c>, sizes: &[i64]) -> Result<Value<'c>> {
+    let (batch, [_]) = indices.trailing()?;
+    if sizes.len() == 1 {
+        return indices.squeeze(batch.len());
+    }
+    let indices = widened(indices, indices.with_dims(sizes).count()? as i64)?;
+    let strides = (1..=sizes.len()).map(|axis| sizes[axis..].iter().product::<i64>()).collect_vec();
+    let position = (indices * indices.builder().vector(indices.dtype(), &strides)?).sum(&[batch.len()])?;
+    Ok(inside(indices, sizes)?.select(position, -1))
+}

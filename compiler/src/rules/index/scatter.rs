@@ -1,0 +1,106 @@
+//! Updating tensors and variables at indices.
+
+use super::bounds::{check_inside, check_within, ignores_bad_indices};
+use super::rows::Combine::{self, Add, Divide, Max, Min, Multiply, Replace, Subtract};
+use super::rows::{positions, scatter_rows};
+use crate::rules::prelude::*;
+
+/// Combines `updates[i]` into `x[indices[i, 0], ..., indices[i, depth - 1]]`.
+fn scatter_nd<'c>(op: &Op<'c>, [x, indices, updates]: [Value<'c>; 3], combine: Combine) -> Result<Value<'c>> {
+    let lenient = ignores_bad_indices(op)?;
+    if x.rank() > 0 && indices.count() == 0 && updates.count() == 0 {
+        return Ok(x);
+    }
+    // TensorFlow reads a vector as that many indices of depth 1.
+    let indices = if indices.rank() == 1 { indices.expand_dims(1)? } else { indices };
+    let (batch, [depth]) = indices.trailing()?;
+    let split = x.dims().split_at_checked(depth as usize).filter(|_| depth > 0);
+    let (sizes, slice) = split.ok_or_else(|| invalid!("{indices} cannot index {x}"))?;
+    ensure!(
+        updates.dims() == [batch, slice].concat(),
+        "updates {updates} do not fit indices {indices} into {x}"
+    );
+    op.check(op.b.scalar(DType::Bool, x.count() > 0), format!("there is nothing to update in {x}"))?;
+    if !lenient {
+        check_inside(op, indices, sizes)?;
+    }
+    let rows = x.reshape(&[&[sizes.iter().product()], slice].concat())?;
+    scatter_rows(rows, positions(indices, sizes)?, updates, combine)?.reshape(x.dims())
+}
+
+fn into_zeros(op: &Op) -> Lowered {
+    let [indices, updates] = op.inputs()?;
+    let zeros = op.b.full(updates.dtype(), &op.ints(2)?, 0)?;
+    op.result(scatter_nd(op, [zeros, indices, updates], Add)?)
+}
+
+fn tensor_nd(op: &Op, combine: Combine) -> Lowered {
+    op.result(scatter_nd(op, op.inputs()?, combine)?)
+}
+
+/// Stores a variable's new value. The ops on references return the reference.
+fn assign<'c>(op: &Op<'c>, value: Value<'c>) -> Lowered {
+    op.write(0, value)?;
+    if op.result_count() == 0 { Ok(()) } else { op.result(op.item(0)?) }
+}
+
+fn variable_nd(op: &Op, combine: Combine) -> Lowered {
+    assign(op, scatter_nd(op, [op.read(0)?, op.input(1)?, op.input(2)?], combine)?)
+}
+
+/// Combines `updates[i]`, or one scalar, into row `indices[i]`.
+fn variable_rows(op: &Op, combine: Combine) -> Lowered {
+    let (x, indices, mut updates) = (op.read(0)?, op.input(1)?, op.input(2)?);
+    if combine == Divide && (op.name() == "ResourceScatterDiv" || x.dtype().is_integer()) {
+        op.check(updates.ne(0), "the updates must not contain 0")?;
+    }
+    check_within(op, indices, x.dim(0)?)?;
+    if updates.rank() == 0 {
+        updates = updates.broadcast_to(&[indices.dims(), &x.dims()[1..]].concat())?;
+    }
+    assign(op, scatter_rows(x, indices, updates, combine)?)
+}
+
+/// Indices wrap around, as in Python.
+fn in_place(op: &Op, combine: Combine) -> Lowered {
+    let [x, indices, updates] = op.inputs()?;
+    let ([_], size) = (indices.shape()?, x.dim(0)?.max(1));
+    op.result(scatter_rows(x, (indices.convert(DType::I64) % size + size) % size, updates, combine)?)
+}
+
+pub const RULES: Rules = &[
+    ("InplaceAdd", |op| in_place(op, Add)),
+    ("InplaceSub", |op| in_place(op, Subtract)),
+    ("InplaceUpdate", |op| in_place(op, Replace)),
+    ("ResourceScatterAdd", |op| variable_rows(op, Add)),
+    ("ResourceScatterDiv", |op| variable_rows(op, Divide)),
+    ("ResourceScatterMax", |op| variable_rows(op, Max)),
+    ("ResourceScatterMin", |op| variable_rows(op, Min)),
+    ("ResourceScatterMul", |op| variable_rows(op, Multiply)),
+    ("ResourceScatterNdAdd", |op| variable_nd(op, Add)),
+    ("ResourceScatterNdMax", |op| variable_nd(op, Max)),
+    ("ResourceScatterNdMin", |op| variable_nd(op, Min)),
+    ("ResourceScatterNdSub", |op| variable_nd(op, Subtract)),
+    ("ResourceScatterNdUpdate", |op| variable_nd(op, Replace)),
+    ("ResourceScatterSub", |op| variable_rows(op, Subtract)),
+    ("ResourceScatterUpdate", |op| variable_rows(op, Replace)),
+    ("ScatterAdd", |op| variable_rows(op, Add)),
+    ("ScatterDiv", |op| variable_rows(op, Divide)),
+    ("ScatterMax", |op| variable_rows(op, Max)),
+    ("ScatterMin", |op| variable_rows(op, Min)),
+    ("ScatterMul", |op| variable_rows(op, Multiply)),
+    ("ScatterNd", into_zeros),
+    ("ScatterNdAdd", |op| variable_nd(op, Add)),
+    ("ScatterNdMax", |op| variable_nd(op, Max)),
+    ("ScatterNdMin", |op| variable_nd(op, Min)),
+    ("ScatterNdNonAliasingAdd", |op| tensor_nd(op, Add)),
+    ("ScatterNdSub", |op| variable_nd(op, Subtract)),
+    ("ScatterNdUpdate", |op| variable_nd(op, Replace)),
+    ("ScatterSub", |op| variable_rows(op, Subtract)),
+    ("ScatterUpdate", |op| variable_rows(op, Replace)),
+    ("TensorScatterAdd", |op| tensor_nd(op, Add)),
+    ("TensorScatterMax", |op| tensor_nd(op, Max)),
+    ("TensorScatterMin", |op| tensor_nd(op, Min)),
+    ("TensorScatterSub", |op| tensor_nd(op, Subtract)),
+    ("TensorScatterUpdate", |op| tensor_nd(op, Replace)),
+];

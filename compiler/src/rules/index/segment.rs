@@ -1,0 +1,168 @@
+//! Reductions over the rows that share a segment id.
+
+use tf2hlo_tensor::Scalar;
+
+use super::bounds::{check_within, size_input, widened, within};
+use super::rows::Combine::{self, Add, MaxOrNew, MinOrNew, Multiply};
+use super::rows::scatter_rows;
+use crate::rules::prelude::*;
+
+/// What the sum of a segment of `n` rows is divided by.
+#[derive(Clone, Copy)]
+enum Divisor {
+    One,
+    N,
+    SqrtN,
+}
+
+impl Divisor {
+    fn divide<'c>(self, sums: Value<'c>, ids: Value<'c>) -> Result<Value<'c>> {
+        let n = || lengths(ids, sums).map(|n| n.max(1).convert(sums.dtype()));
+        Ok(match self {
+            Self::One => sums,
+            Self::N => sums / n()?,
+            Self::SqrtN => sums / n()?.sqrt(),
+        })
+    }
+}
+
+/// Folds the rows of each of `count` segments into `initial`. Ids out of range are dropped.
+fn fold<'c>(
+    data: Value<'c>,
+    ids: Value<'c>,
+    count: i64,
+    initial: Scalar,
+    combine: Combine,
+) -> Result<Value<'c>> {
+    let row = data.dims().strip_prefix(ids.dims());
+    let row = row.ok_or_else(|| invalid!("the shape of {data} does not start with that of the ids {ids}"))?;
+    scatter_rows(data.builder().full(data.dtype(), &[&[count], row].concat(), initial)?, ids, data, combine)
+}
+
+/// The number of rows in its segment, for each element of a reduction.
+fn lengths<'c>(ids: Value<'c>, reduced: Value<'c>) -> Result<Value<'c>> {
+    let ones = ids.builder().full(DType::I32, ids.dims(), 1)?;
+    fold(ones, ids, reduced.dim(0)?, 0.into(), Add)?.broadcast_in_dim(reduced.dims(), &[0])
+}
+
+/// What an empty segment holds in the ops that are told the number of segments.
+fn empty_value(data: Value, combine: Combine) -> Scalar {
+    let largest = match data.dtype() {
+        DType::F16 => 65504.0,
+        DType::BF16 => f32::from_bits(0x7f7f_0000).into(),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
+    };
+    match combine {
+        MinOrNew if data.dtype().is_float() => largest.into(),
+        MaxOrNew if data.dtype().is_float() => (-largest).into(),
+        _ => identity(data, combine),
+    }
+}
+
+fn identity(data: Value, combine: Combine) -> Scalar {
+    match combine {
+        MinOrNew => data.highest(),
+        MaxOrNew => data.lowest(),
+        Multiply => 1.into(),
+        _ => 0.into(),
+    }
+}
+
+/// Rows with a negative id are left out.
+fn unsorted(op: &Op, combine: Combine) -> Lowered {
+    let ([data, ids], count) = (op.inputs()?, size_input(op, 2)?);
+    if data.count() > 0 {
+        op.check(widened(ids, count)?.lt(count), format!("a segment id is not less than {count}"))?;
+    }
+    op.result(fold(data, ids, count, empty_value(data, combine), combine)?)
+}
+
+/// Only XLA has these ops. It drops any id that is out of range.
+fn sorted_v2(op: &Op, combine: Combine) -> Lowered {
+    let [data, ids] = op.inputs()?;
+    op.result(fold(data, ids, size_input(op, 2)?, empty_value(data, combine), combine)?)
+}
+
+/// Checks that ids are sorted and in range. Unless it is given, the last one decides their `count`.
+fn count_sorted<'c>(op: &Op<'c>, ids: Value<'c>, count: Option<i64>) -> Result<i64> {
+    let [length] = ids.shape()?;
+    if length == 0 {
+        return Ok(count.unwrap_or(0));
+    }
+    let count = match count {
+        Some(count) => count,
+        None => {
+            let last = widened(ids, i64::MAX)?.index_axis(0, length - 1)?.require("the last segment id")?;
+            last.values::<i64>()?[0].saturating_add(1).max(0)
+        }
+    };
+    let in_order = ids.slice_axis(0, 0..length - 1)?.le(ids.slice_axis(0, 1..length)?);
+    op.check(in_order, "the segment ids are not sorted")?;
+    op.check(within(ids, count)?, format!("a segment id is not in [0, {count})"))?;
+    Ok(count)
+}
+
+/// An empty segment holds 1 in a product, and otherwise 0.
+fn sorted(op: &Op, combine: Combine) -> Lowered {
+    let [data, ids] = op.inputs()?;
+    let folded = fold(data, ids, count_sorted(op, ids, None)?, identity(data, combine), combine)?;
+    op.result(match combine {
+        MinOrNew | MaxOrNew => lengths(ids, folded)?.gt(0).select(folded, 0),
+        _ => folded,
+    })
+}
+
+fn sorted_mean(op: &Op) -> Lowered {
+    let [data, ids] = op.inputs()?;
+    op.result(Divisor::N.divide(fold(data, ids, count_sorted(op, ids, None)?, 0.into(), Add)?, ids)?)
+}
+
+/// Reduces the rows `data[indices]`.
+fn sparse(op: &Op, divisor: Divisor) -> Lowered {
+    op.ignore(&["sparse_gradient"]);
+    let [data, indices, ids] = op.inputs()?;
+    ensure!(indices.dims() == ids.dims(), "indices {indices} and segment ids {ids} differ in shape");
+    let count = count_sorted(op, ids, (op.input_count() > 3).then(|| size_input(op, 3)).transpose()?)?;
+    check_within(op, indices, data.dim(0)?)?;
+    let rows = data.take(widened(indices, 0)?, 0)?.widen();
+    op.result(divisor.divide(fold(rows, ids, count, 0.into(), Add)?, ids)?.convert(data.dtype()))
+}
+
+/// Adds each segment's gradient, divided as its sum was, to the rows that the segment was made of.
+fn sparse_gradient(op: &Op, divisor: Divisor) -> Lowered {
+    let ([gradient, indices, ids], count) = (op.inputs()?, size_input(op, 3)?);
+    ensure!(
+        ids.rank() == 1 && indices.dims() == ids.dims(),
+        "{indices} and {ids} are not vectors of one length"
+    );
+    check_within(op, indices, count)?;
+    check_within(op, ids, gradient.dim(0)?)?;
+    let shares = divisor.divide(gradient.widen(), ids)?.take(widened(ids, 0)?, 0)?;
+    op.result(fold(shares, indices, count, 0.into(), Add)?.convert(gradient.dtype()))
+}
+
+pub const RULES: Rules = &[
+    ("SegmentMax", |op| sorted(op, MaxOrNew)),
+    ("SegmentMaxV2", |op| sorted_v2(op, MaxOrNew)),
+    ("SegmentMean", sorted_mean),
+    ("SegmentMin", |op| sorted(op, MinOrNew)),
+    ("SegmentMinV2", |op| sorted_v2(op, MinOrNew)),
+    ("SegmentProd", |op| sorted(op, Multiply)),
+    ("SegmentProdV2", |op| sorted_v2(op, Multiply)),
+    ("SegmentSum", |op| sorted(op, Add)),
+    ("SegmentSumV2", |op| sorted_v2(op, Add)),
+    ("SparseSegmentMean", |op| sparse(op, Divisor::N)),
+    ("SparseSegmentMeanGrad", |op| sparse_gradient(op, Divisor::N)),
+    ("SparseSegmentMeanWithNumSegments", |op| sparse(op, Divisor::N)),
+    ("SparseSegmentSqrtN", |op| sparse(op, Divisor::SqrtN)),
+    ("SparseSegmentSqrtNGrad", |op| sparse_gradient(op, Divisor::SqrtN)),
+    ("SparseSegmentSqrtNWithNumSegments", |op| sparse(op, Divisor::SqrtN)),
+    ("SparseSegmentSum", |op| sparse(op, Divisor::One)),
+    ("SparseSegmentSumGrad", |op| sparse_gradient(op, Divisor::One)),
+    ("SparseSegmentSumWithNumSegments", |op| sparse(op, Divisor::One)),
+    ("UnsortedSegmentMax", |op| unsorted(op, MaxOrNew)),
+    ("UnsortedSegmentMin", |op| unsorted(op, MinOrNew)),
+    ("UnsortedSegmentProd", |op| unsorted(op, Multiply)),
+    ("UnsortedSegmentSum", |op| unsorted(op, Add)),
+];
