@@ -1,6 +1,7 @@
 //! Dense tensors made from indices.
 
-use super::bounds::{size_input, widened};
+use super::bounds::{check_inside, size_input, widened};
+use super::rows::{Combine, Unordered, positions, scatter_rows};
 use crate::rules::prelude::*;
 
 /// An index that is out of range turns nothing on.
@@ -17,4 +18,62 @@ fn one_hot(op: &Op) -> Lowered {
     op.result(op.b.iota(indices.dtype(), &dims, axis)?.eq(indices).select(on, off))
 }
 
-pub const RULES: Rules = &[("OneHot", one_hot)];
+fn sparse_to_dense(op: &Op) -> Lowered {
+    let ([indices, shape, values, default], dims) = (op.inputs()?, op.ints(1)?);
+    let indices = if indices.rank() < 2 { indices.reshape(&[indices.count(), 1])? } else { indices };
+    let [count, depth] = indices.shape()?;
+    ensure!(shape.dims() == [depth], "{indices} cannot index a tensor of shape {dims:?}");
+    ensure!(values.rank() == 0 || values.dims() == [count], "the values are {values}, for {count} indices");
+    ensure!(default.rank() == 0, "the default is {default}, expected a scalar");
+    let dense = default.broadcast_to(&dims)?;
+    check_inside(op, indices, &dims)?;
+    let at = positions(indices, &dims)?;
+    if op.attr("validate_indices")? && count > 1 {
+        let increasing = at.slice_axis(0, 0..count - 1)?.lt(at.slice_axis(0, 1..count)?);
+        op.check(increasing, "the indices repeat or are out of order")?;
+    }
+    let (flat, values) = (dense.reshape(&[dense.count()])?, values.broadcast_to(&[count])?);
+    op.result(scatter_rows(flat, at, values, Combine::Replace)?.reshape(&dims)?)
+}
+
+/// `result[r, n]` sums the weights of the elements of row `r` that equal `n`, for `n < size`. No
+/// weights mean ones. A `binary` result says only whether there is such an element.
+fn count_rows<'c>(op: &Op<'c>, numbers: Value<'c>, weights: Value<'c>, binary: bool) -> Result<Value<'c>> {
+    let ([rows, _], size) = (numbers.shape()?, size_input(op, 1)?);
+    op.check(numbers.ge(0), "the numbers to count must not be negative")?;
+    let weights = match binary || weights.count() == 0 {
+        true => op.b.full(weights.dtype(), numbers.dims(), 1)?,
+        false => weights.reshape(numbers.dims())?,
+    };
+    let zeros = op.b.full(weights.dtype(), &[rows, size], 0)?;
+    let numbers = widened(numbers, zeros.count())?;
+    let bins = numbers.lt(size).select(op.b.iota(numbers.dtype(), numbers.dims(), 0)? * size + numbers, -1);
+    let combine = if binary { Combine::Max(Unordered::Old) } else { Combine::Add };
+    scatter_rows(zeros.reshape(&[zeros.count()])?, bins, weights, combine)?.reshape(zeros.dims())
+}
+
+fn bincount(op: &Op, binary: bool) -> Lowered {
+    let [numbers, _, weights] = op.inputs()?;
+    op.result(count_rows(op, numbers.reshape(&[1, numbers.count()])?, weights, binary)?.squeeze(0)?)
+}
+
+/// Counts each row of a matrix apart.
+fn dense_bincount(op: &Op) -> Lowered {
+    let ([numbers, _, weights], binary) = (op.inputs()?, op.attr("binary_output")?);
+    ensure!(
+        weights.count() == 0 || weights.dims() == numbers.dims(),
+        "weights {weights} do not fit {numbers}"
+    );
+    if numbers.rank() < 2 {
+        bincount(op, binary)
+    } else {
+        op.result(count_rows(op, numbers, weights, binary)?)
+    }
+}
+
+pub const RULES: Rules = &[
+    ("Bincount", |op| bincount(op, false)),
+    ("DenseBincount", dense_bincount),
+    ("OneHot", one_hot),
+    ("SparseToDense", sparse_to_dense),
+];

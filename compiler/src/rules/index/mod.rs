@@ -6,7 +6,10 @@ mod gather;
 mod partition;
 mod rows;
 mod scatter;
+mod search;
 mod segment;
+mod table;
+mod vocabulary;
 
 use super::Family;
 
@@ -16,4 +19,6 @@ pub const FAMILIES: &[Family] = &[
     ("Segment reductions", segment::RULES),
     ("Partitioning and stitching", partition::RULES),
     ("One-hot, dense and count encodings", encode::RULES),
+    ("Searching sorted sequences", search::RULES),
+    ("Hash tables", table::RULES),
 ];

@@ -16,12 +16,16 @@ pub enum Combine {
     Subtract,
     Multiply,
     Divide,
-    /// `std::min(old, new)`, which is `old` if either is NaN.
-    Min,
-    Max,
-    /// `std::min(new, old)`, which is `new` if either is NaN.
-    MinOrNew,
-    MaxOrNew,
+    Min(Unordered),
+    Max(Unordered),
+}
+
+/// What a minimum or maximum gives if either side is NaN. TensorFlow's kernels differ.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unordered {
+    Old,
+    New,
+    Nan,
 }
 
 impl Combine {
@@ -35,12 +39,12 @@ impl Combine {
             Self::Subtract => old - new,
             Self::Multiply => old * new,
             Self::Divide => old / new,
-            Self::Min if is_float => new.lt(old).select(new, old),
-            Self::Max if is_float => old.lt(new).select(new, old),
-            Self::MinOrNew if is_float => old.lt(new).select(old, new),
-            Self::MaxOrNew if is_float => new.lt(old).select(old, new),
-            Self::Min | Self::MinOrNew => old.min(new),
-            Self::Max | Self::MaxOrNew => old.max(new),
+            Self::Min(Unordered::Old) if is_float => new.lt(old).select(new, old),
+            Self::Max(Unordered::Old) if is_float => old.lt(new).select(new, old),
+            Self::Min(Unordered::New) if is_float => old.lt(new).select(old, new),
+            Self::Max(Unordered::New) if is_float => new.lt(old).select(old, new),
+            Self::Min(_) => old.min(new),
+            Self::Max(_) => old.max(new),
         }
     }
 }
@@ -86,7 +90,8 @@ fn last_of_each(indices: Value, size: i64) -> Result<Value> {
     let repeats = if count <= MAX_PAIRWISE {
         (indices.expand_dims(1)?.eq(indices) & order.expand_dims(1)?.lt(order)).any(&[1])?
     } else {
-        let last = scatter_rows(b.full(order.dtype(), &[size], 0)?, indices, order, Combine::Max)?;
+        let last =
+            scatter_rows(b.full(order.dtype(), &[size], 0)?, indices, order, Combine::Max(Unordered::Old))?;
         last.take(indices, 0)?.ne(order)
     };
     Ok(repeats.select(-1, indices))

@@ -2,6 +2,7 @@
 
 use super::bounds::{check_inside, check_within, ignores_bad_indices};
 use super::rows::Combine::{self, Add, Divide, Max, Min, Multiply, Replace, Subtract};
+use super::rows::Unordered::Old;
 use super::rows::{positions, scatter_rows};
 use crate::rules::prelude::*;
 
@@ -74,33 +75,33 @@ pub const RULES: Rules = &[
     ("InplaceUpdate", |op| in_place(op, Replace)),
     ("ResourceScatterAdd", |op| variable_rows(op, Add)),
     ("ResourceScatterDiv", |op| variable_rows(op, Divide)),
-    ("ResourceScatterMax", |op| variable_rows(op, Max)),
-    ("ResourceScatterMin", |op| variable_rows(op, Min)),
+    ("ResourceScatterMax", |op| variable_rows(op, Max(Old))),
+    ("ResourceScatterMin", |op| variable_rows(op, Min(Old))),
     ("ResourceScatterMul", |op| variable_rows(op, Multiply)),
     ("ResourceScatterNdAdd", |op| variable_nd(op, Add)),
-    ("ResourceScatterNdMax", |op| variable_nd(op, Max)),
-    ("ResourceScatterNdMin", |op| variable_nd(op, Min)),
+    ("ResourceScatterNdMax", |op| variable_nd(op, Max(Old))),
+    ("ResourceScatterNdMin", |op| variable_nd(op, Min(Old))),
     ("ResourceScatterNdSub", |op| variable_nd(op, Subtract)),
     ("ResourceScatterNdUpdate", |op| variable_nd(op, Replace)),
     ("ResourceScatterSub", |op| variable_rows(op, Subtract)),
     ("ResourceScatterUpdate", |op| variable_rows(op, Replace)),
     ("ScatterAdd", |op| variable_rows(op, Add)),
     ("ScatterDiv", |op| variable_rows(op, Divide)),
-    ("ScatterMax", |op| variable_rows(op, Max)),
-    ("ScatterMin", |op| variable_rows(op, Min)),
+    ("ScatterMax", |op| variable_rows(op, Max(Old))),
+    ("ScatterMin", |op| variable_rows(op, Min(Old))),
     ("ScatterMul", |op| variable_rows(op, Multiply)),
     ("ScatterNd", into_zeros),
     ("ScatterNdAdd", |op| variable_nd(op, Add)),
-    ("ScatterNdMax", |op| variable_nd(op, Max)),
-    ("ScatterNdMin", |op| variable_nd(op, Min)),
+    ("ScatterNdMax", |op| variable_nd(op, Max(Old))),
+    ("ScatterNdMin", |op| variable_nd(op, Min(Old))),
     ("ScatterNdNonAliasingAdd", |op| tensor_nd(op, Add)),
     ("ScatterNdSub", |op| variable_nd(op, Subtract)),
     ("ScatterNdUpdate", |op| variable_nd(op, Replace)),
     ("ScatterSub", |op| variable_rows(op, Subtract)),
     ("ScatterUpdate", |op| variable_rows(op, Replace)),
     ("TensorScatterAdd", |op| tensor_nd(op, Add)),
-    ("TensorScatterMax", |op| tensor_nd(op, Max)),
-    ("TensorScatterMin", |op| tensor_nd(op, Min)),
+    ("TensorScatterMax", |op| tensor_nd(op, Max(Old))),
+    ("TensorScatterMin", |op| tensor_nd(op, Min(Old))),
     ("TensorScatterSub", |op| tensor_nd(op, Subtract)),
     ("TensorScatterUpdate", |op| tensor_nd(op, Replace)),
 ];

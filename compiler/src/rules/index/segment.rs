@@ -3,7 +3,8 @@
 use tf2hlo_tensor::Scalar;
 
 use super::bounds::{check_within, size_input, widened, within};
-use super::rows::Combine::{self, Add, MaxOrNew, MinOrNew, Multiply};
+use super::rows::Combine::{self, Add, Max, Min, Multiply};
+use super::rows::Unordered::{Nan, New};
 use super::rows::scatter_rows;
 use crate::rules::prelude::*;
 
@@ -54,16 +55,16 @@ fn empty_value(data: Value, combine: Combine) -> Scalar {
         _ => f64::MAX,
     };
     match combine {
-        MinOrNew if data.dtype().is_float() => largest.into(),
-        MaxOrNew if data.dtype().is_float() => (-largest).into(),
+        Min(_) if data.dtype().is_float() => largest.into(),
+        Max(_) if data.dtype().is_float() => (-largest).into(),
         _ => identity(data, combine),
     }
 }
 
 fn identity(data: Value, combine: Combine) -> Scalar {
     match combine {
-        MinOrNew => data.highest(),
-        MaxOrNew => data.lowest(),
+        Min(_) => data.highest(),
+        Max(_) => data.lowest(),
         Multiply => 1.into(),
         _ => 0.into(),
     }
@@ -108,7 +109,7 @@ fn sorted(op: &Op, combine: Combine) -> Lowered {
     let [data, ids] = op.inputs()?;
     let folded = fold(data, ids, count_sorted(op, ids, None)?, identity(data, combine), combine)?;
     op.result(match combine {
-        MinOrNew | MaxOrNew => lengths(ids, folded)?.gt(0).select(folded, 0),
+        Min(_) | Max(_) => lengths(ids, folded)?.gt(0).select(folded, 0),
         _ => folded,
     })
 }
@@ -143,11 +144,11 @@ fn sparse_gradient(op: &Op, divisor: Divisor) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("SegmentMax", |op| sorted(op, MaxOrNew)),
-    ("SegmentMaxV2", |op| sorted_v2(op, MaxOrNew)),
+    ("SegmentMax", |op| sorted(op, Max(New))),
+    ("SegmentMaxV2", |op| sorted_v2(op, Max(Nan))),
     ("SegmentMean", sorted_mean),
-    ("SegmentMin", |op| sorted(op, MinOrNew)),
-    ("SegmentMinV2", |op| sorted_v2(op, MinOrNew)),
+    ("SegmentMin", |op| sorted(op, Min(New))),
+    ("SegmentMinV2", |op| sorted_v2(op, Min(Nan))),
     ("SegmentProd", |op| sorted(op, Multiply)),
     ("SegmentProdV2", |op| sorted_v2(op, Multiply)),
     ("SegmentSum", |op| sorted(op, Add)),
@@ -161,8 +162,8 @@ pub const RULES: Rules = &[
     ("SparseSegmentSum", |op| sparse(op, Divisor::One)),
     ("SparseSegmentSumGrad", |op| sparse_gradient(op, Divisor::One)),
     ("SparseSegmentSumWithNumSegments", |op| sparse(op, Divisor::One)),
-    ("UnsortedSegmentMax", |op| unsorted(op, MaxOrNew)),
-    ("UnsortedSegmentMin", |op| unsorted(op, MinOrNew)),
+    ("UnsortedSegmentMax", |op| unsorted(op, Max(New))),
+    ("UnsortedSegmentMin", |op| unsorted(op, Min(New))),
     ("UnsortedSegmentProd", |op| unsorted(op, Multiply)),
     ("UnsortedSegmentSum", |op| unsorted(op, Add)),
 ];

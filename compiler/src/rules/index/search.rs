@@ -1,0 +1,59 @@
+//! Finding where values belong in sorted sequences.
+
+use super::gather::take_batched;
+use crate::rules::prelude::*;
+
+/// Up to this length, comparing with every element is faster than bisecting.
+const MAX_SCANNED: i64 = 128;
+
+/// Whether an element of the sequence comes before the place of a value.
+type Precedes = for<'c> fn(Value<'c>, Value<'c>) -> Value<'c>;
+/// The place before any equal elements.
+pub const LEFT: Precedes = |element, value| element.lt(value);
+/// The place after any equal elements, and the end for NaN.
+const RIGHT: Precedes = |element, value| !value.lt(element);
+
+/// The `i32` place of each value on the last axis of `sorted`, whose other axes the values start with.
+///
+/// It probes the elements that `std::lower_bound` does, so the two agree even if a NaN breaks the order.
+fn bisect<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Result<Value<'c>> {
+    let (b, (batch, [length])) = (sorted.builder(), sorted.trailing()?);
+    ensure!(length < i32::MAX.into(), "{sorted} is too long to search");
+    let whole = [b.full(DType::I32, values.dims(), 0)?, b.full(DType::I32, values.dims(), length)?];
+    let steps = i64::BITS - length.leading_zeros();
+    let narrowed = b.for_loop(steps.into(), &whole, |_, range| {
+        let (start, end) = (range[0], range[1]);
+        let middle = start + (end - start).shift_right_logical(1);
+        let element = take_batched(sorted, middle, batch.len(), batch.len())?;
+        let later = precedes(element, values) & start.lt(end);
+        Ok(vec![later.select(middle + 1, start), later.select(end, middle)])
+    })?;
+    Ok(narrowed[0])
+}
+
+/// The `i32` place of each value in a vector that is known to be in order.
+pub fn search<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Result<Value<'c>> {
+    if sorted.count() > MAX_SCANNED {
+        return bisect(sorted, values, precedes);
+    }
+    precedes(sorted, values.expand_dims(values.rank())?).convert(DType::I32).sum(&[values.rank()])
+}
+
+fn bound(op: &Op, precedes: Precedes) -> Lowered {
+    let [sorted, values] = op.inputs()?;
+    let ([rows, _], [value_rows, _]) = (sorted.shape()?, values.shape()?);
+    ensure!(rows == value_rows, "{sorted} and {values} differ in their number of rows");
+    op.result(bisect(sorted, values, precedes)?.convert(op.result_dtype(0)?))
+}
+
+/// The boundaries are `f32`, and integers are rounded to that to be compared with them.
+fn bucketize(op: &Op) -> Lowered {
+    let (x, boundaries) = (op.input(0)?, op.attr::<Vec<f64>>("boundaries")?);
+    ensure!(boundaries.is_sorted(), "the boundaries are not sorted");
+    let dtype = if x.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    let boundaries = op.b.vector(DType::F32, &boundaries)?.convert(dtype);
+    op.result(search(boundaries, x.convert(dtype), RIGHT)?)
+}
+
+pub const RULES: Rules =
+    &[("Bucketize", bucketize), ("LowerBound", |op| bound(op, LEFT)), ("UpperBound", |op| bound(op, RIGHT))];

@@ -1,0 +1,168 @@
+//! Static hash tables. They are filled at compile time, and searched on the device.
+//!
+//! A filled table has at least one entry, and its keys are sorted and distinct. One without
+//! entries is not initialized, and only tells its types.
+
+use tf2hlo_tensor::{Tensor, TensorType};
+
+use super::search::{LEFT, search};
+use super::vocabulary;
+use crate::legalize::Table;
+use crate::rules::prelude::*;
+
+fn handle(op: &Op) -> Lowered {
+    let (slot, types) = (op.own_slot()?, [op.attr("key_dtype")?, op.attr("value_dtype")?]);
+    match op.load(&slot)? {
+        Some(Item::Table(table)) => check_types(&table, types)?,
+        Some(other) => return Err(other.mismatch("a table")),
+        None => {
+            op.store(slot.clone(), Item::Table(Table { keys: empty(types[0])?, values: empty(types[1])? }))
+        }
+    }
+    op.result(Item::Handle(slot))
+}
+
+fn empty(dtype: DType) -> Result<Tensor> {
+    Ok(match dtype {
+        DType::String => Tensor::from_strings(&[0], Vec::new())?,
+        _ => Tensor::from_scalars(TensorType::new(dtype, [0]), [0; 0])?,
+    })
+}
+
+fn check_types(table: &Table, [key, value]: [DType; 2]) -> Result<()> {
+    let (from, to) = (table.keys.dtype(), table.values.dtype());
+    ensure!((from, to) == (key, value), "the table maps {from} to {to}, not {key} to {value}");
+    Ok(())
+}
+
+/// The table that the op's first input is the handle of.
+fn contents(op: &Op) -> Result<Table> {
+    let slot = op.slot(0)?;
+    match op.load(&slot)? {
+        Some(Item::Table(table)) => Ok(table),
+        _ => Err(invalid!("`{slot}` is not a hash table")),
+    }
+}
+
+/// The bytes of one element.
+fn element(tensor: &Tensor, index: usize) -> &[u8] {
+    match tensor.dtype() {
+        DType::String => &tensor.strings()[index],
+        dtype => &tensor.bytes()[index * dtype.size()..][..dtype.size()],
+    }
+}
+
+/// A vector of the elements at these positions.
+fn pick(tensor: &Tensor, positions: &[usize]) -> Result<Tensor> {
+    let (dims, elements) = ([positions.len() as i64], positions.iter().map(|&index| element(tensor, index)));
+    Ok(match tensor.dtype() {
+        DType::String => Tensor::from_strings(&dims, elements.map(<[u8]>::to_vec).collect())?,
+        dtype => Tensor::from_bytes(TensorType::new(dtype, dims), elements.collect_vec().concat().into())?,
+    })
+}
+
+/// Stores the entries in order. A key may repeat only with the same value.
+fn fill(op: &Op, keys: &Tensor, values: &Tensor) -> Lowered {
+    ensure!(keys.count() > 0, "a table cannot be initialized with no entries");
+    let numbers = keys.scalars().map(|key| key.to_i128()).collect_vec();
+    let key = |&index: &usize| (numbers.get(index), keys.strings().get(index));
+    let scalars = values.scalars().collect_vec();
+    let value = |&index: &usize| (scalars.get(index), values.strings().get(index));
+    let mut order = (0..keys.count()).sorted_by_key(key).collect_vec();
+    if let Some((first, second)) =
+        order.iter().tuple_windows().find(|(a, b)| key(a) == key(b) && value(a) != value(b))
+    {
+        return Err(invalid!("entries {first} and {second} give one key different values"));
+    }
+    order.dedup_by_key(|index| key(index));
+    op.store(op.slot(0)?, Item::Table(Table { keys: pick(keys, &order)?, values: pick(values, &order)? }));
+    Ok(())
+}
+
+/// A filled table keeps its entries. TensorFlow compares just their number with that of the new ones.
+fn import(op: &Op) -> Lowered {
+    let (table, keys, values) = (contents(op)?, op.constant(1)?, op.constant(2)?);
+    check_types(&table, [keys.dtype(), values.dtype()])?;
+    ensure!(keys.dims() == values.dims(), "keys {} and values {} differ in shape", keys.ty(), values.ty());
+    match table.keys.count() {
+        0 => fill(op, &keys, &values),
+        size => op.check(
+            op.b.scalar(DType::Bool, size == keys.count()),
+            "the table was already initialized with different data",
+        ),
+    }
+}
+
+/// A filled table keeps its entries.
+fn import_file(op: &Op) -> Lowered {
+    let (table, path, format) = (contents(op)?, op.constant(1)?, vocabulary::Format::of(op)?);
+    let [path] = path.strings() else {
+        return Err(invalid!("`filename` is {}, expected one string", path.ty()));
+    };
+    if table.keys.count() > 0 {
+        return Ok(());
+    }
+    let entries = format.parse(&op.asset(path)?, [table.keys.dtype(), table.values.dtype()]);
+    let [keys, values] = entries.map_err(|error| error.within(path.escape_ascii()))?;
+    fill(op, &keys, &values)
+}
+
+fn find(op: &Op) -> Lowered {
+    let table = contents(op)?;
+    if !table.keys.dtype().is_integer() || table.values.dtype() == DType::String {
+        let (from, to) = (table.keys.dtype(), table.values.dtype());
+        return Err(unsupported!("a table from {from} to {to} cannot be searched on a device"));
+    }
+    let (wanted, default) = (op.input(1)?, op.input(2)?);
+    check_types(&table, [wanted.dtype(), default.dtype()])?;
+    ensure!(
+        default.rank() == 0 || default.dims() == wanted.dims(),
+        "the default {default} does not fit {wanted}"
+    );
+    op.check(op.b.scalar(DType::Bool, table.keys.count() > 0), "the table is not initialized")?;
+    let ends = table.keys.scalars().map(|key| key.to_i128()).minmax().into_option();
+    let Some((first, last)) = ends.filter(|_| wanted.count() > 0) else {
+        return op.result(default.broadcast_to(wanted.dims())?);
+    };
+    let (place, found) = if last - first + 1 == table.keys.count() as i128 {
+        (wanted - first, wanted.ge(first) & wanted.le(last))
+    } else {
+        let keys = op.b.constant(&table.keys)?;
+        let place = search(keys, wanted, LEFT)?;
+        (place, keys.take(place, 0)?.eq(wanted))
+    };
+    // A static table uses only the first of several defaults.
+    let default = default.reshape(&[default.count()])?.index_axis(0, 0)?;
+    op.result(found.select(op.b.constant(&table.values)?.take(place, 0)?, default))
+}
+
+fn size(op: &Op) -> Lowered {
+    op.result(op.b.scalar(DType::I64, contents(op)?.keys.count() as i64))
+}
+
+/// The entries in the order of their keys. TensorFlow's order is arbitrary.
+fn export(op: &Op) -> Lowered {
+    let Table { keys, values } = contents(op)?;
+    op.check(op.b.scalar(DType::Bool, keys.count() > 0), "the table is not initialized")?;
+    [keys, values].into_iter().try_for_each(|column| match column.dtype() {
+        DType::String => op.result(Item::Strings(column)),
+        _ => op.result(op.b.constant(&column)?),
+    })
+}
+
+pub const RULES: Rules = &[
+    ("HashTable", handle),
+    ("HashTableV2", handle),
+    ("InitializeTable", import),
+    ("InitializeTableFromTextFile", import_file),
+    ("InitializeTableFromTextFileV2", import_file),
+    ("InitializeTableV2", import),
+    ("LookupTableExport", export),
+    ("LookupTableExportV2", export),
+    ("LookupTableFind", find),
+    ("LookupTableFindV2", find),
+    ("LookupTableImport", import),
+    ("LookupTableImportV2", import),
+    ("LookupTableSize", size),
+    ("LookupTableSizeV2", size),
+];
