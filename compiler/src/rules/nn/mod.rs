@@ -1,5 +1,20 @@
 //! Convolution, pooling and normalization.
 
+mod convolution;
+mod fused;
+mod max_pool;
+mod normalization;
+mod patches;
+mod pool;
+mod window;
+
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub const FAMILIES: &[Family] = &[
+    ("Convolution", convolution::RULES),
+    ("Fused convolution", fused::RULES),
+    ("Average pooling", pool::RULES),
+    ("Max pooling", max_pool::RULES),
+    ("Normalization", normalization::RULES),
+    ("Patches and morphology", patches::RULES),
+];

@@ -1,5 +1,19 @@
-//! The ops that mirror XLA's own.
+//! The ops that expose XLA's own. They have only XLA's kernels, so they keep XLA's meaning: reads
+//! clamp their indices, and scatters drop what falls outside.
+
+mod contraction;
+mod movement;
+mod numbers;
+mod precision;
+mod reduction;
+mod sharding;
 
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub const FAMILIES: &[Family] = &[
+    ("XLA: products and convolutions", contraction::RULES),
+    ("XLA: slicing, gathering and scattering", movement::RULES),
+    ("XLA: reductions and sorting", reduction::RULES),
+    ("XLA: precision", precision::RULES),
+    ("XLA: sharding", sharding::RULES),
+];

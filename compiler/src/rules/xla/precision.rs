@@ -1,0 +1,29 @@
+//! Narrow floats and packed integers.
+
+use crate::ir::Attr;
+use crate::rules::prelude::*;
+
+fn reduce_precision(op: &Op) -> Lowered {
+    let x = op.input(0)?;
+    ensure!(x.dtype().is_float(), "expected floats, found {x}");
+    let width = |name, least| -> Result<(&str, Attr)> {
+        let bits: i64 = op.attr(name)?;
+        ensure!(bits >= least, "`{name}` is {bits}, expected at least {least}");
+        Ok((name, Attr::Int32(bits.min(64) as i32)))
+    };
+    let attrs = [width("exponent_bits", 1)?, width("mantissa_bits", 0)?];
+    op.result(op.b.op1("stablehlo.reduce_precision", &[x], &attrs, x.ty().clone())?)
+}
+
+/// Each `u32` holds four bytes, the most significant first, that span `min_range` to `max_range`.
+fn dequantize(op: &Op) -> Lowered {
+    let (x, least, most) = (op.input(0)?, op.attr::<f64>("min_range")?, op.attr::<f64>("max_range")?);
+    let (mode, (leading, [words])) = (op.attr::<String>("mode")?, x.trailing()?);
+    ensure!(mode == "MIN_COMBINED", "`mode` is {mode}, expected MIN_COMBINED");
+    let bytes = x.expand_dims(x.rank())?.shift_right_logical(op.b.vector(DType::U32, &[24, 16, 8, 0])?) & 255;
+    let levels = bytes.reshape(&[leading, &[words.saturating_mul(4)]].concat())?.convert(DType::BF16);
+    let y = levels * ((most - least) / 255.0) + least;
+    op.result(if op.attr("transpose_output")? { y.transpose(&(0..y.rank()).rev().collect_vec())? } else { y })
+}
+
+pub const RULES: Rules = &[("XlaDequantize", dequantize), ("XlaReducePrecision", reduce_precision)];
