@@ -1,5 +1,8 @@
-//! Image ops.
+//! Image ops. Images are `[batch, height, width, channels]`.
+
+mod resize;
+mod taps;
 
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub const FAMILIES: &[Family] = &[("Resizing images", resize::RULES)];

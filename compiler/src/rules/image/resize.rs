@@ -1,0 +1,187 @@
+//! The `Resize*` ops. Source coordinates are computed on the host in `f32`, step by step as in
+//! TensorFlow's kernels, because their rounding decides which pixels are read.
+
+use super::taps::{Taps, add_at, along, check_table, distribute, pick, resample};
+use crate::rules::prelude::*;
+
+/// Bicubic weights are tabulated at this many steps between two pixels.
+const CUBIC_STEPS: f32 = 1024.0;
+
+/// How one axis of the resized image maps to the source.
+#[derive(Clone, Copy)]
+struct Axis {
+    from: i64,
+    to: i64,
+    scale: f32,
+    align_corners: bool,
+    half_pixel: bool,
+}
+
+impl Axis {
+    /// The rows and the columns.
+    fn pair(op: &Op, from: [i64; 2], to: [i64; 2]) -> Result<[Self; 2]> {
+        let align_corners = op.attr("align_corners")?;
+        let half_pixel = op.optional_attr("half_pixel_centers")?.unwrap_or(false);
+        ensure!(
+            !(align_corners && half_pixel) || op.name() == "ResizeNearestNeighborGrad",
+            "`align_corners` and `half_pixel_centers` cannot both be set"
+        );
+        ensure!(from.iter().chain(&to).all(|&size| size > 0), "cannot resize from {from:?} to {to:?}");
+        from.into_iter().chain(to).try_for_each(check_table)?;
+        Ok([0, 1].map(|i| {
+            let (from, to) = (from[i], to[i]);
+            let ends = i64::from(align_corners && from > 1 && to > 1);
+            Self { from, to, scale: (from - ends) as f32 / (to - ends) as f32, align_corners, half_pixel }
+        }))
+    }
+
+    fn bound(self, position: i64) -> i64 {
+        position.clamp(0, self.from - 1)
+    }
+
+    /// Source coordinates, in which pixel `i` spans `[i, i + 1)`.
+    fn coordinates(self) -> impl Iterator<Item = f32> {
+        (0..self.to).map(move |i| (i as f32 + if self.half_pixel { 0.5 } else { 0.0 }) * self.scale)
+    }
+
+    /// Source coordinates, in which pixel `i` is at `i`.
+    fn centers(self) -> impl Iterator<Item = f32> {
+        self.coordinates().map(move |at| if self.half_pixel { at - 0.5 } else { at })
+    }
+
+    fn nearest(self) -> Vec<i64> {
+        let round = if self.align_corners { f32::round } else { f32::floor };
+        self.coordinates().map(|at| self.bound(round(at) as i64)).collect()
+    }
+
+    /// The pixels before and after each position, and how far it is toward the second.
+    fn neighbors(self) -> impl Iterator<Item = (i64, i64, f32)> {
+        let around =
+            move |at: f32| (self.bound(at.floor() as i64), self.bound(at.ceil() as i64), at - at.floor());
+        self.centers().map(around)
+    }
+
+    fn linear(self) -> Taps {
+        self.neighbors().map(|(before, after, t)| vec![(before, 1.0 - t), (after, t)]).collect()
+    }
+
+    /// Keys' cubic. With half-pixel centers, taps outside the image are dropped and the rest
+    /// rescaled; otherwise they repeat the edge.
+    fn cubic(self) -> Taps {
+        let a = if self.half_pixel { -0.5 } else { -0.75 };
+        let near = |x: f64| ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0;
+        let far = |x: f64| ((a * x - 5.0 * a) * x + 8.0 * a) * x - 4.0 * a;
+        let taps = |at: f32| {
+            let t = f64::from(((at - at.floor()) * CUBIC_STEPS).round_ties_even() / CUBIC_STEPS);
+            let weights = [far(1.0 + t), near(t), near(1.0 - t), far(2.0 - t)];
+            let taps = (at.floor() as i64 - 1..).zip(weights).map(|(position, weight)| {
+                let dropped = self.half_pixel && self.bound(position) != position;
+                (self.bound(position), if dropped { 0.0 } else { weight as f32 })
+            });
+            let total: f32 = taps.clone().map(|(_, weight)| weight).sum();
+            let factor = if self.half_pixel && total != 0.0 { total.recip() } else { 1.0 };
+            taps.map(|(position, weight)| (position, weight * factor)).collect()
+        };
+        self.centers().map(taps).collect()
+    }
+
+    /// The length of each source pixel that a resized pixel covers.
+    fn area(self) -> Taps {
+        let taps = |i: i64| {
+            let (start, end) = (i as f32 * self.scale, (i + 1) as f32 * self.scale);
+            let covered = |left: f32| match left < start && left + 1.0 > end {
+                true => self.scale,
+                false => end.min(left + 1.0) - start.max(left),
+            };
+            (start.floor() as i64..end.ceil() as i64).map(|at| (self.bound(at), covered(at as f32))).collect()
+        };
+        (0..self.to).map(taps).collect()
+    }
+}
+
+/// The height and width of a batch of images.
+pub fn extent(images: Value) -> Result<[i64; 2]> {
+    let [_, height, width, _] = images.shape()?;
+    Ok([height, width])
+}
+
+/// An input that holds a height and a width.
+pub fn size_input(op: &Op, index: usize) -> Result<[i64; 2]> {
+    op.input(index)?.shape::<1>()?;
+    op.int_array(index)
+}
+
+fn forward<'c>(op: &Op<'c>) -> Result<(Value<'c>, [Axis; 2])> {
+    let images = op.input(0)?;
+    ensure!(images.dim(3)? > 0, "the images {images} have no channels");
+    Ok((images, Axis::pair(op, extent(images)?, size_input(op, 1)?)?))
+}
+
+fn nearest(op: &Op) -> Lowered {
+    let (images, [rows, columns]) = forward(op)?;
+    op.result(pick(pick(images, 2, &columns.nearest())?, 1, &rows.nearest())?)
+}
+
+fn nearest_grad(op: &Op) -> Lowered {
+    let gradient = op.input(0)?;
+    let (from, to) = (size_input(op, 1)?, extent(gradient)?);
+    if to.contains(&0) && from.iter().all(|&size| size > 0) {
+        op.ignore(&["align_corners", "half_pixel_centers"]);
+        return op.result(op.b.full(
+            gradient.dtype(),
+            &[gradient.dim(0)?, from[0], from[1], gradient.dim(3)?],
+            0,
+        )?);
+    }
+    let mut sums = gradient.widen();
+    for (axis, map) in (1..).zip(Axis::pair(op, from, to)?) {
+        sums = add_at(sums, op.b.vector(DType::I32, &map.nearest())?, axis, map.from)?;
+    }
+    op.result(sums.convert(gradient.dtype()))
+}
+
+/// `before + (after - before) * t`. A weighted sum would treat infinities differently.
+fn interpolate(x: Value, axis: usize, map: Axis) -> Result<Value> {
+    let (before, after, t): (Vec<_>, Vec<_>, Vec<_>) = map.neighbors().multiunzip();
+    let (before, after) = (pick(x, axis, &before)?, pick(x, axis, &after)?);
+    Ok(before + (after - before) * along(before, axis, &t)?)
+}
+
+fn bilinear(op: &Op) -> Lowered {
+    let (images, [rows, columns]) = forward(op)?;
+    let images = images.convert(DType::F32);
+    if [rows.to, columns.to] == extent(images)? {
+        return op.result(images);
+    }
+    op.result(interpolate(interpolate(images, 2, columns)?, 1, rows)?)
+}
+
+fn bicubic(op: &Op) -> Lowered {
+    let (images, [rows, columns]) = forward(op)?;
+    op.result(resample(resample(images.convert(DType::F32), 1, &rows.cubic())?, 2, &columns.cubic())?)
+}
+
+fn area(op: &Op) -> Lowered {
+    let (images, [rows, columns]) = forward(op)?;
+    let sums = resample(resample(images.convert(DType::F32), 2, &columns.area())?, 1, &rows.area())?;
+    op.result(sums * (rows.scale * columns.scale).recip())
+}
+
+fn weighted_grad(op: &Op, taps: fn(Axis) -> Taps) -> Lowered {
+    let [gradient, original] = op.inputs()?;
+    let mut sums = gradient.convert(if original.dtype() == DType::F64 { DType::F64 } else { DType::F32 });
+    for (axis, map) in (1..).zip(Axis::pair(op, extent(original)?, extent(gradient)?)?) {
+        sums = distribute(sums, axis, &taps(map), map.from)?;
+    }
+    op.result(sums.convert(original.dtype()))
+}
+
+pub const RULES: Rules = &[
+    ("ResizeArea", area),
+    ("ResizeBicubic", bicubic),
+    ("ResizeBicubicGrad", |op| weighted_grad(op, Axis::cubic)),
+    ("ResizeBilinear", bilinear),
+    ("ResizeBilinearGrad", |op| weighted_grad(op, Axis::linear)),
+    ("ResizeNearestNeighbor", nearest),
+    ("ResizeNearestNeighborGrad", nearest_grad),
+];
