@@ -145,6 +145,11 @@ impl Value<'_> {
         self.builder.evaluate(self.raw, OPTIONAL_WORK + 16 * self.count() as u64).ok()
     }
 
+    /// A likely upper bound on a count that a loop gives, where the data decide the count itself.
+    pub fn estimate(self) -> Option<Tensor> {
+        Evaluator::estimating(self.builder, REQUIRED_WORK / 2).evaluate(self.raw).ok()
+    }
+
     /// The value, specializing the program on the inputs that it comes from if they were offered.
     /// `what` names it in the error.
     pub fn require(self, what: &str) -> Result<Tensor> {

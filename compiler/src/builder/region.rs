@@ -26,7 +26,16 @@ impl<'c> Builder<'c> {
 
     /// Adds ops to the end of `block`.
     pub fn inside<T>(&self, block: Block<'c>, add: impl FnOnce() -> T) -> T {
-        let outer = self.cursor.replace(Cursor::End(block));
+        self.at(Cursor::End(block), add)
+    }
+
+    /// Adds ops to the start of the function.
+    pub fn at_start<T>(&self, add: impl FnOnce() -> T) -> T {
+        self.at(Cursor::start(self.entry), add)
+    }
+
+    fn at<T>(&self, cursor: Cursor<'c>, add: impl FnOnce() -> T) -> T {
+        let outer = self.cursor.replace(cursor);
         let added = add();
         self.cursor.set(outer);
         added

@@ -3,6 +3,7 @@
 //! It computes only what one value depends on, through branches and loops too, so a loop's counter
 //! can be known though its other values are not. It trusts the builder's checks.
 
+mod estimate;
 mod indexing;
 mod movement;
 mod reduction;
@@ -11,7 +12,7 @@ mod step;
 
 use std::cell::{Cell, RefCell};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_tensor::Tensor;
 
 use crate::ir::{Block, Operation, Value};
@@ -60,6 +61,9 @@ pub fn certain_needs(value: Value<'_>) -> Evaluated<'_, Vec<Value<'_>>> {
 pub struct Evaluator<'s, 'c> {
     source: &'s dyn Source<'c>,
     work_left: Cell<u64>,
+    estimating: bool,
+    /// While estimating, the values that have turned out to be unknown.
+    unknown: RefCell<FxHashSet<Value<'c>>>,
 }
 
 /// The values of one iteration of a loop's region, or of everything outside loops.
@@ -71,7 +75,12 @@ struct Frame<'p, 'c> {
 impl<'s, 'c> Evaluator<'s, 'c> {
     /// `work` is roughly the number of elements that may be computed.
     pub fn new(source: &'s dyn Source<'c>, work: u64) -> Self {
-        Self { source, work_left: Cell::new(work) }
+        Self { source, work_left: Cell::new(work), estimating: false, unknown: RefCell::default() }
+    }
+
+    /// An evaluator whose answers are not exact; see [`estimate`].
+    pub fn estimating(source: &'s dyn Source<'c>, work: u64) -> Self {
+        Self { estimating: true, ..Self::new(source, work) }
     }
 
     pub fn evaluate(&self, value: Value<'c>) -> Evaluated<'c> {
@@ -95,6 +104,12 @@ impl<'s, 'c> Evaluator<'s, 'c> {
                 if stack.pop().is_none() {
                     return Ok(tensor);
                 }
+                continue;
+            }
+            if self.estimating
+                && let Some(guess) = self.guess(value, frame)?
+            {
+                frame.values.borrow_mut().insert(value, guess);
                 continue;
             }
             let op = value.producer().ok_or(Blocked::Argument(value))?;
@@ -123,7 +138,7 @@ impl<'s, 'c> Evaluator<'s, 'c> {
                 _ => op.results().into_iter().zip(self.step(op, &operands)?).collect(),
             };
             for (value, tensor) in results {
-                if frame.inside.is_none() {
+                if frame.inside.is_none() && !self.estimating {
                     self.source.remember(value, &tensor);
                 }
                 frame.values.borrow_mut().insert(value, tensor);
@@ -156,8 +171,19 @@ impl<'s, 'c> Evaluator<'s, 'c> {
         let mut carried = vec![wanted];
         loop {
             match self.iterate(op, &carried, outer) {
-                Err(Blocked::Argument(missing)) if regions.contains(&missing.block()) => {
+                Err(Blocked::Argument(missing))
+                    if regions.contains(&missing.block()) && !self.unknown.borrow().contains(&missing) =>
+                {
                     carried.push(missing.index())
+                }
+                // The value that was carried last starts out unknown.
+                Err(_)
+                    if self.estimating
+                        && carried.len() > 1
+                        && self.demand(op.operands()[carried[carried.len() - 1]], outer).is_err() =>
+                {
+                    let index = carried.pop().unwrap_or(wanted);
+                    self.unknown.borrow_mut().extend(regions.iter().map(|region| region.arguments()[index]));
                 }
                 Err(blocked) => return Err(blocked),
                 Ok(finals) => return Ok(carried.iter().map(|&index| results[index]).zip(finals).collect()),

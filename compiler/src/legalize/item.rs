@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use tf2hlo_tensor::Tensor;
 
-use super::List;
+use super::{Array, List};
 use crate::builder::Value;
 use crate::error::{Error, Result, invalid, unsupported};
 
@@ -21,6 +21,12 @@ pub enum Item<'c> {
     /// A TensorFlow 1 variable, which is read where it is used as a tensor.
     Ref(Slot),
     List(List<'c>),
+    /// The contents of a TensorArray.
+    Array(Box<Array<'c>>),
+    /// Whether there are values, and those values.
+    Optional(Value<'c>, Vec<Item<'c>>),
+    /// A branch's result that is never used if that branch is taken.
+    Undefined,
     /// The contents of a hash table.
     Table(Table),
     /// The result of a node that was refused.
@@ -40,7 +46,26 @@ impl<'c> From<Value<'c>> for Item<'c> {
     }
 }
 
+impl<'c> From<List<'c>> for Item<'c> {
+    fn from(list: List<'c>) -> Self {
+        Self::List(list)
+    }
+}
+
+impl<'c> From<Array<'c>> for Item<'c> {
+    fn from(array: Array<'c>) -> Self {
+        Self::Array(Box::new(array))
+    }
+}
+
 impl<'c> Item<'c> {
+    pub fn list(self) -> Result<List<'c>> {
+        match self {
+            Self::List(list) => Ok(list),
+            other => Err(other.mismatch("a tensor list")),
+        }
+    }
+
     pub fn tensor(&self) -> Result<Value<'c>> {
         match self {
             Self::Tensor(value) => Ok(*value),
@@ -57,6 +82,9 @@ impl<'c> Item<'c> {
             Self::Strings(strings) => strings.ty().to_string(),
             Self::Handle(name) | Self::Ref(name) => format!("the resource `{name}`"),
             Self::List(_) => "a tensor list".to_owned(),
+            Self::Array(_) => "a TensorArray".to_owned(),
+            Self::Optional(..) => "an optional value".to_owned(),
+            Self::Undefined => "a value from a branch that was not taken".to_owned(),
             Self::Table(_) => "a table".to_owned(),
             Self::Failed => return Error::reported(),
         };

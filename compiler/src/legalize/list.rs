@@ -1,8 +1,270 @@
-//! Tensor lists as buffers.
+//! Tensor lists, TensorArrays and stacks, as a buffer and a length.
+//!
+//! Invariants: `length` is at most `capacity` unless a check has failed, and rows that were never
+//! written or lie past the length are zero.
 
-use crate::builder::Value;
+use std::iter::{once, repeat_n};
+
+use itertools::Itertools;
+use tf2hlo_tensor::{DType, Shape};
+
+use super::{Op, Slot};
+use crate::builder::{Builder, Scatter, Value};
+use crate::error::{Result, ensure, invalid, unsupported};
 
 #[derive(Clone)]
 pub struct List<'c> {
-    pub buffer: Value<'c>,
+    /// TF-dialect MLIR leaves this to the first read or write.
+    pub dtype: Option<DType>,
+    /// The shape that the list was declared with, which may be partial. None if that depends on
+    /// the path taken.
+    pub declared: Option<Shape>,
+    /// The most elements that may be pushed.
+    pub limit: Option<i64>,
+    /// An `i32` scalar.
+    pub length: Value<'c>,
+    pub capacity: i64,
+    /// `[capacity, element...]`, or none until the elements' shape is known.
+    pub buffer: Option<Value<'c>>,
+    /// The greatest length that was needed inside a loop, from which that loop picks a capacity.
+    pub peak: Value<'c>,
+    /// Whether a loop being lowered carries this list, and so will make room for `peak`.
+    pub carried: bool,
+}
+
+/// A TensorArray. Its two lists have one length.
+#[derive(Clone)]
+pub struct Array<'c> {
+    pub elements: List<'c>,
+    /// For each element, what has been done to it.
+    pub marks: List<'c>,
+    /// A write past the end lengthens it.
+    pub grows: bool,
+    /// An element can be read only once.
+    pub clears: bool,
+    /// Writes to one element add up, as gradients do.
+    pub accumulates: bool,
+}
+
+/// What joins the name of a TensorArray to that of the source of its gradients.
+const GRADIENT: char = '\0';
+
+impl Array<'_> {
+    pub fn gradient_slot(forward: &str, source: &str) -> Slot {
+        format!("{forward}{GRADIENT}{source}").into()
+    }
+
+    /// The slot of the array that this slot has the gradients of.
+    pub(super) fn forward_slot(slot: &str) -> Option<Slot> {
+        slot.rsplit_once(GRADIENT).map(|(forward, _)| forward.into())
+    }
+
+    /// The array's gradients before any is written.
+    pub(super) fn gradients(&self) -> Self {
+        let (elements, marks) = (self.elements.zeros_like(), self.marks.zeros_like());
+        Self { elements, marks, grows: false, clears: true, accumulates: true }
+    }
+}
+
+impl<'c> List<'c> {
+    /// A list of `length` elements that have not been written.
+    pub fn new(b: &'c Builder<'c>, dtype: Option<DType>, declared: Shape, length: i64) -> Result<Self> {
+        ensure!(length >= 0, "a list cannot have {length} elements");
+        if dtype == Some(DType::String) {
+            return Err(unsupported!("a device cannot hold a list of strings"));
+        }
+        let (capacity, length, peak) = (length, b.scalar(DType::I32, length), b.scalar(DType::I32, 0));
+        Ok(Self {
+            dtype,
+            declared: Some(declared),
+            limit: None,
+            length,
+            capacity,
+            buffer: None,
+            peak,
+            carried: false,
+        })
+    }
+
+    /// The list of a tensor's rows.
+    pub fn of_rows(rows: Value<'c>, declared: Shape) -> Result<Self> {
+        let mut list = Self::new(rows.builder(), None, declared, rows.dim(0)?)?;
+        list.storage_for(rows.dtype(), &rows.dims()[1..])?;
+        Ok(Self { buffer: Some(rows), ..list })
+    }
+
+    /// A list as long as this one, of zeros.
+    pub fn zeros_like(&self) -> Self {
+        Self { buffer: self.buffer.map(|buffer| buffer.constant_like(0)), ..self.clone() }
+    }
+
+    fn element_dims(&self) -> Option<&'c [i64]> {
+        self.buffer.map(|buffer| &buffer.dims()[1..])
+    }
+
+    pub fn expect_dtype(&mut self, dtype: DType) -> Result<()> {
+        let held = *self.dtype.get_or_insert(dtype);
+        ensure!(held == dtype, "the list holds {held}, not {dtype}");
+        Ok(())
+    }
+
+    /// The buffer, once it is checked that the list can hold such elements.
+    pub fn storage_for(&mut self, dtype: DType, dims: &[i64]) -> Result<Value<'c>> {
+        let element = Shape::new(dims);
+        self.expect_dtype(dtype)?;
+        if let Some(declared) = &self.declared {
+            ensure!(declared.admits(dims), "the list's elements have shape {declared}, not {element}");
+        }
+        match self.buffer {
+            Some(buffer) if buffer.dims()[1..] == *dims => Ok(buffer),
+            Some(buffer) => {
+                let held = Shape::new(&buffer.dims()[1..]);
+                Err(unsupported!("the list would hold elements of both shape {held} and {element}"))
+            }
+            None => Ok(*self.buffer.insert(self.length.builder().full(
+                dtype,
+                &[&[self.capacity], dims].concat(),
+                0,
+            )?)),
+        }
+    }
+
+    /// The buffer, for reading. If nothing was written, `expected` may complete the declared shape.
+    pub fn storage(&self, expected: &Shape) -> Result<Value<'c>> {
+        let declared = self.declared.clone().unwrap_or_default();
+        let merged = match (declared.dims(), expected.dims()) {
+            (Some(a), Some(b)) if a.len() == b.len() => {
+                Shape::new(&a.iter().zip(b).map(|(&m, &n)| m.max(n)).collect_vec())
+            }
+            (None, _) => expected.clone(),
+            _ => declared,
+        };
+        let dims = self.element_dims().or(merged.static_dims());
+        let dims = dims.ok_or_else(|| {
+            unsupported!("it reads a list whose elements' shape, {merged}, no earlier write completes")
+        })?;
+        ensure!(expected.admits(dims), "the list's elements have shape {}, not {expected}", Shape::new(dims));
+        self.clone().storage_for(self.dtype.ok_or_else(|| invalid!("the list has no element type"))?, dims)
+    }
+
+    pub fn grow_to(&mut self, capacity: i64) -> Result<()> {
+        if capacity > self.capacity {
+            let pad =
+                |buffer: Value<'c>| buffer.pad_axis(buffer.scalar_like(0), 0, 0, capacity - self.capacity);
+            (self.buffer, self.capacity) = (self.buffer.map(pad).transpose()?, capacity);
+        }
+        Ok(())
+    }
+
+    /// Makes the list at least `needed` long. `at_most` bounds that, if the caller can.
+    pub fn extend_to(&mut self, op: &Op<'c>, needed: Value<'c>, at_most: Option<i64>) -> Result<()> {
+        let number = |tensor: tf2hlo_tensor::Tensor| tensor.scalars().map(|n| n.to_i128() as i64).sum();
+        match (needed.known(), at_most) {
+            (Some(needed), _) => self.grow_to(number(needed))?,
+            _ if self.carried => {
+                self.peak = self.peak.max(needed);
+                let message =
+                    format!("the list outgrew the {} elements that it was compiled for", self.capacity);
+                op.lowering.fail_unless(op.check_named(message), needed.le(self.capacity))?;
+            }
+            (None, Some(bound)) => self.grow_to(bound)?,
+            (None, None) => self.grow_to(number(needed.require("the list's length")?))?,
+        }
+        self.length = self.length.max(needed);
+        Ok(())
+    }
+
+    pub fn check_indices(&self, op: &Op<'c>, indices: Value<'c>) -> Result<()> {
+        op.check(indices.ge(0) & indices.lt(self.length), "an index is outside the list")
+    }
+
+    /// The element at a scalar index, or the elements at a vector of them.
+    pub fn get(&self, index: Value<'c>, expected: &Shape) -> Result<Value<'c>> {
+        let buffer = self.storage(expected)?;
+        let dims = &buffer.dims()[1..];
+        if index.rank() > 0 || self.capacity == 0 {
+            return buffer.take(index, 0);
+        }
+        buffer.dynamic_slice(&starts(index, dims), &[&[1], dims].concat())?.squeeze(0)
+    }
+
+    /// Writes one element at a scalar index, or a tensor's rows at a vector of them.
+    pub fn set(&mut self, index: Value<'c>, value: Value<'c>) -> Result<()> {
+        self.write(index, value, |_, new| new)
+    }
+
+    /// Like [`Self::set`], but adds to what is there.
+    pub fn add(&mut self, index: Value<'c>, value: Value<'c>) -> Result<()> {
+        self.write(index, value, |old, new| old + new)
+    }
+
+    fn write(
+        &mut self,
+        index: Value<'c>,
+        value: Value<'c>,
+        combine: fn(Value<'c>, Value<'c>) -> Value<'c>,
+    ) -> Result<()> {
+        let dims = value.dims().strip_prefix(index.dims()).filter(|_| index.rank() <= 1);
+        let dims =
+            dims.ok_or_else(|| invalid!("{value} does not have one row for each of the indices {index}"))?;
+        let buffer = self.storage_for(value.dtype(), dims)?;
+        self.buffer = Some(match index.rank() {
+            _ if self.capacity == 0 => buffer,
+            0 => {
+                let element = combine(self.get(index, &Shape::UNKNOWN)?, value);
+                buffer.dynamic_update_slice(element.expand_dims(0)?, &starts(index, dims))?
+            }
+            _ => {
+                let how = Scatter {
+                    update_window_dims: (1..value.rank()).collect(),
+                    inserted_window_dims: vec![0],
+                    scatter_dims_to_operand_dims: vec![0],
+                };
+                buffer.scatter(index.expand_dims(1)?, value, &how, |old, new| Ok(combine(old, new)))?
+            }
+        });
+        Ok(())
+    }
+
+    pub fn push(&mut self, op: &Op<'c>, value: Value<'c>) -> Result<()> {
+        let index = self.length;
+        if let Some(limit) = self.limit {
+            op.check(index.lt(limit), format!("the list is full at {limit} elements"))?;
+        }
+        self.extend_to(op, index + 1, Some(self.capacity + 1))?;
+        self.set(index, value)
+    }
+
+    pub fn pop(&mut self, op: &Op<'c>, expected: &Shape) -> Result<Value<'c>> {
+        op.check(self.length.gt(0), "the list is empty")?;
+        self.length = self.length - 1;
+        let last = self.get(self.length, expected)?;
+        self.set(self.length, last.constant_like(0))?;
+        Ok(last)
+    }
+
+    /// The length, which must be known at compile time.
+    pub fn fixed_length(&self) -> Result<i64> {
+        let length = self.length.require("the list's length")?.values::<i32>()?[0];
+        Ok(i64::from(length).clamp(0, self.capacity))
+    }
+
+    /// The elements up to the length, as one tensor.
+    pub fn stack(&self, expected: &Shape) -> Result<Value<'c>> {
+        self.storage(expected)?.slice_axis(0, 0..self.fixed_length()?)
+    }
+
+    /// Gives this list the room and the elements' shape of another that can take its place.
+    pub(super) fn widen(&mut self, other: &Self) -> Result<()> {
+        if self.declared != other.declared {
+            self.declared = None;
+        }
+        self.limit = self.limit.zip(other.limit).map(|(a, b)| a.max(b));
+        self.grow_to(other.capacity)?;
+        other.buffer.map_or(Ok(()), |buffer| self.storage_for(buffer.dtype(), &buffer.dims()[1..]).map(drop))
+    }
+}
+
+fn starts<'c>(index: Value<'c>, element: &[i64]) -> Vec<Value<'c>> {
+    once(index).chain(repeat_n(index.scalar_like(0), element.len())).collect()
 }

@@ -4,14 +4,19 @@
 //! [`Item`]s that its operands stand for. A refused node does not stop the others.
 
 mod attrs;
+mod branch;
+mod carry;
 mod item;
 mod list;
+mod loops;
 mod op;
+mod retry;
 mod state;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::{Argument, Check, Outcome};
@@ -23,11 +28,12 @@ use crate::import::{MAIN, WEIGHT};
 use crate::ir::{self, Block, Module, Operation};
 use crate::rules;
 pub use item::{Item, Slot, Table};
-pub use list::List;
+pub use list::{Array, List};
 pub use op::{Lowered, Op};
 pub use state::Contents;
 
 const MAX_NESTING: usize = 100;
+const MAX_WORK: usize = 5_000_000;
 
 /// A simplified module, and all that its meaning depends on.
 pub struct Job<'c> {
@@ -63,6 +69,13 @@ pub struct Lowering<'c> {
     checks: RefCell<Vec<Check>>,
     refusals: RefCell<Vec<Refusal>>,
     depth: Cell<usize>,
+    /// How many ops have been lowered, repeats included.
+    work: Cell<usize>,
+    /// The ops that make TensorArrays and stacks, whose names need not be unique.
+    fresh_slots: RefCell<IndexSet<Operation<'c>>>,
+    plans: RefCell<FxHashMap<Operation<'c>, loops::Plan<'c>>>,
+    /// The loop bodies in which something that must be constant changes, and what that is.
+    blamed: RefCell<FxHashMap<Block<'c>, String>>,
 }
 
 /// Lowers `main` into a builder's function, and hands that to `then`.
@@ -111,6 +124,10 @@ impl<'c> Lowering<'c> {
             checks: RefCell::default(),
             refusals: RefCell::default(),
             depth: Cell::new(0),
+            work: Cell::new(0),
+            fresh_slots: RefCell::default(),
+            plans: RefCell::default(),
+            blamed: RefCell::default(),
         }
     }
 
@@ -146,6 +163,10 @@ impl<'c> Lowering<'c> {
         self.items.borrow_mut().extend(expected.into_iter().zip(arguments));
         let (outer, mut ops) = (self.b.location(), block.operations());
         let terminator = ops.pop();
+        self.work.update(|work| work + ops.len());
+        if self.work.get() > MAX_WORK {
+            return Err(Error::Limit(format!("lowering the model takes over {MAX_WORK} ops")));
+        }
         self.depth.update(|depth| depth + 1);
         ops.into_iter().for_each(|op| self.op(op));
         self.depth.update(|depth| depth - 1);
@@ -162,9 +183,7 @@ impl<'c> Lowering<'c> {
         self.b.set_location(raw.location());
         let results = self.apply_rule(raw).unwrap_or_else(|error| {
             if !error.is_reported() {
-                let (node, op) =
-                    (raw.location().to_string(), raw.name().trim_start_matches("tf.").to_owned());
-                self.refusals.borrow_mut().push(Refusal { node, op, error });
+                self.refuse(raw, error);
             }
             // Whatever the op should have written must not be blamed on those who read it.
             for operand in self.operands(raw).into_iter().filter(|_| crate::resources::has_effects(raw)) {
@@ -178,8 +197,10 @@ impl<'c> Lowering<'c> {
     }
 
     fn apply_rule(&'c self, raw: Operation<'c>) -> Result<Vec<Item<'c>>> {
-        let rule = rule_for(raw.name()).ok_or_else(no_lowering);
         let operands = self.operands(raw);
+        let on_lists =
+            rules::lookup_on_lists(raw.name()).filter(|_| matches!(operands.first(), Some(Item::List(_))));
+        let rule = on_lists.or(rule_for(raw.name())).ok_or_else(no_lowering);
         if rule.is_err() || operands.iter().any(|operand| matches!(operand, Item::Failed)) {
             self.report_unsupported_inside(raw);
             return Err(rule.err().unwrap_or_else(Error::reported));

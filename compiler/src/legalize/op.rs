@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use itertools::Itertools;
+use tf2hlo_program::Check;
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::attrs::FromAttr;
@@ -184,7 +185,21 @@ impl<'c> Op<'c> {
     ///
     /// Not for use inside a region that the rule itself builds.
     pub fn check(&self, ok: Value<'c>, message: impl Into<String>) -> Lowered {
-        self.lowering.check(self, ok, message.into())
+        if self.lowering.job.checked {
+            self.lowering.fail_unless(self.check_named(message.into()), ok)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn check_named(&self, message: String) -> Check {
+        Check { node: self.raw.location().to_string(), op: self.name().to_owned(), message }
+    }
+
+    /// A slot for a resource that this op makes anew each time it runs.
+    pub fn fresh_slot(&self) -> Slot {
+        let mut slots = self.lowering.fresh_slots.borrow_mut();
+        format!("{}#{}", self.raw.location(), slots.insert_full(self.raw).0).into()
     }
 
     /// The resource that an input is the handle of.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use tf2hlo_program::{Argument, Check, Outcome, RANDOM_STATE};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
-use super::{Item, Lowering, Op, Slot, Table};
+use super::{Array, Item, Lowering, Slot, Table};
 use crate::builder::Value;
 use crate::error::{Result, ensure, invalid, unsupported};
 
@@ -24,9 +24,12 @@ pub type State<'c> = IndexMap<Slot, Item<'c>>;
 
 impl<'c> Lowering<'c> {
     pub(super) fn load(&self, slot: &Slot) -> Result<Option<Item<'c>>> {
-        match self.state.borrow().get(slot) {
-            Some(item) => Ok(Some(item.clone())),
-            None => self.initial(slot),
+        if let Some(item) = self.state.borrow().get(slot) {
+            return Ok(Some(item.clone()));
+        }
+        match Array::forward_slot(slot).map(|forward| self.load(&forward)).transpose()? {
+            Some(Some(Item::Array(forward))) => Ok(Some(forward.gradients().into())),
+            _ => self.initial(slot),
         }
     }
 
@@ -34,7 +37,7 @@ impl<'c> Lowering<'c> {
         self.state.borrow_mut().insert(slot, item);
     }
 
-    /// What a slot held when the call started. These are arguments, so they are visible anywhere.
+    /// What a slot held when the call started. It is visible in any region.
     fn initial(&self, slot: &Slot) -> Result<Option<Item<'c>>> {
         if let Some(item) = self.initial.borrow().get(slot) {
             return Ok(Some(item.clone()));
@@ -49,7 +52,7 @@ impl<'c> Lowering<'c> {
             Some(Contents::Variable(value)) if self.job.mutable.contains(&**slot) => state(value).into(),
             Some(Contents::Variable(value)) => self.b.weight(slot.to_string(), &value).into(),
             None if slot.starts_with(RANDOM_STATE) => state(Tensor::new(&[], &[0_u64])?).into(),
-            None if **slot == *STATUS => return Ok(Some(self.b.scalar(DType::I32, 0).into())),
+            None if **slot == *STATUS => self.b.at_start(|| self.b.scalar(DType::I32, 0)).into(),
             None => return Ok(None),
         };
         self.initial.borrow_mut().insert(slot.clone(), item.clone());
@@ -74,20 +77,22 @@ impl<'c> Lowering<'c> {
         self.dereference(Item::Ref(STATUS.into()))?.tensor()
     }
 
-    pub(super) fn check(&self, op: &Op<'c>, ok: Value<'c>, message: String) -> Result<()> {
+    pub(super) fn fail_unless(&self, check: Check, ok: Value<'c>) -> Result<()> {
         self.b.take_fault()?;
         ensure!(ok.dtype() == DType::Bool, "the condition is {ok}, expected bool");
-        if !self.job.checked || ok.count() == 0 {
+        if ok.count() == 0 {
             return Ok(());
         }
         match ok.known().map(|flags| flags.scalars().all(|flag| flag.is_nonzero())) {
             Some(true) => return Ok(()),
             // In a branch or a loop, the op may never run.
-            Some(false) if self.b.cursor().block() == self.b.entry() => return Err(invalid!("{message}")),
+            Some(false) if self.b.cursor().block() == self.b.entry() => {
+                return Err(invalid!("{}", check.message));
+            }
             _ => {}
         }
         let mut checks = self.checks.borrow_mut();
-        checks.push(Check { node: op.raw.location().to_string(), op: op.name().to_owned(), message });
+        checks.push(check);
         let (status, ok) = (self.status()?, ok.all(&(0..ok.rank()).collect_vec())?);
         self.store(STATUS.into(), (ok | status.ne(0)).select(status, checks.len() as i64).into());
         Ok(())

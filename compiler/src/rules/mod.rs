@@ -58,6 +58,11 @@ pub fn families() -> impl Iterator<Item = Family> {
     FAMILIES.iter().copied().flatten().copied()
 }
 
+/// The rule for the op of this full name when it is applied to a tensor list, if that differs.
+pub fn lookup_on_lists(name: &str) -> Option<Rule> {
+    control::ON_LISTS.iter().find(|(known, _)| name.strip_prefix("tf.") == Some(known)).map(|&(_, rule)| rule)
+}
+
 pub fn lookup(name: &str) -> Option<Rule> {
     static TABLE: LazyLock<FxHashMap<&str, Rule>> =
         LazyLock::new(|| families().flat_map(|(_, rules)| rules.iter().copied()).collect());

@@ -1,5 +1,17 @@
-//! Control flow and tensor lists.
+//! Control flow, and the containers that loops and their gradients use.
+
+mod array;
+mod flow;
+mod list;
+mod stack;
 
 use super::Family;
 
-pub const FAMILIES: &[Family] = &[];
+pub use list::ON_LISTS;
+
+pub const FAMILIES: &[Family] = &[
+    ("Control flow", flow::RULES),
+    ("Tensor lists", list::RULES),
+    ("TensorArrays", array::RULES),
+    ("Stacks", stack::RULES),
+];

@@ -1,0 +1,60 @@
+//! Going on past what is not known, to estimate how far a loop can count.
+//!
+//! An unknown term of a conjunction is taken as true, and an unknown choice takes its greatest
+//! outcome. That bounds a length that only grows, in a loop that a known counter limits.
+
+use tf2hlo_tensor::Tensor;
+
+use super::{Blocked, Evaluated, Evaluator, Frame};
+use crate::ir::Value;
+
+impl<'c> Evaluator<'_, 'c> {
+    /// A value for `value`, if an unknown operand is all that keeps it from having one.
+    pub(super) fn guess(&self, value: Value<'c>, frame: &Frame<'_, 'c>) -> Evaluated<'c, Option<Tensor>> {
+        let Some(op) = value.producer().filter(|_| value.tensor_type().is_some_and(|ty| ty.dims.is_empty()))
+        else {
+            return Ok(None);
+        };
+        let operands = op.operands();
+        let choices = match op.name() {
+            "stablehlo.and" if value.ty().dtype() == Some(tf2hlo_tensor::DType::Bool) => {
+                return Ok(match (self.attempt(operands[0], frame)?, self.attempt(operands[1], frame)?) {
+                    (Some(known), None) | (None, Some(known)) => Some(known),
+                    _ => None,
+                });
+            }
+            "stablehlo.select" => operands[1..].to_vec(),
+            "stablehlo.case" => {
+                op.regions().into_iter().map(|branch| branch.yielded()[value.index()]).collect()
+            }
+            _ => return Ok(None),
+        };
+        if self.attempt(operands[0], frame)?.is_some() {
+            return Ok(None);
+        }
+        let outcomes =
+            choices.into_iter().map(|choice| self.demand(choice, frame)).collect::<Evaluated<Vec<_>>>()?;
+        Ok(outcomes.into_iter().max_by_key(|outcome| outcome.scalars().next().map(|scalar| scalar.to_i128())))
+    }
+
+    /// The value, or none if it is unknown. An argument of a running loop is only not carried yet.
+    fn attempt(&self, value: Value<'c>, frame: &Frame<'_, 'c>) -> Evaluated<'c, Option<Tensor>> {
+        if self.unknown.borrow().contains(&value) {
+            return Ok(None);
+        }
+        let mut running = std::iter::successors(frame.inside, |(_, outer)| outer.inside);
+        match self.demand(value, frame) {
+            Ok(tensor) => Ok(Some(tensor)),
+            Err(Blocked::Argument(argument))
+                if running.any(|(block, _)| block == argument.block())
+                    && !self.unknown.borrow().contains(&argument) =>
+            {
+                Err(Blocked::Argument(argument))
+            }
+            Err(_) => {
+                self.unknown.borrow_mut().insert(value);
+                Ok(None)
+            }
+        }
+    }
+}

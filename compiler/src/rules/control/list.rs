@@ -1,0 +1,231 @@
+//! Tensor lists. Each op gives a new list, and XLA updates the buffer in place.
+
+use tf2hlo_tensor::Shape;
+
+use crate::legalize::List;
+use crate::rules::prelude::*;
+
+fn list<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
+    op.item(index)?.list()
+}
+
+/// An element shape: -1 for an unknown rank, or sizes of which some may be -1. It only declares
+/// what writes will show anyway, so it is not worth specializing on.
+fn element_shape(op: &Op, index: usize) -> Result<Shape> {
+    if op.input(index)?.known().is_some() { required_shape(op, index) } else { Ok(Shape::UNKNOWN) }
+}
+
+fn required_shape(op: &Op, index: usize) -> Result<Shape> {
+    Ok(if op.input(index)?.rank() == 0 { Shape::UNKNOWN } else { Shape::new(&op.ints(index)?) })
+}
+
+/// The shape that a read expects, which it needs if nothing has been written.
+fn expected_shape(op: &Op, list: &List, index: usize) -> Result<Shape> {
+    let is_known =
+        list.buffer.is_some() || list.declared.as_ref().is_some_and(|shape| shape.static_dims().is_some());
+    if is_known { element_shape(op, index) } else { required_shape(op, index) }
+}
+
+fn element_dtype(op: &Op) -> Result<Option<DType>> {
+    op.optional_attr("element_dtype")
+        .map_err(|_| unsupported!("a list of lists or of resources is not supported"))
+}
+
+/// The first input, for an op whose result `index` holds its elements.
+fn source<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
+    let mut list = list(op, 0)?;
+    list.expect_dtype(op.result_dtype(index)?)?;
+    Ok(list)
+}
+
+fn declared_shape(op: &Op, index: usize) -> Result<Shape> {
+    required_shape(op, index).or_else(|_| element_shape(op, index))
+}
+
+fn empty(op: &Op) -> Lowered {
+    let limit = Some(op.int(1)?).filter(|&limit| limit >= 0);
+    op.result(List { limit, ..List::new(op.b, element_dtype(op)?, declared_shape(op, 0)?, 0)? })
+}
+
+fn reserve(op: &Op) -> Lowered {
+    op.result(List::new(op.b, element_dtype(op)?, declared_shape(op, 0)?, op.int(1)?)?)
+}
+
+fn from_tensor(op: &Op) -> Lowered {
+    op.result(List::of_rows(op.input(0)?, element_shape(op, 1)?)?)
+}
+
+/// One element, or with a vector of indices, several.
+fn get(op: &Op) -> Lowered {
+    let (list, index) = (source(op, 0)?, op.input(1)?);
+    list.check_indices(op, index)?;
+    op.result(list.get(index, &expected_shape(op, &list, 2)?)?)
+}
+
+fn set_item(op: &Op) -> Lowered {
+    let (mut list, index) = (list(op, 0)?, op.input(1)?);
+    index.shape::<0>()?;
+    if op.attr("resize_if_index_out_of_bounds")? {
+        list.extend_to(op, index + 1, None)?;
+    }
+    list.check_indices(op, index)?;
+    list.set(index, op.input(2)?)?;
+    op.result(list)
+}
+
+/// Writes rows, lengthening the list to reach the greatest index.
+fn scatter_into<'c>(
+    op: &Op<'c>,
+    mut list: List<'c>,
+    rows: Value<'c>,
+    indices: Value<'c>,
+    grow: bool,
+) -> Lowered {
+    indices.shape::<1>()?;
+    if grow && indices.count() > 0 {
+        list.extend_to(op, indices.reduce_max(&[0])? + 1, None)?;
+    }
+    list.check_indices(op, indices)?;
+    list.set(indices, rows)?;
+    op.result(list)
+}
+
+fn scatter(op: &Op) -> Lowered {
+    let ([rows, indices], length) = (op.inputs()?, if op.input_count() > 3 { op.int(3)? } else { -1 });
+    ensure!(length >= -1, "a list cannot have {length} elements");
+    scatter_into(
+        op,
+        List::new(op.b, Some(rows.dtype()), element_shape(op, 2)?, length.max(0))?,
+        rows,
+        indices,
+        length == -1,
+    )
+}
+
+fn push(op: &Op) -> Lowered {
+    let mut list = list(op, 0)?;
+    list.push(op, op.input(1)?)?;
+    op.result(list)
+}
+
+fn pop(op: &Op) -> Lowered {
+    let mut list = source(op, 1)?;
+    let last = list.pop(op, &expected_shape(op, &list, 1)?)?;
+    op.results([Item::from(list), last.into()])
+}
+
+fn stack(op: &Op) -> Lowered {
+    let (mut list, count) = (source(op, 0)?, op.attr::<i64>("num_elements")?);
+    if count >= 0 {
+        op.check(
+            list.length.eq(count),
+            format!("the list does not have the {count} elements that were expected"),
+        )?;
+        list.grow_to(count)?;
+        list.length = list.length.scalar_like(count);
+    }
+    op.result(list.stack(&expected_shape(op, &list, 1)?)?)
+}
+
+/// The elements joined along their first axis, and each one's size on it.
+pub fn concatenated(elements: Value) -> Result<[Value; 2]> {
+    let [count, rows, rest @ ..] = elements.dims() else {
+        return Err(invalid!("scalars cannot be concatenated"));
+    };
+    Ok([
+        elements.reshape(&[&[count * rows], rest].concat())?,
+        elements.builder().full(DType::I64, &[*count], *rows)?,
+    ])
+}
+
+fn concat(op: &Op) -> Lowered {
+    let list = source(op, 0)?;
+    let (mut shape, leading) = match op.optional_attr::<Shape>("element_shape")? {
+        Some(shape) => (shape, Vec::new()),
+        None => (expected_shape(op, &list, 1)?, op.ints(2)?),
+    };
+    // `leading_dims` gives the first size of the elements that were never written.
+    let rows = if list.fixed_length()? == 0 { Some(0) } else { leading.first().copied() };
+    if let (None, Some(rows), Some([Shape::DYNAMIC, rest @ ..])) = (list.buffer, rows, shape.dims()) {
+        shape = Shape::new(&[&[rows], rest].concat());
+    }
+    let elements = list.stack(&shape)?;
+    if leading.iter().any(|&size| elements.dims().get(1) != Some(&size)) {
+        return Err(unsupported!("elements of different shapes are not supported"));
+    }
+    op.results(concatenated(elements)?)
+}
+
+/// The pieces of a tensor with these sizes on its first axis, which must all be alike.
+pub fn pieces<'c>(x: Value<'c>, lengths: &[i64]) -> Result<Value<'c>> {
+    let total =
+        lengths.iter().try_fold(0_i64, |sum, &length| sum.checked_add(length).filter(|_| length >= 0));
+    ensure!(total == Some(x.dim(0)?), "lengths {lengths:?} do not add up to the first size of {x}");
+    if !lengths.iter().all_equal() {
+        return Err(unsupported!("elements of different shapes are not supported"));
+    }
+    x.reshape(&[&[lengths.len() as i64, lengths.first().copied().unwrap_or(0)], &x.dims()[1..]].concat())
+}
+
+fn split(op: &Op) -> Lowered {
+    op.result(List::of_rows(pieces(op.input(0)?, &op.ints(2)?)?, element_shape(op, 1)?)?)
+}
+
+fn resize(op: &Op) -> Lowered {
+    let (mut list, length) = (list(op, 0)?, op.input(1)?.reshape(&[])?);
+    op.check(length.ge(0), "the size is negative")?;
+    list.extend_to(op, length, None)?;
+    if let Some(buffer) = &mut list.buffer {
+        *buffer = op.b.iota(DType::I32, buffer.dims(), 0)?.lt(length).select(*buffer, 0);
+    }
+    op.result(List { length, ..list })
+}
+
+fn declared(op: &Op) -> Lowered {
+    let shape = list(op, 0)?
+        .declared
+        .ok_or_else(|| unsupported!("the list's declared shape depends on the path taken"))?;
+    let dtype = op.result_dtype(0)?;
+    op.result(shape.dims().map_or(Ok(op.b.scalar(dtype, -1)), |dims| op.b.vector(dtype, dims))?)
+}
+
+/// Gradients of lists are summed element by element.
+fn add_n(op: &Op) -> Lowered {
+    let mut sum = list(op, 0)?;
+    for index in 1..op.input_count() {
+        let mut term = list(op, index)?;
+        op.check(sum.length.eq(term.length), "the lists differ in length")?;
+        term.grow_to(sum.capacity)?;
+        sum.grow_to(term.capacity)?;
+        if let Some(buffer) = term.buffer {
+            sum.buffer = Some(sum.storage_for(buffer.dtype(), &buffer.dims()[1..])? + buffer);
+        }
+    }
+    op.result(sum)
+}
+
+pub const RULES: Rules = &[
+    ("EmptyTensorList", empty),
+    ("TensorListConcat", concat),
+    ("TensorListConcatV2", concat),
+    ("TensorListElementShape", declared),
+    ("TensorListFromTensor", from_tensor),
+    ("TensorListGather", get),
+    ("TensorListGetItem", get),
+    ("TensorListLength", |op| op.result(list(op, 0)?.length)),
+    ("TensorListPopBack", pop),
+    ("TensorListPushBack", push),
+    ("TensorListReserve", reserve),
+    ("TensorListResize", resize),
+    ("TensorListScatter", scatter),
+    ("TensorListScatterIntoExistingList", |op| {
+        scatter_into(op, list(op, 0)?, op.input(1)?, op.input(2)?, true)
+    }),
+    ("TensorListScatterV2", scatter),
+    ("TensorListSetItem", set_item),
+    ("TensorListSplit", split),
+    ("TensorListStack", stack),
+];
+
+/// Ordinary ops that mean something else when their first input is a list.
+pub const ON_LISTS: Rules = &[("AddN", add_n), ("ZerosLike", |op| op.result(list(op, 0)?.zeros_like()))];

@@ -1,0 +1,42 @@
+//! Stacks, in which a TensorFlow 1 loop keeps what its gradient needs.
+
+use tf2hlo_tensor::Shape;
+
+use crate::legalize::List;
+use crate::rules::prelude::*;
+
+fn open<'c>(op: &Op<'c>) -> Result<List<'c>> {
+    op.load(&op.slot(0)?)?.ok_or_else(|| invalid!("the stack was made in a region that has ended"))?.list()
+}
+
+fn create(op: &Op) -> Lowered {
+    op.ignore(&["stack_name"]);
+    let (slot, limit) = (op.fresh_slot(), Some(op.int(0)?).filter(|&limit| limit >= 0));
+    let dtype = op
+        .attr("elem_type")
+        .map_err(|_| unsupported!("a stack of lists or of resources is not supported"))?;
+    op.store(slot.clone(), List { limit, ..List::new(op.b, Some(dtype), Shape::UNKNOWN, 0)? });
+    op.result(Item::Handle(slot))
+}
+
+fn push(op: &Op) -> Lowered {
+    op.ignore(&["swap_memory"]);
+    let (mut stack, value) = (open(op)?, op.input(1)?);
+    stack.push(op, value)?;
+    op.store(op.slot(0)?, stack);
+    op.result(value)
+}
+
+fn pop(op: &Op) -> Lowered {
+    let mut stack = open(op)?;
+    let top = stack.pop(op, &Shape::UNKNOWN)?;
+    op.store(op.slot(0)?, stack);
+    op.result(top)
+}
+
+pub const RULES: Rules = &[
+    ("StackCloseV2", |op| open(op).map(drop)),
+    ("StackPopV2", pop),
+    ("StackPushV2", push),
+    ("StackV2", create),
+];
