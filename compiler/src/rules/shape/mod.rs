@@ -1,7 +1,9 @@
 //! Ops that rearrange elements.
 
 mod block;
+mod diagonal;
 mod fill;
+mod filter;
 mod join;
 mod layout;
 mod pad;
@@ -9,6 +11,7 @@ mod position;
 mod reorder;
 mod size;
 mod slice;
+mod space;
 
 use super::Family;
 
@@ -20,4 +23,7 @@ pub const FAMILIES: &[Family] = &[
     ("Filled tensors and sequences", fill::RULES),
     ("Padding", pad::RULES),
     ("Reversing and rolling", reorder::RULES),
+    ("Spatial blocks and data formats", space::RULES),
+    ("Diagonals and bands", diagonal::RULES),
+    ("Results whose size depends on data", filter::RULES),
 ];
