@@ -1,0 +1,132 @@
+//! Discrete Fourier transforms of the last axes.
+
+use tf2hlo_tensor::TensorType;
+
+use crate::builder::enum_attr;
+use crate::ir::Attr;
+use crate::rules::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Forward,
+    Inverse,
+    /// From real values to the first half of their spectrum.
+    Real,
+    RealInverse,
+}
+
+use Kind::*;
+
+impl Kind {
+    /// The sizes of the transformed axes, before and after.
+    fn sizes(self, lengths: &[i64]) -> [Vec<i64>; 2] {
+        let (whole, mut half) = (lengths.to_vec(), lengths.to_vec());
+        if let Some(last @ 1..) = half.last_mut() {
+            *last = *last / 2 + 1;
+        }
+        match self {
+            Forward | Inverse => [whole.clone(), whole],
+            Real => [whole, half],
+            RealInverse => [half, whole],
+        }
+    }
+
+    fn result_dtype(self, x: Value) -> Result<DType> {
+        match (self, x.dtype()) {
+            (Forward | Inverse, dtype) if dtype.is_complex() => Ok(dtype),
+            (RealInverse, dtype) if dtype.is_complex() => Ok(dtype.real()),
+            (Real, DType::F32) => Ok(DType::C64),
+            (Real, DType::F64) => Ok(DType::C128),
+            _ => Err(invalid!("this transform is not defined for {x}")),
+        }
+    }
+}
+
+/// Transforms axes that already have the right sizes. StableHLO takes three at most, so any before
+/// those get a complex transform of their own, while the values are complex.
+fn fft<'c>(x: Value<'c>, kind: Kind, lengths: &[i64]) -> Result<Value<'c>> {
+    let (first, last) = (x.rank() - lengths.len(), x.rank() - 1);
+    if let [length, rest @ ..] = lengths
+        && rest.len() >= 3
+    {
+        let along_first =
+            |x: Value<'c>, kind| fft(x.move_axis(first, last)?, kind, &[*length])?.move_axis(last, first);
+        return match kind {
+            Forward | Real => along_first(fft(x, kind, rest)?, Forward),
+            Inverse | RealInverse => fft(along_first(x, Inverse)?, kind, rest),
+        };
+    }
+    let name = match kind {
+        Forward => "FFT",
+        Inverse => "IFFT",
+        Real => "RFFT",
+        RealInverse => "IRFFT",
+    };
+    let attrs = [("fft_type", enum_attr("fft_type", name)), ("fft_length", Attr::Ints(lengths.to_vec()))];
+    let dims = [&x.dims()[..first], &kind.sizes(lengths)[1]].concat();
+    x.builder().op1("stablehlo.fft", &[x], &attrs, TensorType::new(kind.result_dtype(x)?, dims))
+}
+
+/// The number of axes before the last `rank`.
+fn batch_rank(x: Value, rank: usize) -> Result<usize> {
+    x.rank().checked_sub(rank).ok_or_else(|| invalid!("expected a tensor of rank {rank} or more, found {x}"))
+}
+
+/// Crops or pads the last axes to fit `lengths`, and transforms them. The real transforms do not
+/// pad: `tf.signal` puts a Pad op before them.
+fn transform<'c>(x: Value<'c>, kind: Kind, lengths: &[i64]) -> Result<Value<'c>> {
+    ensure!(lengths.iter().all(|&length| length >= 0), "`fft_length` {lengths:?} has a negative length");
+    let ((batch, sizes), [needed, produced]) =
+        (x.dims().split_at(batch_rank(x, lengths.len())?), kind.sizes(lengths));
+    let long_enough = sizes.iter().zip(&needed).all(|(&size, &needed)| size == 0 || size >= needed);
+    ensure!(
+        long_enough || matches!(kind, Forward | Inverse),
+        "{x} is too short for `fft_length` {lengths:?}"
+    );
+    if x.count() == 0 || lengths.contains(&0) {
+        return x.builder().full(kind.result_dtype(x)?, &[batch, &produced].concat(), 0);
+    }
+    let dims = [batch, &needed].concat();
+    let limits = dims.iter().zip(x.dims()).map(|(&to, &from)| to.min(from)).collect_vec();
+    let padding = dims.iter().zip(&limits).map(|(to, from)| [0, to - from, 0]).collect_vec();
+    let cropped = x.slice(&vec![0; x.rank()], &limits, &vec![1; x.rank()])?;
+    fft(cropped.pad(x.scalar_like(0), &padding)?, kind, lengths)
+}
+
+fn complex(op: &Op, kind: Kind, rank: usize) -> Lowered {
+    let x = op.input(0)?;
+    op.result(transform(x, kind, &x.dims()[batch_rank(x, rank)?..])?)
+}
+
+fn with_lengths(op: &Op, kind: Kind, rank: usize) -> Lowered {
+    let [x, lengths] = op.inputs()?;
+    ensure!(lengths.dims() == [rank as i64], "`fft_length` is {lengths}, expected {rank} lengths");
+    op.result(transform(x, kind, &op.ints(1)?)?)
+}
+
+fn with_axes(op: &Op, kind: Kind) -> Lowered {
+    let x = op.input(0)?;
+    let axes: Vec<_> = op.ints(2)?.into_iter().map(|axis| x.axis(axis)).try_collect()?;
+    let trailing = !axes.is_empty() && axes.iter().copied().eq(batch_rank(x, axes.len())?..x.rank());
+    ensure!(trailing, "`axes` {axes:?} are not the last axes of {x}, in order");
+    with_lengths(op, kind, axes.len())
+}
+
+pub const RULES: Rules = &[
+    ("FFT", |op| complex(op, Forward, 1)),
+    ("FFT2D", |op| complex(op, Forward, 2)),
+    ("FFT3D", |op| complex(op, Forward, 3)),
+    ("FFTND", |op| with_axes(op, Forward)),
+    ("IFFT", |op| complex(op, Inverse, 1)),
+    ("IFFT2D", |op| complex(op, Inverse, 2)),
+    ("IFFT3D", |op| complex(op, Inverse, 3)),
+    ("IFFTND", |op| with_axes(op, Inverse)),
+    ("IRFFT", |op| with_lengths(op, RealInverse, 1)),
+    ("IRFFT2D", |op| with_lengths(op, RealInverse, 2)),
+    ("IRFFT3D", |op| with_lengths(op, RealInverse, 3)),
+    ("IRFFTND", |op| with_axes(op, RealInverse)),
+    ("RFFT", |op| with_lengths(op, Real, 1)),
+    ("RFFT2D", |op| with_lengths(op, Real, 2)),
+    ("RFFT3D", |op| with_lengths(op, Real, 3)),
+    ("RFFTND", |op| with_axes(op, Real)),
+];

@@ -1,0 +1,106 @@
+//! Cholesky factors and triangular systems.
+//!
+//! StableHLO's ops for these work in blocks, and leave open what a NaN or a bad pivot does. So when
+//! their result is suspect, a plain loop that behaves as TensorFlow's kernel computes it again.
+
+use super::matrix::*;
+use crate::builder::{broadcast_dims, enum_attr};
+use crate::ir::Attr;
+use crate::rules::prelude::*;
+
+/// `fast` if all of `sound` is true. Only otherwise does `careful` run.
+fn or_recompute<'c>(
+    fast: Value<'c>,
+    sound: Value<'c>,
+    careful: impl FnOnce() -> Result<Value<'c>>,
+) -> Result<Value<'c>> {
+    let (b, types) = (fast.builder(), std::slice::from_ref(fast.ty()));
+    let branches =
+        [b.region(&[], types, |_| Ok(vec![careful()?]))?, b.region(&[], types, |_| Ok(vec![fast]))?];
+    Ok(b.case(sound.all(&[0, ROWS, COLUMNS])?.convert(DType::I32), &branches)?[0])
+}
+
+/// The part of a square matrix that a solver reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Triangle {
+    Lower,
+    /// The lower triangle, with ones for its diagonal.
+    UnitLower,
+    Upper,
+}
+
+/// Solves `a x = rhs`.
+pub fn solve_triangle<'c>(a: Value<'c>, part: Triangle, rhs: Value<'c>) -> Result<Value<'c>> {
+    if rhs.count() == 0 {
+        return Ok(rhs);
+    }
+    let attrs = [
+        ("left_side", Attr::Bool(true)),
+        ("lower", Attr::Bool(part != Triangle::Upper)),
+        ("unit_diagonal", Attr::Bool(part == Triangle::UnitLower)),
+        ("transpose_a", enum_attr("transpose", "NO_TRANSPOSE")),
+    ];
+    a.builder().op1("stablehlo.triangular_solve", &[a, rhs], &attrs, rhs.ty().clone())
+}
+
+/// Forward or back substitution, in which a NaN reaches only the unknowns that depend on it.
+fn substitute<'c>(a: Value<'c>, lower: bool, rhs: Value<'c>) -> Result<Value<'c>> {
+    let (n, i) = (a.dim(ROWS)?, positions(a, ROWS)?);
+    let solved = a.builder().for_loop(n, &[rhs], |step, state| {
+        let (k, x) = (if lower { step } else { -step + (n - 1) }, state[0]);
+        let column = line(a, COLUMNS, k)?;
+        let unknown = line(x, ROWS, k)? / line(column, ROWS, k)?;
+        let pending = if lower { i.gt(k) } else { i.lt(k) };
+        Ok(vec![pending.select(x - column * unknown, i.eq(k).select(unknown, x))])
+    })?;
+    Ok(solved[0])
+}
+
+fn matrix_triangular_solve(op: &Op) -> Lowered {
+    let [a, rhs] = op.inputs()?;
+    let ((left, [m, n]), (right, [rows, columns])) = (a.trailing()?, rhs.trailing()?);
+    let dims = broadcast_dims(left, right)?;
+    let (batch, a) = Batch::of_square(a.broadcast_to(&[&dims[..], &[m, n]].concat())?)?;
+    let rhs = batch.operand(rhs.broadcast_to(&[&dims[..], &[rows, columns]].concat())?, n)?;
+    let lower: bool = op.attr("lower")?;
+    let (a, lower) = if op.attr("adjoint")? { (adjoint(a)?, !lower) } else { (a, lower) };
+    if rhs.count() == 0 {
+        return op.result(batch.restore(rhs)?);
+    }
+    let x = solve_triangle(a, if lower { Triangle::Lower } else { Triangle::Upper }, rhs)?;
+    let sound = throughout(finite(x))? & throughout(diagonal(a)?.ne(0))?;
+    op.result(batch.restore(or_recompute(x, sound, || substitute(a, lower, rhs))?)?)
+}
+
+/// Cholesky's method by columns. A pivot that is not positive stays on the diagonal.
+fn factor_by_columns(a: Value) -> Result<Value> {
+    let (i, j) = (positions(a, ROWS)?, positions(a, COLUMNS)?);
+    let factored = a.builder().for_loop(a.dim(ROWS)?, &[a], |k, state| {
+        let (a, column) = (state[0], line(state[0], COLUMNS, k)?);
+        let pivot = line(column, ROWS, k)?.real();
+        let root = pivot.le(0).select(pivot, pivot.sqrt()).convert(a.dtype());
+        let l = i.eq(k).select(root, column / root);
+        Ok(vec![j.gt(k).select(a - l * adjoint(l)?, j.eq(k).select(l, a))])
+    })?;
+    Ok(factored[0])
+}
+
+/// A matrix whose lower triangle is the Cholesky factor, and whether each factor exists.
+pub fn cholesky_factor(a: Value) -> Result<(Value, Value)> {
+    let mut l = a;
+    if a.count() > 0 {
+        let attrs = [("lower", Attr::Bool(true))];
+        let fast = a.builder().op1("stablehlo.cholesky", &[self_adjoint(a)?], &attrs, a.ty().clone())?;
+        l = or_recompute(fast, diagonal(fast)?.real().gt(0), || factor_by_columns(a))?;
+    }
+    Ok((l, throughout(!diagonal(l)?.real().le(0))?))
+}
+
+fn cholesky(op: &Op) -> Lowered {
+    let (batch, a) = Batch::of_square(op.input(0)?)?;
+    let (l, exists) = cholesky_factor(a)?;
+    let lower = positions(a, ROWS)?.ge(positions(a, COLUMNS)?);
+    op.result(batch.restore(lower.select(exists.select(l, failure(l)), 0))?)
+}
+
+pub const RULES: Rules = &[("Cholesky", cholesky), ("MatrixTriangularSolve", matrix_triangular_solve)];
