@@ -192,8 +192,9 @@ impl<'c> Value<'c> {
         self.unary(name, INEXACT, self.dtype())
     }
 
-    /// Like [`Self::special`], for a function of two operands, such as `zeta`.
+    /// Like [`Self::special`], for a function of two operands, such as `chlo.zeta`.
     pub fn special_with(self, name: &str, other: Self) -> Self {
+        let name = name.trim_start_matches("chlo.");
         let result = self.binary_type(name, other, FLOAT, self.dtype());
         let prefix = if self.dims() == other.dims() { "" } else { "broadcast_" };
         self.builder.unchecked(&format!("chlo.{prefix}{name}"), &[self, other], &[], result)

@@ -1,6 +1,6 @@
 //! The error function, its complement and its inverse.
 
-use std::f64::consts::FRAC_2_SQRT_PI;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use tf2hlo_tensor::DType;
 
@@ -33,6 +33,32 @@ const ERFC_F64: [f64; 24] = [
     -3.5681656857277103e-9, -8.693774269035828e-9, 6.954942232514036e-12, 8.110687296189993e-10,
 ];
 
+/// The coefficients of a numerator and of a denominator.
+type Quotient = [[f64; 8]; 2];
+
+// The three ranges of Wichura's algorithm AS 241 for the normal quantile.
+#[rustfmt::skip]
+const CENTER: Quotient = [
+    [3.3871328727963665, 133.14166789178438, 1971.5909503065513, 13731.69376550946, 45921.95393154987,
+     67265.7709270087, 33430.57558358813, 2509.0809287301227],
+    [1.0, 42.31333070160091, 687.1870074920579, 5394.196021424751, 21213.794301586597, 39307.89580009271,
+     28729.085735721943, 5226.495278852854],
+];
+#[rustfmt::skip]
+const NEAR_TAIL: Quotient = [
+    [1.4234371107496835, 4.630337846156546, 5.769497221460691, 3.6478483247632045, 1.2704582524523684,
+     0.2417807251774506, 0.022723844989269184, 0.0007745450142783414],
+    [1.0, 2.053191626637759, 1.6763848301838038, 0.6897673349851, 0.14810397642748008, 0.015198666563616457,
+     0.0005475938084995345, 1.0507500716444169e-9],
+];
+#[rustfmt::skip]
+const FAR_TAIL: Quotient = [
+    [6.657904643501103, 5.463784911164114, 1.7848265399172913, 0.29656057182850487, 0.026532189526576124,
+     0.0012426609473880784, 2.7115555687434876e-5, 2.0103343992922881e-7],
+    [1.0, 0.599832206555888, 0.1369298809227358, 0.014875361290850615, 0.0007868691311456133,
+     1.8463183175100548e-5, 1.421511758316446e-7, 2.0442631033899397e-15],
+];
+
 pub fn erf(x: Value) -> Value {
     let square = x * x;
     if x.dtype() == DType::F32 {
@@ -55,4 +81,25 @@ fn upper_tail(x: Value) -> Value {
     let coefficients: &[f64] = if x.dtype() == DType::F32 { &ERFC_F32 } else { &ERFC_F64 };
     let reciprocal = 1.0 / (x.abs() + 3);
     (1.0 - 6.0 * reciprocal).polynomial(coefficients) * reciprocal * (-(x * x)).exp()
+}
+
+pub fn erf_inv(x: Value) -> Value {
+    FRAC_1_SQRT_2 * quantile(0.5 * x, 0.5 * (1.0 - x.abs()))
+}
+
+impl Value<'_> {
+    /// The quantile of the standard normal distribution, in f32 or f64. CHLO has no op for it, and
+    /// `erf_inv` would lose the lower tail.
+    pub fn ndtri(self) -> Self {
+        quantile(self - 0.5, self.min(1.0 - self))
+    }
+}
+
+/// The normal quantile of a probability that is given by its distances from 1/2 and from 0 or 1.
+fn quantile<'c>(offset: Value<'c>, tail: Value<'c>) -> Value<'c> {
+    let quotient = |x: Value<'c>, [above, below]: &Quotient| x.polynomial(above) / x.polynomial(below);
+    let center = offset * quotient(0.180625 - offset * offset, &CENTER);
+    let depth = (-tail.log()).sqrt();
+    let outer = depth.le(5).select(quotient(depth - 1.6, &NEAR_TAIL), quotient(depth - 5, &FAR_TAIL));
+    offset.abs().le(0.425).select(center, offset.sign() * tail.eq(0).select(f64::INFINITY, outer))
 }

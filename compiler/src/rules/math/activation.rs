@@ -21,7 +21,11 @@ fn leaky_relu_grad(op: &Op) -> Lowered {
     paired(op, |dy, x| x.gt(0).select(dy, dy * alpha))
 }
 
-fn selu(x: Value) -> Value {
+pub fn elu(x: Value) -> Value {
+    x.lt(0).select(x.exp() - 1, x)
+}
+
+pub fn selu(x: Value) -> Value {
     x.lt(0).select(SELU_SCALE_ALPHA * (x.exp() - 1), SELU_SCALE * x)
 }
 
@@ -64,7 +68,7 @@ pub const RULES: Rules = &[
     ("BiasAdd", bias_add),
     ("BiasAddGrad", bias_add_grad),
     ("BiasAddV1", bias_add),
-    ("Elu", |op| widened(op, |x| x.lt(0).select(x.exp() - 1, x))),
+    ("Elu", |op| widened(op, elu)),
     ("EluGrad", |op| paired(op, |dy, y| y.lt(0).select((y + 1) * dy, dy))),
     ("LeakyRelu", leaky_relu),
     ("LeakyReluGrad", leaky_relu_grad),

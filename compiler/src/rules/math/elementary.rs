@@ -1,5 +1,6 @@
 //! Roots, exponentials, logarithms, and the trigonometric and hyperbolic functions.
 
+use super::activation::{elu, selu};
 use super::{Unary, binary, paired, unary};
 use crate::rules::prelude::*;
 
@@ -11,6 +12,43 @@ fn times<'c>(op: &Op<'c>, function: Unary<'c>) -> Lowered {
 /// The gradient of a function whose output was `y`. It is zero where `dy` is, even at a pole.
 fn gradient<'c>(op: &Op<'c>, slope: Unary<'c>) -> Lowered {
     paired(op, |y, dy| dy.eq(0).select(0, dy * slope(y.conj())))
+}
+
+/// A chain of unary ops, which TensorFlow's optimizer fuses into one node.
+fn composition(op: &Op) -> Lowered {
+    let step = |x, name: &String| apply(name, x);
+    op.result(op.attr::<Vec<String>>("op_names")?.iter().try_fold(op.input(0)?, step)?)
+}
+
+fn apply<'c>(name: &str, x: Value<'c>) -> Result<Value<'c>> {
+    Ok(match name {
+        "Acos" | "Acosh" | "Asin" | "Asinh" | "Atan" | "Atanh" | "Cosh" | "Sinh" => {
+            x.special(&format!("chlo.{}", name.to_lowercase()))
+        }
+        "Abs" => x.abs(),
+        "Ceil" => x.ceil(),
+        "Cos" => x.cos(),
+        "Elu" => elu(x),
+        "Exp" => x.exp(),
+        "Expm1" => x.expm1(),
+        "Floor" => x.floor(),
+        "Inv" | "Reciprocal" => 1.0 / x,
+        "Log" => x.log(),
+        "Log1p" => x.log1p(),
+        "Neg" => -x,
+        "Relu" => x.max(0),
+        "Relu6" => x.clamp(0, 6),
+        "Rint" | "Round" => x.round_even(),
+        "Rsqrt" => x.rsqrt(),
+        "Selu" => selu(x),
+        "Sigmoid" => x.logistic(),
+        "Sin" => x.sin(),
+        "Sqrt" => x.sqrt(),
+        "Square" => x * x,
+        "Tan" => x.tan(),
+        "Tanh" => x.tanh(),
+        _ => return Err(invalid!("`op_names` cannot hold {name}")),
+    })
 }
 
 pub const RULES: Rules = &[
@@ -40,4 +78,5 @@ pub const RULES: Rules = &[
     ("TanhGrad", |op| paired(op, |y, dy| dy * (1.0 - y * y).conj())),
     ("Xlog1py", |op| times(op, Value::log1p)),
     ("Xlogy", |op| times(op, Value::log)),
+    ("_UnaryOpsComposition", composition),
 ];
