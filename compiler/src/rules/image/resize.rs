@@ -2,6 +2,7 @@
 //! TensorFlow's kernels, because their rounding decides which pixels are read.
 
 use super::taps::{Taps, add_at, along, check_table, distribute, pick, resample};
+use super::{extent, size_input};
 use crate::rules::prelude::*;
 
 /// Bicubic weights are tabulated at this many steps between two pixels.
@@ -99,18 +100,6 @@ impl Axis {
     }
 }
 
-/// The height and width of a batch of images.
-pub fn extent(images: Value) -> Result<[i64; 2]> {
-    let [_, height, width, _] = images.shape()?;
-    Ok([height, width])
-}
-
-/// An input that holds a height and a width.
-pub fn size_input(op: &Op, index: usize) -> Result<[i64; 2]> {
-    op.input(index)?.shape::<1>()?;
-    op.int_array(index)
-}
-
 fn forward<'c>(op: &Op<'c>) -> Result<(Value<'c>, [Axis; 2])> {
     let images = op.input(0)?;
     ensure!(images.dim(3)? > 0, "the images {images} have no channels");
@@ -125,7 +114,7 @@ fn nearest(op: &Op) -> Lowered {
 fn nearest_grad(op: &Op) -> Lowered {
     let gradient = op.input(0)?;
     let (from, to) = (size_input(op, 1)?, extent(gradient)?);
-    if to.contains(&0) && from.iter().all(|&size| size > 0) {
+    if to.contains(&0) {
         op.ignore(&["align_corners", "half_pixel_centers"]);
         return op.result(op.b.full(
             gradient.dtype(),
