@@ -47,13 +47,17 @@ const CONTAINERS: [&str; 8] = [
     crate::import::WEIGHT,
 ];
 
-/// Whether removing the op could change anything but its results. An unknown op could.
+/// Whether removing the op could change anything but its results. An unknown op could, unless it
+/// is marked `is_stateless`.
 pub fn has_effects(op: Operation) -> bool {
     let name = op.name();
     if CONTAINERS.contains(&name) {
         return op.regions().into_iter().flat_map(Block::operations).any(has_effects);
     }
-    let known_pure = name.starts_with("tf.") && registry::lookup(name).is_some_and(|op| !op.stateful);
+    let known_pure = match registry::lookup(name) {
+        Some(definition) => name.starts_with("tf.") && !definition.stateful,
+        None => name == "arith.constant" || op.attr("is_stateless") == Some(Attr::Bool(true)),
+    };
     // A call is as pure as its callee, which shows once it is inlined.
     let calls = || {
         matches!(
@@ -68,11 +72,19 @@ pub fn has_effects(op: Operation) -> bool {
     !(known_pure && !calls() || HANDLES.contains(&name) || READERS.contains(&name))
 }
 
+/// Whether the op gives the same results wherever it runs: it neither writes nor reads any state.
+pub fn is_pure(op: Operation) -> bool {
+    let reads = |op: Operation| {
+        READERS.contains(&op.name()) || op.operands().iter().any(|operand| operand.ty().is_ref())
+    };
+    !has_effects(op) && !op.walk().into_iter().any(reads)
+}
+
 /// The name of the variable or table that this op stands for.
 pub fn name(op: Operation) -> Option<String> {
     HANDLES.contains(&op.name()).then(|| {
         let text = |attr| op.text_attr(attr).filter(|text| !text.is_empty() && text != ANONYMOUS);
-        let name = text("shared_name").unwrap_or_else(|| op.location().to_string());
+        let name = text("shared_name").or(op.location().node()).unwrap_or_else(|| op.location().to_string());
         text("container").map_or(name.clone(), |container| format!("{container}/{name}"))
     })
 }

@@ -1,11 +1,13 @@
 //! The nodes of a graph or function become the ops of one block.
 //!
 //! The order of the ops honours control edges, and is otherwise that of the file. Later stages
-//! keep the order of stateful ops, so the edges themselves are not needed again.
+//! keep the order of stateful ops, so the edges themselves are not needed again. The exception is
+//! TensorFlow 1's control flow, where they also say whether a node runs.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::executor::{self, Graph};
 use super::graph::Importer;
 use super::{proto, values};
 use crate::Error;
@@ -71,12 +73,29 @@ impl<'c, 'p> Body<'c, 'p> {
     ) -> Result<Vec<Value<'c>>> {
         let roots = fetches.iter().chain(targets).map(|root| self.source(Edge::parse(root)));
         let needed = self.reachable(roots.flatten_ok().try_collect()?)?;
-        for index in self.order(&needed)? {
-            let node = &self.nodes[index];
-            self.node(importer, node, fetches)
-                .map_err(|error| error.within(format!("node `{}`", node.name)))?;
+        let nodes = self.order(&needed)?.into_iter().map(|index| &self.nodes[index]).collect_vec();
+        let within =
+            |node: &'p proto::Node| move |error: Error| error.within(format!("node `{}`", node.name));
+        let mut graph =
+            nodes.iter().any(|node| executor::is_control_flow(node)).then(|| Graph::new(importer.context));
+        if let Some(graph) = &mut graph {
+            for &node in nodes.iter().filter(|node| executor::is_back_edge(node)) {
+                self.made.insert(&node.name, vec![("output", graph.source(node).map_err(within(node))?)]);
+            }
         }
-        fetches.iter().map(|fetch| self.value(Edge::parse(fetch))).collect()
+        for node in nodes {
+            let block = if graph.is_some() { importer.context.block(&[]) } else { self.block };
+            let mut outputs = self.node(importer, node, block, fetches).map_err(within(node))?;
+            if let Some(graph) = &mut graph {
+                outputs.iter_mut().zip(graph.add(node, block)?).for_each(|((_, old), new)| *old = new);
+            }
+            self.made.insert(&node.name, outputs);
+        }
+        let fetched: Vec<_> = fetches.iter().map(|fetch| self.value(Edge::parse(fetch))).try_collect()?;
+        Ok(match graph {
+            Some(graph) => graph.finish(self.block, &fetched, targets),
+            None => fetched,
+        })
     }
 
     /// The node that an edge comes from, unless it is fed.
@@ -107,7 +126,7 @@ impl<'c, 'p> Body<'c, 'p> {
         Ok(seen.into_iter().positions(|seen| seen).collect())
     }
 
-    /// The same nodes, each after its sources.
+    /// The same nodes, each after its sources, but for a loop's back edges.
     fn order(&self, needed: &[usize]) -> Result<Vec<usize>> {
         let (mut entered, mut done) = (vec![false; self.nodes.len()], vec![false; self.nodes.len()]);
         let (mut order, mut stack) =
@@ -124,7 +143,9 @@ impl<'c, 'p> Body<'c, 'p> {
                 );
                 entered[index] = true;
                 stack.push((index, true));
-                stack.extend(self.sources(index)?.into_iter().sorted().rev().map(|source| (source, false)));
+                let sources = self.sources(index)?.into_iter();
+                let sources = sources.filter(|&source| !executor::is_back_edge(&self.nodes[source]));
+                stack.extend(sources.sorted().rev().map(|source| (source, false)));
             }
         }
         Ok(order)
@@ -138,13 +159,15 @@ impl<'c, 'p> Body<'c, 'p> {
         value.copied().ok_or_else(|| invalid!("node `{}` has no output {}", edge.node, edge.index))
     }
 
+    /// Adds the node's op to `block`.
     fn node(
-        &mut self,
+        &self,
         importer: &mut Importer<'c, 'p>,
         node: &'p proto::Node,
+        block: Block<'c>,
         fetches: &[&'p str],
-    ) -> Result<()> {
-        let (at, location) = (Cursor::End(self.block), importer.context.node_location(&node.name));
+    ) -> Result<Outputs<'p, Value<'c>>> {
+        let (at, location) = (Cursor::End(block), importer.context.node_location(&node.name));
         let mut attrs = Vec::new();
         for (name, value) in &node.attr {
             if !matches!(name.as_str(), "" | "_output_shapes" | "_class" | "device") {
@@ -158,8 +181,7 @@ impl<'c, 'p> Body<'c, 'p> {
         if node.op == "Const" {
             let value =
                 attrs.into_iter().find(|(name, _)| *name == "value").map_or(Attr::Unit, |(_, value)| value);
-            self.made.insert(&node.name, vec![("output", importer.constant(at, location, value)?)]);
-            return Ok(());
+            return Ok(vec![("output", importer.constant(at, location, value)?)]);
         }
 
         let mut name = format!("tf.{}", node.op);
@@ -187,8 +209,7 @@ impl<'c, 'p> Body<'c, 'p> {
             outputs.into_iter().map(|(name, ty)| (name, Type::unranked(ty))).unzip();
         let new = NewOp { name: &name, operands: &operands, attrs: &attrs, results: &results, regions: &[] };
         let op = importer.context.create(at, location, new);
-        self.made.insert(&node.name, names.into_iter().zip(op.results()).collect());
-        Ok(())
+        Ok(names.into_iter().zip(op.results()).collect())
     }
 
     /// An op that TensorFlow does not define is taken to have the outputs that the graph uses, so
@@ -206,7 +227,7 @@ impl<'c, 'p> Body<'c, 'p> {
             let have = outputs.iter().filter(|(known, _)| *known == name).count();
             let missing = output_count(edge.index.saturating_add(1).try_into().unwrap_or(i64::MAX))?
                 .saturating_sub(have);
-            outputs.extend(std::iter::repeat_n((name, Element::Other("!tf_type.unknown".into())), missing));
+            outputs.extend(std::iter::repeat_n((name, Element::unknown()), missing));
         }
         Ok(outputs)
     }

@@ -2,6 +2,7 @@
 
 mod body;
 mod checkpoint;
+mod executor;
 mod graph;
 mod graph_def;
 mod proto;

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use mlir_sys::*;
 
 use super::context::holder;
-use super::{Context, Operation, Type, Value, handle};
+use super::{Context, Location, NewOp, Operation, Type, Value, handle};
 
 handle! {
     /// A list of ops that ends in a terminator.
@@ -32,6 +32,17 @@ impl<'c> Cursor<'c> {
 
     pub fn start(block: Block<'c>) -> Self {
         block.first().map_or(Self::End(block), Self::Before)
+    }
+
+    /// Makes an op that has no attributes or regions.
+    pub fn make(
+        self,
+        location: Location<'c>,
+        name: &str,
+        operands: &[Value<'c>],
+        results: &[Type],
+    ) -> Operation<'c> {
+        self.block().context.create(self, location, NewOp { name, operands, results, ..NewOp::default() })
     }
 
     /// # Safety

@@ -99,14 +99,27 @@ impl Drop for Context {
     }
 }
 
-/// Where an op comes from. It displays as a node's name, or as `file:line:column`.
+/// Where an op comes from. It displays as a node's name, as `file:line:column`, or as both.
 #[derive(Clone, Copy)]
 pub struct Location<'c>(pub(super) melior::ir::Location<'c>);
 
+fn text(name: melior::ir::Identifier) -> String {
+    name.as_string_ref().as_str().unwrap_or("?").to_owned()
+}
+
+impl Location<'_> {
+    /// The name of the TensorFlow node.
+    pub fn node(self) -> Option<String> {
+        self.0.is_name().then(|| text(self.0.name_value()))
+    }
+}
+
 impl fmt::Display for Location<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = |name: melior::ir::Identifier| name.as_string_ref().as_str().unwrap_or("?").to_owned();
         match self.0 {
+            at if at.is_name() && at.name_child_location().is_file_line_col_range() => {
+                write!(f, "{} ({})", Location(at.name_child_location()), text(at.name_value()))
+            }
             at if at.is_name() => f.write_str(&text(at.name_value())),
             at if at.is_file_line_col_range() => {
                 let (line, column) =

@@ -2,6 +2,7 @@
 
 use melior::ir::OperationRef;
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
+use rustc_hash::FxHashMap;
 
 use super::{Attr, Block, Context, Cursor, NewOp, Operation, Type, Value};
 use crate::error::{Result, invalid};
@@ -48,6 +49,15 @@ impl<'c> Module<'c> {
     pub fn function(self, name: &str) -> Result<Function<'c>> {
         let found = self.functions().into_iter().find(|function| function.name() == name);
         found.ok_or_else(|| invalid!("there is no function `{name}`"))
+    }
+
+    /// What each function takes and returns, whether or not it has a body.
+    pub fn function_types(self) -> FxHashMap<String, (Vec<Type>, Vec<Type>)> {
+        let entry = |op: Operation| match op.attr("function_type")? {
+            Attr::FunctionType(inputs, results) => Some((op.text_attr("sym_name")?, (inputs, results))),
+            _ => None,
+        };
+        self.body.operations().into_iter().filter_map(entry).collect()
     }
 
     /// Ends `body` with a return of `results`, and makes it a function.

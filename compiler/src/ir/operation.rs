@@ -154,6 +154,41 @@ impl<'c> Operation<'c> {
         unsafe { mlirOperationRemoveAttributeByName(self.raw, string_ref(name.as_bytes())) };
     }
 
+    /// Takes over those of another op's attributes whose names are `wanted`.
+    pub fn copy_attrs(self, from: Self, wanted: impl Fn(&str) -> bool) {
+        for (name, attr) in from.attr_names().into_iter().zip(from.raw_attrs().collect_vec()) {
+            if wanted(name) {
+                unsafe {
+                    mlirOperationSetAttributeByName(self.raw, string_ref(name.as_bytes()), attr.attribute)
+                }
+            }
+        }
+    }
+
+    /// Puts before this op one with its name, location and attributes, since an op's results
+    /// cannot be changed. The caller moves the uses and erases this one.
+    pub fn remake(self, operands: &[Value<'c>], results: &[Type], regions: &[Block<'c>]) -> Self {
+        let new = NewOp { name: self.name(), operands, attrs: &[], results, regions };
+        let op = self.context.create(Cursor::Before(self), self.location(), new);
+        op.copy_attrs(self, |_| true);
+        op
+    }
+
+    /// The op that has this one in a region.
+    pub fn parent(self) -> Option<Self> {
+        self.block().parent()
+    }
+
+    /// Every op inside this one, and then itself.
+    pub fn walk(self) -> Vec<Self> {
+        self.regions().into_iter().flat_map(Block::walk).chain([self]).collect()
+    }
+
+    pub fn set_operand(self, index: usize, value: Value<'c>) {
+        assert!((index as isize) < unsafe { mlirOperationGetNumOperands(self.raw) });
+        unsafe { mlirOperationSetOperand(self.raw, index as isize, value.raw) }
+    }
+
     pub fn set_operands(self, operands: &[Value<'c>]) {
         // An op that was made without operands may have no room for any.
         if operands.is_empty() && self.operands().is_empty() {
@@ -181,8 +216,7 @@ impl<'c> Operation<'c> {
 
     /// Takes the op out of the program. Its results should have no uses left.
     pub fn erase(self) {
-        let inner = self.regions().into_iter().flat_map(Block::walk);
-        inner.chain([self]).for_each(|op| op.set_operands(&[]));
+        self.walk().into_iter().for_each(|op| op.set_operands(&[]));
         self.move_to(Cursor::End(self.context.store()));
     }
 

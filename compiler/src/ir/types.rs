@@ -53,6 +53,11 @@ const NAMES: [(DType, &str, &str); 16] = [
 ];
 
 impl Element {
+    /// What an op that TensorFlow does not define is taken to give.
+    pub fn unknown() -> Self {
+        Self::Other("!tf_type.unknown".into())
+    }
+
     /// The type of the data, if it is data.
     pub fn dtype(&self) -> Option<DType> {
         match *self {
@@ -61,12 +66,20 @@ impl Element {
         }
     }
 
+    /// A resource or variant without the type of its contents, which MLIR text may give and values
+    /// tell us anyway. With that type it is `Other`, so that passes can print it again.
+    pub fn plain(&self) -> Self {
+        match self {
+            Self::Other(text) if text.starts_with("!tf_type.resource<") => Self::Resource,
+            Self::Other(text) if text.starts_with("!tf_type.variant<") => Self::Variant,
+            _ => self.clone(),
+        }
+    }
+
     pub(super) fn parse(text: &str) -> Self {
-        // Resources and variants may name what they hold, which the values tell us anyway.
-        let head = text.split('<').next().unwrap_or(text);
         let data = NAMES.iter().flat_map(|&(d, ..)| [Self::Data(d), Self::Ref(d), Self::Quantized(d)]);
         let mut known = data.chain([Self::Resource, Self::Variant]);
-        let found = known.find(|element| [text, head].contains(&element.to_string().as_str()));
+        let found = known.find(|element| element.to_string() == text);
         found.unwrap_or_else(|| Self::Other(text.to_owned()))
     }
 }
@@ -100,6 +113,25 @@ impl Type {
 
     pub fn dtype(&self) -> Option<DType> {
         self.element()?.dtype()
+    }
+
+    pub fn is_ref(&self) -> bool {
+        matches!(self.element(), Some(Element::Ref(_)))
+    }
+
+    /// Whether one value could have both types.
+    pub fn is_compatible(&self, other: &Self) -> bool {
+        let (Self::Tensor(a, a_shape), Self::Tensor(b, b_shape)) = (self, other) else {
+            return self == other;
+        };
+        let elements_fit = match (a.plain(), b.plain()) {
+            (a, b) if a == Element::unknown() || b == Element::unknown() => true,
+            (a, b) => a == b || a.dtype().is_some() && a.dtype() == b.dtype(),
+        };
+        let sizes_fit = |(a, b): (&[i64], &[i64])| {
+            a.len() == b.len() && a.iter().zip(b).all(|(&m, &n)| m == n || m < 0 || n < 0)
+        };
+        elements_fit && a_shape.dims().zip(b_shape.dims()).is_none_or(sizes_fit)
     }
 }
 
@@ -145,6 +177,13 @@ impl Context {
         );
         self.types.encoded.borrow_mut().insert(ty.clone(), raw);
         raw
+    }
+
+    /// The type of what a tensor of resources or variants holds, if its own type says.
+    pub fn contents(&self, ty: &Type) -> Option<Type> {
+        let Element::Other(text) = ty.element()? else { return None };
+        let inner = text.split_once('<')?.1.strip_suffix('>')?;
+        Some(self.decode_type(self.encode_type(&Type::Other(inner.to_owned()))).0.clone())
     }
 
     pub(super) fn decode_type(&self, raw: MlirType) -> &Decoded {

@@ -21,6 +21,10 @@ impl<'c> Value<'c> {
         self.context.decode_type(unsafe { mlirValueGetType(self.raw) }).1.as_ref()
     }
 
+    pub fn set_type(self, ty: &Type) {
+        unsafe { mlirValueSetType(self.raw, self.context.encode_type(ty)) }
+    }
+
     /// The op that has this as a result.
     pub fn producer(self) -> Option<Operation<'c>> {
         let is_result = unsafe { mlirValueIsAOpResult(self.raw) };

@@ -1,14 +1,15 @@
 //! `tf-forward-values`: a value that only passes through an op is used directly.
 //!
-//! That covers identities, what every branch of an If or Case yields alike, and what a loop hands
+//! That covers identities, casts to the same element type, what every branch of an If or Case yields alike, and what a loop hands
 //! on unchanged. So constants and variables' handles are seen as such inside regions.
 
 use itertools::Itertools;
 
 use crate::error::Result;
-use crate::ir::{Block, Element, Module, Operation};
+use crate::ir::{Block, Element, Module, Operation, Value};
 
-const IDENTITIES: [&str; 6] = [
+const IDENTITIES: [&str; 7] = [
+    "tf.RefIdentity",
     "tf.Identity",
     "tf.IdentityN",
     "tf.StopGradient",
@@ -22,6 +23,7 @@ pub fn run(module: Module) -> Result<()> {
         match op.name() {
             "tf.WhileRegion" => forward_loop(op),
             "tf.IfRegion" | "tf.CaseRegion" => forward_branches(op),
+            "tf.Cast" if keeps_element(op) => forward_identity(op),
             name if IDENTITIES.contains(&name) => forward_identity(op),
             _ => {}
         }
@@ -30,10 +32,17 @@ pub fn run(module: Module) -> Result<()> {
     Ok(())
 }
 
+/// Such a cast changes only what is known of the shape.
+fn keeps_element(cast: Operation) -> bool {
+    let elements =
+        |values: Vec<Value>| values.iter().map(|v| v.ty().element().map(Element::plain)).collect_vec();
+    elements(cast.operands()) == elements(cast.results())
+}
+
 /// The identity of a reference reads the variable at that point, so it stays.
 fn forward_identity(op: Operation) {
     let operands = op.operands();
-    let reads = operands.iter().any(|value| matches!(value.ty().element(), Some(Element::Ref(_))));
+    let reads = op.name() != "tf.RefIdentity" && operands.iter().any(|value| value.ty().is_ref());
     if !reads && operands.len() == op.results().len() {
         op.replace_with(&operands);
     }

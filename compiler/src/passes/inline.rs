@@ -29,8 +29,8 @@ pub fn run(module: Module) -> Result<()> {
     Ok(())
 }
 
-/// The functions that ops such as `tf.XlaReduce` take as attributes.
-fn referenced(function: Function) -> Vec<String> {
+/// The functions that it calls, or that ops such as `tf.XlaReduce` take as attributes.
+pub fn referenced(function: Function) -> Vec<String> {
     let ops = function.body.walk().into_iter().filter(|op| op.name() != "tf.Const");
     ops.flat_map(Operation::attrs).flat_map(|(_, attr)| attr.symbols()).collect()
 }
@@ -41,6 +41,7 @@ fn callee(op: Operation) -> Option<String> {
             op.attr("f")?.symbols().pop()
         }
         "func.call" => op.attr("callee")?.symbols().pop(),
+        "tf_device.cluster_func" | "tf_device.launch_func" => op.attr("func")?.symbols().pop(),
         _ => None,
     }
 }

@@ -1,9 +1,14 @@
 //! Passes over modules of `tf.*` ops. None of them needs shapes.
 
+pub mod calls;
 mod dead_code;
+mod devices;
+pub mod executor;
 mod forward;
-mod inline;
+pub mod inline;
+mod list_init;
 mod to_regions;
+mod unused_results;
 
 use crate::error::Result;
 use crate::ir::Module;
@@ -16,9 +21,14 @@ pub struct Pass {
 /// In the order in which they run. Afterwards there are no calls, control flow is in regions, and
 /// what a loop does not change comes from outside it.
 pub const PIPELINE: &[Pass] = &[
+    Pass { name: "tf-executor-control-flow-to-regions", run: executor::control_flow_to_regions },
+    Pass { name: "tf-executor-to-functional-conversion", run: executor::to_functional },
     Pass { name: "tf-functional-control-flow-to-regions", run: to_regions::run },
     Pass { name: "inline", run: inline::run },
+    Pass { name: "tf-inline-device-regions", run: devices::run },
     Pass { name: "tf-forward-values", run: forward::run },
+    Pass { name: "tf-remove-unused-while-results", run: unused_results::run },
+    Pass { name: "tf-replicate-tensor-list-init-ops", run: list_init::run },
     Pass { name: "tf-remove-dead-code", run: dead_code::run },
 ];
 

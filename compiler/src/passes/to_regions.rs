@@ -1,69 +1,52 @@
 //! `tf-functional-control-flow-to-regions`: If, Case and While get regions that call their functions.
 
-use itertools::Itertools;
 use tf2hlo_tensor::{DType, TensorType};
 
+use super::calls::{Callees, check};
+use super::executor::types;
 use crate::error::Result;
 use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Type, Value};
 
+/// The attributes that the region form keeps, beside those that start with an underscore.
+const KEPT: [&str; 4] = ["device", "is_stateless", "parallel_iterations", "shape_invariant"];
+
 pub fn run(module: Module) -> Result<()> {
+    let callees = Callees::of(module);
     for op in module.body.walk() {
-        let name = op.name().trim_start_matches("tf.");
-        let convert = match name.trim_start_matches("Stateless") {
-            "If" | "XlaIf" => convert_if,
-            "Case" => convert_case,
-            "While" | "XlaWhile" => convert_while,
+        let Some(name) = op.name().strip_prefix("tf.") else { continue };
+        let mut attrs = vec![("is_stateless", Attr::Bool(name.starts_with("Stateless")))];
+        let (name, (operands, regions)) = match name.trim_start_matches("Stateless") {
+            "If" | "XlaIf" => {
+                let names = [callee(op, "then_branch")?, callee(op, "else_branch")?];
+                attrs.extend(
+                    ["_then_func_name", "_else_func_name"]
+                        .into_iter()
+                        .zip(names.iter().map(|name| Attr::string(name))),
+                );
+                let (condition, regions) = branches(&callees, op, &names)?;
+                ("tf.IfRegion", (vec![to_bool(Cursor::Before(op), op, condition)], regions))
+            }
+            "Case" => {
+                let names = op.attr("branches").map(|list| list.symbols()).filter(|names| !names.is_empty());
+                let (index, regions) =
+                    branches(&callees, op, &names.ok_or_else(|| op.error("has no branches"))?)?;
+                ("tf.CaseRegion", (vec![index], regions))
+            }
+            "While" | "XlaWhile" => ("tf.WhileRegion", (op.operands(), loop_regions(&callees, op)?)),
             _ => continue,
         };
-        let (new_name, operands, regions) = convert(module, op)?;
-        let mut attrs = op.attrs();
-        attrs.retain(|(name, _)| {
-            name.starts_with('_')
-                || ["device", "is_stateless", "parallel_iterations", "shape_invariant"].contains(name)
-        });
-        if op.attr("is_stateless").is_none() {
-            attrs.push(("is_stateless", Attr::Bool(name.starts_with("Stateless"))));
-        }
         let new = NewOp {
-            name: new_name,
+            name,
             operands: &operands,
             attrs: &attrs,
             results: &op.result_types(),
             regions: &regions,
         };
-        op.replace_with(&module.context().create(Cursor::Before(op), op.location(), new).results());
+        let new = module.context().create(Cursor::Before(op), op.location(), new);
+        new.copy_attrs(op, |name| name.starts_with('_') || KEPT.contains(&name));
+        op.replace_with(&new.results());
     }
     Ok(())
-}
-
-type Converted<'c> = (&'static str, Vec<Value<'c>>, Vec<Block<'c>>);
-
-fn convert_if<'c>(module: Module<'c>, op: Operation<'c>) -> Result<Converted<'c>> {
-    let (condition, regions) =
-        branches(module, op, &[callee(op, "then_branch")?, callee(op, "else_branch")?])?;
-    Ok(("tf.IfRegion", vec![to_bool(Cursor::Before(op), op, condition)], regions))
-}
-
-fn convert_case<'c>(module: Module<'c>, op: Operation<'c>) -> Result<Converted<'c>> {
-    let (index, regions) =
-        branches(module, op, &op.attr("branches").map(|list| list.symbols()).unwrap_or_default())?;
-    Ok(("tf.CaseRegion", vec![index], regions))
-}
-
-fn convert_while<'c>(module: Module<'c>, op: Operation<'c>) -> Result<Converted<'c>> {
-    let mut regions = Vec::new();
-    for role in ["cond", "body"] {
-        let name = callee(op, role)?;
-        let types =
-            module.function(&name)?.body.arguments().iter().map(|value| value.ty().clone()).collect_vec();
-        let block = module.context().block(&types);
-        let mut results = call(module, op, block, &name, &block.arguments())?;
-        if role == "cond" {
-            results = results.into_iter().map(|result| to_bool(Cursor::End(block), op, result)).collect();
-        }
-        regions.push(finish(op, block, &results));
-    }
-    Ok(("tf.WhileRegion", op.operands(), regions))
 }
 
 fn callee(op: Operation, role: &str) -> Result<String> {
@@ -72,54 +55,61 @@ fn callee(op: Operation, role: &str) -> Result<String> {
         .ok_or_else(|| op.error(format!("has no function `{role}`")))
 }
 
+/// A branch or a loop may give other shapes than the op declares, if that path is not taken.
+fn check_elements(op: Operation, what: &str, given: &[Value], expected: &[Type]) -> Result<()> {
+    let unranked = |types: &[Type]| -> Vec<Type> {
+        types
+            .iter()
+            .map(|ty| ty.element().map_or(ty.clone(), |element| Type::unranked(element.clone())))
+            .collect()
+    };
+    check(op, what, &unranked(&types(given)), &unranked(expected))
+}
+
 /// The first operand, and a region for each function that calls it with the other operands.
 fn branches<'c>(
-    module: Module<'c>,
+    callees: &Callees,
     op: Operation<'c>,
     names: &[String],
 ) -> Result<(Value<'c>, Vec<Block<'c>>)> {
     let operands = op.operands();
     let (&selector, arguments) = operands.split_first().ok_or_else(|| op.error("has no operands"))?;
     let branch = |name: &String| {
-        let block = module.context().block(&[]);
-        Ok(finish(op, block, &call(module, op, block, name, arguments)?))
+        let block = op.context().block(&[]);
+        let results = callees.call(op, Cursor::End(block), name, arguments)?;
+        check_elements(op, &format!("the results of `{name}`"), &results, &op.result_types())?;
+        Cursor::End(block).make(op.location(), "tf.Yield", &results, &[]);
+        Ok(block)
     };
     Ok((selector, names.iter().map(branch).collect::<Result<_>>()?))
 }
 
-fn call<'c>(
-    module: Module<'c>,
-    op: Operation<'c>,
-    block: Block<'c>,
-    name: &str,
-    operands: &[Value<'c>],
-) -> Result<Vec<Value<'c>>> {
-    let function = module.function(name).map_err(|error| error.within(op.location()))?;
-    let results = function.body.yielded().iter().map(|value| value.ty().clone()).collect_vec();
-    let new = NewOp {
-        name: "tf.LegacyCall",
-        operands,
-        attrs: &[("f", Attr::Symbol(name.to_owned()))],
-        results: &results,
-        regions: &[],
+fn loop_regions<'c>(callees: &Callees, op: Operation<'c>) -> Result<Vec<Block<'c>>> {
+    check_elements(op, "its operands", &op.operands(), &op.result_types())?;
+    let region = |role: &str| {
+        let name = callee(op, role)?;
+        let (inputs, _) = callees.lookup(op, &name)?;
+        check_elements(op, &format!("the arguments of `{name}`"), &op.operands(), inputs)?;
+        let block = op.context().block(inputs);
+        let mut results = callees.call(op, Cursor::End(block), &name, &block.arguments())?;
+        match (role, &mut results[..]) {
+            ("cond", [flag]) => *flag = to_bool(Cursor::End(block), op, *flag),
+            ("cond", all) => {
+                return Err(op.error(format!("has a condition with {} results, expected 1", all.len())));
+            }
+            (_, all) => check_elements(op, &format!("the results of `{name}`"), all, &op.result_types())?,
+        }
+        Cursor::End(block).make(op.location(), "tf.Yield", &results, &[]);
+        Ok(block)
     };
-    Ok(module.context().create(Cursor::End(block), op.location(), new).results())
-}
-
-fn finish<'c>(op: Operation<'c>, block: Block<'c>, operands: &[Value<'c>]) -> Block<'c> {
-    op.context().create(
-        Cursor::End(block),
-        op.location(),
-        NewOp { name: "tf.Yield", operands, ..NewOp::default() },
-    );
-    block
+    ["cond", "body"].into_iter().map(region).collect()
 }
 
 fn to_bool<'c>(at: Cursor<'c>, op: Operation<'c>, value: Value<'c>) -> Value<'c> {
     let flag = Type::from(&TensorType::new(DType::Bool, []));
     if *value.ty() == flag {
-        return value;
+        value
+    } else {
+        at.make(op.location(), "tf.ToBool", &[value], &[flag]).results()[0]
     }
-    let new = NewOp { name: "tf.ToBool", operands: &[value], results: &[flag], ..NewOp::default() };
-    op.context().create(at, op.location(), new).results()[0]
 }
