@@ -60,7 +60,9 @@ one_input("gamma", "Lgamma Digamma", WIDE_FLOATS, -6, 15)
 one_input("bessel", BESSEL, WIDE_FLOATS, -20, 20)
 one_input("l2_loss", "L2Loss", FLOATS)
 at_specials("elementary_specials", f"{TRANSCENDENTAL} {INVERSES} {ACTIVATIONS} Sign Round Rint")
-at_specials("special_specials", f"Erf Erfc Erfinv Ndtri Lgamma Digamma {BESSEL}")
+# TensorFlow's f64 Erf gives NaN at the infinities.
+at_specials("erf_specials", "Erf", [tf.float32])
+at_specials("special_specials", f"Erfc Erfinv Ndtri Lgamma Digamma {BESSEL}")
 
 two_inputs("arithmetic", "AddV2 Sub Mul", NUMBERS, -200, 200)
 two_inputs("extremes", "Maximum Minimum Less LessEqual Greater GreaterEqual", REALS)
@@ -124,7 +126,16 @@ def exact_multiples(d):
 def wrapped_square(d):
     """A square that wraps around may be negative, so its absolute value is not itself."""
     x = d.feed(np.array([12, -13, 100, -128, d.between(-128, 127)], np.int8))
-    return [tf.abs(x * x), tf.abs(tf.square(x)), x * x < 0, x * x >= 0]
+    return [tf.abs(x * x), tf.abs(tf.square(x)), x * x < 0, x * x >= 0, tf.abs(x) >= 0, tf.abs(x**2)]
+
+
+@generator
+def false_identities(d):
+    """Formulas that simplify over the real numbers, but not over floats."""
+    dtype = d.choice(WIDE_FLOATS).as_numpy_dtype
+    x, y = (d.feed(grid.astype(dtype)) for grid in np.meshgrid([*SPECIALS[:-3], 1e4], [np.nan, -1e4, 0, 0.5]))
+    logarithms = [tf.math.log(tf.exp(x)), tf.math.log(x**y), tf.exp(x) * tf.exp(y), tf.exp(x) ** y]
+    return [*logarithms, x * tf.cast(y > 0, dtype), x + 1e20 - 1e20, tf.abs(x) >= 0, x * x >= 0]
 
 
 @generator
@@ -148,7 +159,9 @@ def incompatible_shapes(d):
 @generator
 def approximate_equal(d):
     shape, dtype = d.shape(), d.choice(WIDE_FLOATS)
-    return ops.ApproximateEqual(x=d.input(shape, dtype), y=d.input(shape, dtype), tolerance=d.choice([1e-5, 2]))
+    return ops.ApproximateEqual(
+        x=d.input(shape, dtype), y=d.input(shape, dtype), tolerance=d.choice([1e-5, 2])
+    )
 
 
 @generator
@@ -213,7 +226,7 @@ def complex_parts(d):
 def branch_cuts(d):
     points = [complex(x, y) for x in (-2, 0.5, 2) for y in (0.0, -0.0)]
     points += [complex(z.imag, z.real) for z in points]
-    return apply(INVERSES, d.feed(np.array(points, d.choice(COMPLEX).as_numpy_dtype)))
+    return apply(f"{INVERSES} Sqrt Rsqrt Log", d.feed(np.array(points, d.choice(COMPLEX).as_numpy_dtype)))
 
 
 @generator
@@ -251,7 +264,7 @@ def composition(d):
     steps = ["Abs", "Asinh", "Atan", "Cos", "Elu", "Neg", "Relu", "Relu6", "Selu", "Sigmoid", "Sin", "Tanh"]
     names = tf.compat.v1.AttrValue(list={"s": [d.choice(steps).encode() for _ in range(3)]})
     x = d.input(d.shape(0, 2), d.choice(WIDE_FLOATS), special=False)
-    return x.graph.create_op("_UnaryOpsComposition", [x], attrs={"op_names": names}).outputs
+    return x.graph.create_op("_UnaryOpsComposition", [x], name="chain", attrs={"op_names": names}).outputs
 
 
 @generator

@@ -73,9 +73,13 @@ pub fn polygamma<'c>(n: Value<'c>, x: Value<'c>) -> Value<'c> {
     (n.lt(0) | n.ne(n.floor())).select(f64::NAN, n.eq(0).select(digamma(x), value))
 }
 
+fn is_even(n: Value) -> Value {
+    (n * 0.5).floor().eq(n * 0.5)
+}
+
 /// `(-1)^n`.
 fn alternating(n: Value) -> Value {
-    (n % 2).eq(0).select(n.constant_like(1), -1)
+    is_even(n).select(n.constant_like(1), -1)
 }
 
 /// The sum of `(q + k)^-s` over k = 0, 1, ...
@@ -90,7 +94,7 @@ pub fn zeta<'c>(s: Value<'c>, q: Value<'c>) -> Value<'c> {
         let negative = s.eq(s.floor()).select(negative, f64::NAN);
         euler_maclaurin(s, q.lt(0).select(fraction, q)) + q.lt(0).select(negative, 0)
     };
-    let at_pole = (s % 2).eq(0).select(s.constant_like(f64::INFINITY), f64::NAN);
+    let at_pole = is_even(s).select(s.constant_like(f64::INFINITY), f64::NAN);
     let value = (q.le(0) & q.eq(q.floor())).select(at_pole, sum);
     s.eq(1).select(f64::INFINITY, s.lt(1).select(f64::NAN, value))
 }

@@ -79,7 +79,7 @@ pub const RULES: Rules = &[
     ("Selu", |op| widened(op, selu)),
     ("SeluGrad", |op| paired(op, selu_grad)),
     ("Sigmoid", |op| widened(op, Value::logistic)),
-    ("SigmoidGrad", |op| paired(op, |y, dy| dy * (y * (1.0 - y)).conj())),
+    ("SigmoidGrad", |op| paired(op, |y, dy| dy * y * (1.0 - y))),
     ("Softplus", |op| widened(op, softplus)),
     ("SoftplusGrad", |op| paired(op, |dy, x| dy / ((-x).exp() + 1))),
     ("Softsign", |op| widened(op, |x| x / (x.abs() + 1))),

@@ -1,7 +1,6 @@
 //! Changes of element type, and the parts of complex numbers.
 
-use super::division::exact_quotient;
-use super::{binary, unary};
+use super::{binary, faithful, unary};
 use crate::rules::prelude::*;
 
 fn cast(op: &Op) -> Lowered {
@@ -9,10 +8,11 @@ fn cast(op: &Op) -> Lowered {
     let x = if op.attr("Truncate")? { truncate(x, to)? } else { x };
     op.result(match to {
         _ if to == x.dtype() => x,
+        _ if x.dtype() == DType::Bool && !to.is_integer() => faithful::mask(x, to),
         // TensorFlow reaches the narrow floats through f32, and so may round twice.
         DType::F16 | DType::BF16 => x.convert(DType::F32).convert(to),
         DType::Bool => x.real().convert(to),
-        _ if to.is_integer() => exact_quotient(x).convert(to),
+        _ if to.is_integer() => faithful::quotient(x).convert(to),
         _ => x.convert(to),
     })
 }
@@ -56,6 +56,8 @@ fn bitcast(x: Value, to: DType) -> Result<Value> {
         group @ 2.. if to.is_complex() => source.reshape(&[&dims[..], &[2, group]].concat())?,
         _ => source,
     };
+    // XLA merges two changes of width into one that it then rejects.
+    let source = if source.dtype().size() == target.size() { source } else { source.barrier() };
     let result = source.bitcast(target)?;
     if !to.is_complex() {
         return Ok(result.reshape(&dims)?.convert(to));

@@ -1,6 +1,6 @@
 //! Quotients, remainders and rounding. The least integer divided by -1 is itself.
 
-use super::{Unary, binary, unary};
+use super::{Unary, binary, faithful, unary};
 use crate::rules::prelude::*;
 
 /// A rule for which an integer divisor of zero is an error.
@@ -12,22 +12,8 @@ fn divide<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lo
     op.result(formula(x, y))
 }
 
-/// `x` again, but correctly rounded if it is a quotient. XLA divides by a constant by multiplying
-/// with its reciprocal, and an error in the last bit makes `floor(41 / 41)` zero.
-pub fn exact_quotient(x: Value) -> Value {
-    let operands = || {
-        let is_division = |name| matches!(name, "stablehlo.divide" | "chlo.broadcast_divide");
-        let division = x.raw().producer().filter(|op| is_division(op.name()) && x.dtype().is_float())?;
-        crate::rewrite::operands(x.builder(), division).ok()
-    };
-    match operands() {
-        Some([dividend, divisor]) if divisor.is_fixed() => dividend / divisor.barrier(),
-        _ => x,
-    }
-}
-
 fn to_whole<'c>(x: Value<'c>, round: Unary<'c>) -> Value<'c> {
-    if x.dtype().is_integer() { x } else { round(exact_quotient(x)) }
+    if x.dtype().is_integer() { x } else { round(faithful::quotient(x)) }
 }
 
 pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {

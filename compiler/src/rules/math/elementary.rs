@@ -1,7 +1,7 @@
 //! Roots, exponentials, logarithms, and the trigonometric and hyperbolic functions.
 
 use super::activation::{elu, selu};
-use super::{Unary, binary, paired, unary};
+use super::{Unary, binary, faithful, paired, unary};
 use crate::rules::prelude::*;
 
 /// `x * function(y)`, but zero wherever `x` is.
@@ -12,6 +12,24 @@ fn times<'c>(op: &Op<'c>, function: Unary<'c>) -> Lowered {
 /// The gradient of a function whose output was `y`. It is zero where `dy` is, even at a pole.
 fn gradient<'c>(op: &Op<'c>, slope: Unary<'c>) -> Lowered {
     paired(op, |y, dy| dy.eq(0).select(0, dy * slope(y.conj())))
+}
+
+/// On the cut along the negative reals, an imaginary part of -0 chooses the lower side.
+fn sqrt(z: Value) -> Value {
+    let root = z.sqrt();
+    if !z.dtype().is_complex() {
+        return root;
+    }
+    root.real().complex((1.0 / z.imag()).lt(0).select(-root.imag().abs(), root.imag()))
+}
+
+/// Unlike [`sqrt`], TensorFlow's kernel takes both zeros as the upper side of the cut.
+fn rsqrt(z: Value) -> Value {
+    if z.dtype().is_complex() {
+        z.real().complex(z.imag().eq(0).select(0, z.imag())).rsqrt()
+    } else {
+        z.rsqrt()
+    }
 }
 
 /// A chain of unary ops, which TensorFlow's optimizer fuses into one node.
@@ -33,7 +51,7 @@ fn apply<'c>(name: &str, x: Value<'c>) -> Result<Value<'c>> {
         "Expm1" => x.expm1(),
         "Floor" => x.floor(),
         "Inv" | "Reciprocal" => 1.0 / x,
-        "Log" => x.log(),
+        "Log" => faithful::log(x),
         "Log1p" => x.log1p(),
         "Neg" => -x,
         "Relu" => x.max(0),
@@ -64,19 +82,19 @@ pub const RULES: Rules = &[
     ("Exp", |op| unary(op, Value::exp)),
     ("Expm1", |op| unary(op, Value::expm1)),
     ("InvGrad", |op| gradient(op, |y| -(y * y))),
-    ("Log", |op| unary(op, Value::log)),
+    ("Log", |op| unary(op, faithful::log)),
     ("Log1p", |op| unary(op, Value::log1p)),
     ("ReciprocalGrad", |op| gradient(op, |y| -(y * y))),
-    ("Rsqrt", |op| unary(op, Value::rsqrt)),
+    ("Rsqrt", |op| unary(op, rsqrt)),
     ("RsqrtGrad", |op| gradient(op, |y| -0.5 * y * y * y)),
     ("Sin", |op| unary(op, Value::sin)),
     ("Sinh", |op| unary(op, |x| x.special("chlo.sinh"))),
-    ("Sqrt", |op| unary(op, Value::sqrt)),
+    ("Sqrt", |op| unary(op, sqrt)),
     ("SqrtGrad", |op| gradient(op, |y| 0.5 / y)),
     ("Tan", |op| unary(op, Value::tan)),
     ("Tanh", |op| unary(op, Value::tanh)),
-    ("TanhGrad", |op| paired(op, |y, dy| dy * (1.0 - y * y).conj())),
+    ("TanhGrad", |op| paired(op, |y, dy| dy * (1.0 - y * y))),
     ("Xlog1py", |op| times(op, Value::log1p)),
-    ("Xlogy", |op| times(op, Value::log)),
+    ("Xlogy", |op| times(op, faithful::log)),
     ("_UnaryOpsComposition", composition),
 ];

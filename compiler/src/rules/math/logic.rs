@@ -1,6 +1,6 @@
 //! Comparisons, choices, and operations on truth values and bits.
 
-use super::{alike, binary, unary};
+use super::{alike, binary, faithful, unary};
 use crate::builder::broadcast_dims;
 use crate::rules::prelude::*;
 
@@ -69,14 +69,14 @@ pub const RULES: Rules = &[
     ("ClipByValue", clip_by_value),
     ("Equal", |op| equality(op, true)),
     ("Greater", |op| binary(op, Value::gt)),
-    ("GreaterEqual", |op| binary(op, Value::ge)),
+    ("GreaterEqual", |op| binary(op, faithful::at_least)),
     ("Invert", |op| unary(op, |x| !x)),
     ("IsFinite", |op| unary(op, Value::is_finite)),
     ("IsInf", |op| unary(op, Value::is_inf)),
     ("IsNan", |op| unary(op, Value::is_nan)),
     ("LeftShift", |op| binary(op, |x, y| x.shift_left(shift_amount(y)))),
     ("Less", |op| binary(op, Value::lt)),
-    ("LessEqual", |op| binary(op, Value::le)),
+    ("LessEqual", |op| binary(op, |x, y| faithful::at_least(y, x))),
     ("LogicalAnd", |op| binary(op, |x, y| x & y)),
     ("LogicalNot", |op| unary(op, |x| !x)),
     ("LogicalOr", |op| binary(op, |x, y| x | y)),

@@ -5,6 +5,7 @@ mod arithmetic;
 mod cast;
 mod division;
 mod elementary;
+mod faithful;
 mod incomplete;
 mod logic;
 mod softmax;
