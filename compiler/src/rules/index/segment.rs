@@ -18,7 +18,8 @@ enum Divisor {
 
 impl Divisor {
     fn divide<'c>(self, sums: Value<'c>, ids: Value<'c>) -> Result<Value<'c>> {
-        let n = || lengths(ids, sums).map(|n| n.max(1).convert(sums.dtype()));
+        let n =
+            || lengths(ids, sums.dim(0)?)?.max(1).convert(sums.dtype()).broadcast_in_dim(sums.dims(), &[0]);
         Ok(match self {
             Self::One => sums,
             Self::N => sums / n()?,
@@ -40,10 +41,9 @@ fn fold<'c>(
     scatter_rows(data.builder().full(data.dtype(), &[&[count], row].concat(), initial)?, ids, data, combine)
 }
 
-/// The number of rows in its segment, for each element of a reduction.
-fn lengths<'c>(ids: Value<'c>, reduced: Value<'c>) -> Result<Value<'c>> {
-    let ones = ids.builder().full(DType::I32, ids.dims(), 1)?;
-    fold(ones, ids, reduced.dim(0)?, 0.into(), Add)?.broadcast_in_dim(reduced.dims(), &[0])
+/// The number of rows in each of `count` segments.
+fn lengths(ids: Value, count: i64) -> Result<Value> {
+    fold(ids.builder().full(DType::I32, ids.dims(), 1)?, ids, count, 0.into(), Add)
 }
 
 /// What an empty segment holds in the ops that are told the number of segments.
@@ -104,14 +104,28 @@ fn count_sorted<'c>(op: &Op<'c>, ids: Value<'c>, count: Option<i64>) -> Result<i
     Ok(count)
 }
 
-/// An empty segment holds 1 in a product, and otherwise 0.
 fn sorted(op: &Op, combine: Combine) -> Lowered {
     let [data, ids] = op.inputs()?;
-    let folded = fold(data, ids, count_sorted(op, ids, None)?, identity(data, combine), combine)?;
-    op.result(match combine {
-        Min(_) | Max(_) => lengths(ids, folded)?.gt(0).select(folded, 0),
-        _ => folded,
-    })
+    op.result(fold(data, ids, count_sorted(op, ids, None)?, identity(data, combine), combine)?)
+}
+
+/// An empty segment holds 0.
+///
+/// TensorFlow's AVX kernel skips NaN in the columns that fill whole vectors, unless a segment is one
+/// row, which it copies. In the other columns a NaN replaces what came before it.
+fn sorted_extreme(op: &Op, combine: Combine) -> Lowered {
+    let [mut data, ids] = op.inputs()?;
+    let (count, identity) = (count_sorted(op, ids, None)?, identity(data, combine));
+    let (lengths, width) = (lengths(ids, count)?, data.count() / data.dim(0)?.max(1));
+    let lanes = if data.dtype() == DType::F64 { 4 } else { 8 };
+    if data.dtype().is_float() && width >= lanes {
+        let vectorized =
+            op.b.iota(DType::I64, &[width], 0)?.lt(width - width % lanes).reshape(&data.dims()[1..])?;
+        let shared = lengths.take(ids, 0)?.gt(1).broadcast_in_dim(data.dims(), &[0])?;
+        data = (data.is_nan() & vectorized & shared).select(identity, data);
+    }
+    let folded = fold(data, ids, count, identity, combine)?;
+    op.result(lengths.gt(0).broadcast_in_dim(folded.dims(), &[0])?.select(folded, 0))
 }
 
 fn sorted_mean(op: &Op) -> Lowered {
@@ -144,10 +158,10 @@ fn sparse_gradient(op: &Op, divisor: Divisor) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("SegmentMax", |op| sorted(op, Max(New))),
+    ("SegmentMax", |op| sorted_extreme(op, Max(New))),
     ("SegmentMaxV2", |op| sorted_v2(op, Max(Nan))),
     ("SegmentMean", sorted_mean),
-    ("SegmentMin", |op| sorted(op, Min(New))),
+    ("SegmentMin", |op| sorted_extreme(op, Min(New))),
     ("SegmentMinV2", |op| sorted_v2(op, Min(Nan))),
     ("SegmentProd", |op| sorted(op, Multiply)),
     ("SegmentProdV2", |op| sorted_v2(op, Multiply)),
