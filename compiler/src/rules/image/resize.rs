@@ -1,7 +1,7 @@
 //! The `Resize*` ops. Source coordinates are computed on the host in `f32`, step by step as in
 //! TensorFlow's kernels, because their rounding decides which pixels are read.
 
-use super::taps::{Taps, add_at, along, check_table, distribute, pick, resample};
+use super::taps::{Taps, along, check_table, pick, resample, terms, transposed};
 use super::{extent, size_input};
 use crate::rules::prelude::*;
 
@@ -124,7 +124,8 @@ fn nearest_grad(op: &Op) -> Lowered {
     }
     let mut sums = gradient.widen();
     for (axis, map) in (1..).zip(Axis::pair(op, from, to)?) {
-        sums = add_at(sums, op.b.vector(DType::I32, &map.nearest())?, axis, map.from)?;
+        let taps = map.nearest().into_iter().map(|at| vec![(at, 1.0)]).collect();
+        sums = resample(sums, axis, &transposed(&taps, map.from))?;
     }
     op.result(sums.convert(gradient.dtype()))
 }
@@ -133,7 +134,7 @@ fn nearest_grad(op: &Op) -> Lowered {
 fn interpolate(x: Value, axis: usize, map: Axis) -> Result<Value> {
     let (before, after, t): (Vec<_>, Vec<_>, Vec<_>) = map.neighbors().multiunzip();
     let (before, after) = (pick(x, axis, &before)?, pick(x, axis, &after)?);
-    Ok(before + (after - before) * along(before, axis, &t)?)
+    Ok(before + (after - before) * along(before, axis, DType::F32, &t)?)
 }
 
 fn bilinear(op: &Op) -> Lowered {
@@ -156,21 +157,33 @@ fn area(op: &Op) -> Lowered {
     op.result(sums * (rows.scale * columns.scale).recip())
 }
 
-fn weighted_grad(op: &Op, taps: fn(Axis) -> Taps) -> Lowered {
+/// The gradient, the type of the result, and the taps that take its rows and its columns back.
+fn backward<'c>(op: &Op<'c>, taps: fn(Axis) -> Taps) -> Result<(Value<'c>, DType, [Taps; 2])> {
     let [gradient, original] = op.inputs()?;
-    let mut sums = gradient.convert(if original.dtype() == DType::F64 { DType::F64 } else { DType::F32 });
-    for (axis, map) in (1..).zip(Axis::pair(op, extent(original)?, extent(gradient)?)?) {
-        sums = distribute(sums, axis, &taps(map), map.from)?;
+    let axes = Axis::pair(op, extent(original)?, extent(gradient)?)?;
+    Ok((gradient, original.dtype(), axes.map(|map| transposed(&taps(map), map.from))))
+}
+
+fn bilinear_grad(op: &Op) -> Lowered {
+    let (gradient, dtype, [rows, columns]) = backward(op, Axis::linear)?;
+    if dtype == DType::F64 {
+        // TensorFlow rounds each product to `f32`, and only adds in `f64`.
+        return op.result(terms(terms(gradient, 1, &rows)?, 3, &columns)?.convert(dtype).sum(&[2, 4])?);
     }
-    op.result(sums.convert(original.dtype()))
+    op.result(resample(resample(gradient, 1, &rows)?, 2, &columns)?.convert(dtype))
+}
+
+fn bicubic_grad(op: &Op) -> Lowered {
+    let (gradient, dtype, [rows, columns]) = backward(op, Axis::cubic)?;
+    op.result(resample(resample(gradient.convert(dtype), 1, &rows)?, 2, &columns)?)
 }
 
 pub const RULES: Rules = &[
     ("ResizeArea", area),
     ("ResizeBicubic", bicubic),
-    ("ResizeBicubicGrad", |op| weighted_grad(op, Axis::cubic)),
+    ("ResizeBicubicGrad", bicubic_grad),
     ("ResizeBilinear", bilinear),
-    ("ResizeBilinearGrad", |op| weighted_grad(op, Axis::linear)),
+    ("ResizeBilinearGrad", bilinear_grad),
     ("ResizeNearestNeighbor", nearest),
     ("ResizeNearestNeighborGrad", nearest_grad),
 ];

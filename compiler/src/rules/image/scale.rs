@@ -2,7 +2,7 @@
 
 use std::f32::consts::PI;
 
-use super::taps::{Taps, check_table, resample};
+use super::taps::{Taps, check_table, resample, transposed};
 use super::{extent, size_input};
 use crate::rules::prelude::*;
 
@@ -83,14 +83,10 @@ fn filtered(op: &Op, axis: usize, from: i64, to: i64) -> Result<Taps> {
     Ok((0..to).map(taps).collect())
 }
 
-/// The taps that take a gradient back to a source axis of this size.
-fn transposed(taps: &Taps, size: i64) -> Result<Taps> {
-    let mut readers = vec![Vec::new(); size as usize];
-    for (reader, row) in (0_i64..).zip(taps) {
-        for &(at, weight) in row.iter().filter(|(_, weight)| *weight != 0.0) {
-            readers[at as usize].push((reader, weight));
-        }
-    }
+/// The gradient's taps: spans of one length, each from the first weight that is not zero.
+fn gradient_spans(taps: &Taps, size: i64) -> Result<Taps> {
+    let mut readers = transposed(taps, size);
+    readers.iter_mut().for_each(|row| row.retain(|&(_, weight)| weight != 0.0));
     let span = readers.iter().filter_map(|row| Some(row.last()?.0 - row.first()?.0 + 1)).max().unwrap_or(0);
     check_table(span * size)?;
     let spread = |row: &Vec<(i64, f32)>| {
@@ -114,7 +110,7 @@ fn scale_and_translate_grad(op: &Op) -> Lowered {
     let [mut gradient, original] = op.inputs()?;
     let (from, to) = (extent(original)?, extent(gradient)?);
     for axis in 0..2 {
-        let taps = transposed(&filtered(op, axis, from[axis], to[axis])?, from[axis])?;
+        let taps = gradient_spans(&filtered(op, axis, from[axis], to[axis])?, from[axis])?;
         gradient = resample(gradient, axis + 1, &taps)?;
     }
     op.result(gradient)

@@ -138,7 +138,7 @@ fn combined<'c>(op: &Op<'c>) -> Lowered {
             Ok(overlap(boxes, picked)?.gt(threshold).select(f64::NEG_INFINITY, scores))
         })?;
 
-    let by_image = [batch, classes * capacity];
+    let by_image = [batch, classes.saturating_mul(capacity)];
     let is_picked = picks.indices.ge(0).reshape(&by_image)?;
     let found = is_picked.convert(DType::I32).sum(&[1])?.min(total);
     let priority = is_picked.select(picks.scores.reshape(&by_image)?, f64::NEG_INFINITY);
