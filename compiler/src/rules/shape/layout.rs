@@ -67,15 +67,6 @@ fn tile(op: &Op) -> Lowered {
     op.result(repeated.reshape(&multiples.iter().zip(x.dims()).map(|(m, size)| m * size).collect_vec())?)
 }
 
-fn tile_grad(op: &Op) -> Lowered {
-    let (x, multiples) = (op.input(0)?, int_vector(op, 1)?);
-    let valid = multiples.len() == x.rank() && multiples.iter().all(|&multiple| multiple > 0);
-    ensure!(valid, "the multiples {multiples:?} do not fit {x}");
-    let split = multiples.iter().zip(x.dims()).flat_map(|(&multiple, size)| [multiple, size / multiple]);
-    let repeats = (0..x.rank()).map(|axis| 2 * axis).collect_vec();
-    op.result(x.widen().reshape(&split.collect_vec())?.sum(&repeats)?.convert(x.dtype()))
-}
-
 fn copy(op: &Op) -> Lowered {
     (0..op.input_count()).try_for_each(|index| op.result(op.value_item(index)?))
 }
@@ -88,7 +79,6 @@ pub const RULES: Rules = &[
     ("Reshape", reshape),
     ("Squeeze", squeeze),
     ("Tile", tile),
-    ("TileGrad", tile_grad),
     ("Transpose", |op| op.result(transposed(op)?)),
     ("_ArrayToList", copy),
     ("_EagerConst", copy),
