@@ -6,7 +6,7 @@ use tf2hlo_tensor::DType;
 
 use crate::builder::Value;
 
-/// `erf(x) / x` in f32, as a quotient of polynomials in `x^2`.
+/// `erf(x) / x` in f32, as a quotient of polynomials in `x^2`. The coefficients are those XLA uses.
 #[rustfmt::skip]
 const ERF_F32: [&[f64]; 2] = [
     &[1.128379143519084, 0.18520832239976145, 0.05095569506238086, 3.4082910107109506e-3, 2.2905065861350646e-4],

@@ -8,7 +8,7 @@ const SELU_SCALE_ALPHA: f64 = 1.758_099_340_847_376_8;
 
 /// `dy` times a mask of zeros and ones, so that a NaN or an infinity in `dy` always shows.
 fn masked<'c>(dy: Value<'c>, mask: Value<'c>) -> Value<'c> {
-    mask.select(dy, dy * 0)
+    mask.select(dy, dy * 0.0)
 }
 
 fn leaky_relu(op: &Op) -> Lowered {
