@@ -18,7 +18,7 @@ fn pivot_row<'c>(column: Value<'c>, k: Value<'c>) -> Result<Value<'c>> {
     let (i, size) = (positions(column, ROWS)?, column.abs());
     let score = (i.lt(k) | size.is_nan()).select(-1, size);
     let best = score.eq(score.reduce_max(&[ROWS])?.expand_dims(ROWS)?) | (i.eq(k) & size.is_nan());
-    best.select(i, i32::MAX).reduce_min(&[ROWS])?.expand_dims(ROWS)
+    (best & i.ge(k)).select(i, i32::MAX).reduce_min(&[ROWS])?.expand_dims(ROWS)
 }
 
 impl<'c> Lu<'c> {
@@ -37,8 +37,14 @@ impl<'c> Lu<'c> {
                 let (u, column) = (line(a, ROWS, k)?, line(a, COLUMNS, k)?);
                 let pivot = line(u, COLUMNS, k)?;
                 let l = pivot.eq(0).select(column, column / pivot);
-                let below = j.gt(k).select(a - l * u, j.eq(k).select(l, a));
-                Ok(vec![i.gt(k).select(below, a), swap(order)?, p.eq(k).select(parity, -parity)])
+                // Masking the product keeps it from fusing with the subtraction. It then rounds as
+                // in TensorFlow, and the same small matrices turn out to be singular.
+                let reduced = a - (i.gt(k) & j.gt(k)).select(l * u, 0);
+                Ok(vec![
+                    (i.gt(k) & j.eq(k)).select(l, reduced),
+                    swap(order)?,
+                    p.eq(k).select(parity, -parity),
+                ])
             })?;
         }
         Ok(Self { packed: state[0], order: state[1], parity: state[2] })

@@ -5,7 +5,7 @@ use crate::rules::prelude::*;
 
 /// `(I - τ v vᴴ) x`.
 fn reflect<'c>(x: Value<'c>, v: Value<'c>, tau: Value<'c>) -> Result<Value<'c>> {
-    Ok(x - v * (tau * total(v.conj() * x, ROWS)?))
+    Ok(tau.eq(0).select(x, x - v * (tau * total(v.conj() * x, ROWS)?)))
 }
 
 /// `v`, `τ` and the real `β` of the reflection that leaves `β` in row `k` of a column, and zeros

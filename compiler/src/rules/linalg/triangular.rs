@@ -40,16 +40,18 @@ pub fn solve_triangle<'c>(a: Value<'c>, part: Triangle, rhs: Value<'c>) -> Resul
         ("unit_diagonal", Attr::Bool(part == Triangle::UnitLower)),
         ("transpose_a", enum_attr("transpose", "NO_TRANSPOSE")),
     ];
-    a.builder().op1("stablehlo.triangular_solve", &[a, rhs], &attrs, rhs.ty().clone())
+    let x = a.builder().op1("stablehlo.triangular_solve", &[a, rhs], &attrs, rhs.ty().clone())?;
+    let sound = throughout(finite(x))? & throughout(diagonal(a)?.ne(0))?;
+    or_recompute(x, sound, || substitute(a, part, rhs))
 }
 
 /// Forward or back substitution, in which a NaN reaches only the unknowns that depend on it.
-fn substitute<'c>(a: Value<'c>, lower: bool, rhs: Value<'c>) -> Result<Value<'c>> {
-    let (n, i) = (a.dim(ROWS)?, positions(a, ROWS)?);
+fn substitute<'c>(a: Value<'c>, part: Triangle, rhs: Value<'c>) -> Result<Value<'c>> {
+    let (n, i, lower) = (a.dim(ROWS)?, positions(a, ROWS)?, part != Triangle::Upper);
     let solved = a.builder().for_loop(n, &[rhs], |step, state| {
         let (k, x) = (if lower { step } else { -step + (n - 1) }, state[0]);
-        let column = line(a, COLUMNS, k)?;
-        let unknown = line(x, ROWS, k)? / line(column, ROWS, k)?;
+        let (column, row) = (line(a, COLUMNS, k)?, line(x, ROWS, k)?);
+        let unknown = if part == Triangle::UnitLower { row } else { row / line(column, ROWS, k)? };
         let pending = if lower { i.gt(k) } else { i.lt(k) };
         Ok(vec![pending.select(x - column * unknown, i.eq(k).select(unknown, x))])
     })?;
@@ -64,12 +66,11 @@ fn matrix_triangular_solve(op: &Op) -> Lowered {
     let rhs = batch.operand(rhs.broadcast_to(&[&dims[..], &[rows, columns]].concat())?, n)?;
     let lower: bool = op.attr("lower")?;
     let (a, lower) = if op.attr("adjoint")? { (adjoint(a)?, !lower) } else { (a, lower) };
-    if rhs.count() == 0 {
-        return op.result(batch.restore(rhs)?);
-    }
-    let x = solve_triangle(a, if lower { Triangle::Lower } else { Triangle::Upper }, rhs)?;
-    let sound = throughout(finite(x))? & throughout(diagonal(a)?.ne(0))?;
-    op.result(batch.restore(or_recompute(x, sound, || substitute(a, lower, rhs))?)?)
+    op.result(batch.restore(solve_triangle(
+        a,
+        if lower { Triangle::Lower } else { Triangle::Upper },
+        rhs,
+    )?)?)
 }
 
 /// Cholesky's method by columns. A pivot that is not positive stays on the diagonal.
