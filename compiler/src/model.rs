@@ -20,6 +20,7 @@ pub struct Model {
 
 impl Model {
     pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
+        let _span = tracing::info_span!("open model").entered();
         let mut model =
             Self { source: import::open(path, selection)?, signatures: Vec::new(), variables: Vec::new() };
         let mut written = IndexMap::new();

@@ -74,7 +74,11 @@ impl<'c> Item<'c> {
     pub(super) fn same_form(&self, other: &Self) -> bool {
         let types = |item: &Self| item.values().into_iter().map(Value::ty).collect_vec();
         let lists = |item: &Self| {
-            item.clone().lists().into_iter().map(|list| (list.capacity, list.declared.take())).collect_vec()
+            item.clone()
+                .lists()
+                .into_iter()
+                .map(|list| (list.capacity, list.declared.take(), list.pushed.clone()))
+                .collect_vec()
         };
         types(self) == types(other) && lists(self) == lists(other)
     }

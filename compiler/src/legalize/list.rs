@@ -6,7 +6,7 @@
 use std::iter::{once, repeat_n};
 
 use itertools::Itertools;
-use tf2hlo_tensor::{DType, Shape};
+use tf2hlo_tensor::{DType, Shape, Tensor};
 
 use super::{Op, Slot};
 use crate::builder::{Builder, Scatter, Value};
@@ -30,6 +30,25 @@ pub struct List<'c> {
     pub peak: Value<'c>,
     /// Whether a loop being lowered carries this list, and so will make room for `peak`.
     pub carried: bool,
+    pub pushed: Pushed,
+}
+
+/// What is known of the elements. A loop's gradient pushes shapes, and needs them as constants.
+#[derive(Clone, PartialEq)]
+pub enum Pushed {
+    Nothing,
+    Only(Tensor),
+    Anything,
+}
+
+impl Pushed {
+    fn join(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Nothing, one) | (one, Self::Nothing) => one.clone(),
+            _ if self == other => self.clone(),
+            _ => Self::Anything,
+        }
+    }
 }
 
 /// A TensorArray. Its two lists have one length.
@@ -73,6 +92,7 @@ impl<'c> List<'c> {
         if dtype == Some(DType::String) {
             return Err(unsupported!("a device cannot hold a list of strings"));
         }
+        let pushed = if length == 0 { Pushed::Nothing } else { Pushed::Anything };
         let (capacity, length, peak) = (length, b.scalar(DType::I32, length), b.scalar(DType::I32, 0));
         Ok(Self {
             dtype,
@@ -83,6 +103,7 @@ impl<'c> List<'c> {
             buffer: None,
             peak,
             carried: false,
+            pushed,
         })
     }
 
@@ -95,7 +116,11 @@ impl<'c> List<'c> {
 
     /// A list as long as this one, of zeros.
     pub fn zeros_like(&self) -> Self {
-        Self { buffer: self.buffer.map(|buffer| buffer.constant_like(0)), ..self.clone() }
+        Self {
+            buffer: self.buffer.map(|buffer| buffer.constant_like(0)),
+            pushed: Pushed::Anything,
+            ..self.clone()
+        }
     }
 
     fn element_dims(&self) -> Option<&'c [i64]> {
@@ -158,7 +183,7 @@ impl<'c> List<'c> {
 
     /// Makes the list at least `needed` long. `at_most` bounds that, if the caller can.
     pub fn extend_to(&mut self, op: &Op<'c>, needed: Value<'c>, at_most: Option<i64>) -> Result<()> {
-        let number = |tensor: tf2hlo_tensor::Tensor| tensor.scalars().map(|n| n.to_i128() as i64).sum();
+        let number = |tensor: Tensor| tensor.scalars().map(|n| n.to_i128() as i64).sum();
         match (needed.known(), at_most) {
             (Some(needed), _) => self.grow_to(number(needed))?,
             _ if self.carried => {
@@ -170,7 +195,7 @@ impl<'c> List<'c> {
             (None, Some(bound)) => self.grow_to(bound)?,
             (None, None) => self.grow_to(number(needed.require("the list's length")?))?,
         }
-        self.length = self.length.max(needed);
+        (self.length, self.pushed) = (self.length.max(needed), Pushed::Anything);
         Ok(())
     }
 
@@ -208,6 +233,7 @@ impl<'c> List<'c> {
         let dims =
             dims.ok_or_else(|| invalid!("{value} does not have one row for each of the indices {index}"))?;
         let buffer = self.storage_for(value.dtype(), dims)?;
+        self.pushed = Pushed::Anything;
         self.buffer = Some(match index.rank() {
             _ if self.capacity == 0 => buffer,
             0 => {
@@ -231,16 +257,23 @@ impl<'c> List<'c> {
         if let Some(limit) = self.limit {
             op.check(index.lt(limit), format!("the list is full at {limit} elements"))?;
         }
+        let known = Some(value)
+            .filter(|value| value.dtype().is_integer() && value.rank() <= 1)
+            .and_then(Value::known);
+        let pushed = self.pushed.join(&known.map_or(Pushed::Anything, Pushed::Only));
         self.extend_to(op, index + 1, Some(self.capacity + 1))?;
-        self.set(index, value)
+        self.set(index, value)?;
+        self.pushed = pushed;
+        Ok(())
     }
 
     pub fn pop(&mut self, op: &Op<'c>, expected: &Shape) -> Result<Value<'c>> {
         op.check(self.length.gt(0), "the list is empty")?;
         self.length = self.length - 1;
-        let last = self.get(self.length, expected)?;
+        let (last, pushed) = (self.get(self.length, expected)?, self.pushed.clone());
         self.set(self.length, last.constant_like(0))?;
-        Ok(last)
+        self.pushed = pushed;
+        if let Pushed::Only(value) = &self.pushed { op.b.constant(value) } else { Ok(last) }
     }
 
     /// The length, which must be known at compile time.
@@ -259,6 +292,7 @@ impl<'c> List<'c> {
         if self.declared != other.declared {
             self.declared = None;
         }
+        self.pushed = self.pushed.join(&other.pushed);
         self.limit = self.limit.zip(other.limit).map(|(a, b)| a.max(b));
         self.grow_to(other.capacity)?;
         other.buffer.map_or(Ok(()), |buffer| self.storage_for(buffer.dtype(), &buffer.dims()[1..]).map(drop))

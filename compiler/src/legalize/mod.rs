@@ -28,7 +28,7 @@ use crate::import::{MAIN, WEIGHT};
 use crate::ir::{self, Block, Module, Operation};
 use crate::rules;
 pub use item::{Item, Slot, Table};
-pub use list::{Array, List};
+pub use list::{Array, List, Pushed};
 pub use op::{Lowered, Op};
 pub use state::Contents;
 

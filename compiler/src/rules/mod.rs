@@ -68,3 +68,54 @@ pub fn lookup(name: &str) -> Option<Rule> {
         LazyLock::new(|| families().flat_map(|(_, rules)| rules.iter().copied()).collect());
     TABLE.get(name).copied()
 }
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+
+    use super::*;
+
+    /// The ops that the importer or a pass turns into others.
+    const REWRITTEN: &str = "Case Enter Exit If LoopCond Merge MlirPassthroughOp NextIteration PartitionedCall \
+        StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch While XlaIf XlaWhile";
+
+    fn names() -> impl Iterator<Item = &'static str> {
+        families().flat_map(|(_, rules)| rules.iter().map(|&(name, _)| name))
+    }
+
+    #[test]
+    fn each_rule_is_for_one_real_op() {
+        assert_eq!(names().duplicates().collect_vec(), [""; 0]);
+        let unknown =
+            names().filter(|name| !name.ends_with("Region") && crate::registry::lookup(name).is_none());
+        assert_eq!(unknown.collect_vec(), [""; 0]);
+    }
+
+    /// `UPDATE_DOCS=1` rewrites the page.
+    #[test]
+    fn the_list_of_ops_is_current() {
+        let rows =
+            families().map(|(title, rules)| (title, rules.iter().map(|&(name, _)| name).collect_vec()));
+        let rows = [("Calls and control flow, rewritten by passes", REWRITTEN.split_whitespace().collect())]
+            .into_iter()
+            .chain(rows);
+        let page = format!(
+            "# Supported ops\n\n\
+             {} ops have a lowering rule. `tf2hlo inspect MODEL` lists the nodes of a model that have none, and\n\
+             [differences.md](differences.md) has the limits of these and the ops that are left out.\n\n\
+             This page is generated from the rule tables by `UPDATE_DOCS=1 scripts/test list_of_ops`.\n\n\
+             | family | ops |\n|---|---|\n{}\n",
+            names().count(),
+            rows.map(|(title, names)| format!(
+                "| {title} | {} |",
+                names.iter().sorted().map(|name| format!("`{name}`")).join(", ")
+            ))
+            .join("\n")
+        );
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "docs/ops.md is out of date; see its header");
+    }
+}

@@ -3,13 +3,19 @@
 use crate::rules::prelude::*;
 
 fn if_region(op: &Op) -> Lowered {
+    op.ignore(&["output_shapes"]);
     let condition = op.input(0)?;
     ensure!(condition.dtype() == DType::Bool, "the condition is {condition}, expected bool[]");
     op.branch((!condition.reshape(&[])?).convert(DType::I32))
 }
 
+fn case_region(op: &Op) -> Lowered {
+    op.ignore(&["output_shapes"]);
+    op.branch(op.input(0)?)
+}
+
 fn while_region(op: &Op) -> Lowered {
-    op.ignore(&["shape_invariant"]);
+    op.ignore(&["shape_invariant", "output_shapes"]);
     op.repeat()
 }
 
@@ -48,7 +54,7 @@ fn optional_value(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("CaseRegion", |op| op.branch(op.input(0)?)),
+    ("CaseRegion", case_region),
     ("DeviceIndex", device_index),
     ("FakeParam", fake_param),
     ("IfRegion", if_region),

@@ -2,7 +2,7 @@
 
 use tf2hlo_tensor::Shape;
 
-use crate::legalize::List;
+use crate::legalize::{List, Pushed};
 use crate::rules::prelude::*;
 
 fn list<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
@@ -201,7 +201,7 @@ fn add_n(op: &Op) -> Lowered {
             sum.buffer = Some(sum.storage_for(buffer.dtype(), &buffer.dims()[1..])? + buffer);
         }
     }
-    op.result(sum)
+    op.result(List { pushed: Pushed::Anything, ..sum })
 }
 
 pub const RULES: Rules = &[
