@@ -6,6 +6,7 @@
 mod choice;
 mod distribution;
 mod philox;
+mod rounding;
 mod source;
 mod truncated;
 
@@ -18,6 +19,7 @@ pub const FAMILIES: &[Family] = &[
     ("Random numbers", distribution::RULES),
     ("Random numbers: bounded normals", truncated::RULES),
     ("Random choices", choice::RULES),
+    ("Random rounding", rounding::RULES),
     ("Random keys and states", source::RULES),
 ];
 
