@@ -4,6 +4,7 @@ use tf2hlo_tensor::TensorType;
 
 use super::philox;
 use super::source::{BLOCKS_PER_VALUE, Source};
+use crate::builder::Scatter;
 use crate::rules::prelude::*;
 use crate::rules::reduce::order::take_in_rows;
 use crate::rules::reduce::scan::cumsum;
@@ -39,31 +40,44 @@ fn multinomial(op: &Op, source: Source) -> Lowered {
     op.result(upper_bound(cumulative, targets)?.convert(op.result_dtype(0)?))
 }
 
+/// Where each element comes from once every place `i` in turn has swapped with `partners[i]`, which
+/// is not before it. The swaps are traced backward all at once, rather than made one by one.
+fn trace_swaps(partners: Value) -> Result<Value> {
+    let (b, size) = (partners.builder(), partners.count());
+    let (places, none) = (b.iota(DType::I32, &[size], 0)?, partners.constant_like(-1));
+    let how = Scatter {
+        update_window_dims: vec![],
+        inserted_window_dims: vec![0],
+        scatter_dims_to_operand_dims: vec![0],
+    };
+    // A place gives away what its last visitor left there, or else its own element. Each pass of
+    // the loop doubles how far these chains have been followed.
+    let visitors = none.scatter(partners.expand_dims(1)?, places, &how, |old, new| Ok(old.max(new)))?;
+    let links = visitors.lt(0).select(places, visitors);
+    let given =
+        b.for_loop((size.ilog2() + 1).into(), &[links], |_, links| Ok(vec![links[0].take(links[0], 0)?]))?[0];
+    // A place gets what the previous visitor of its partner gave away, or else the partner's own.
+    let sorted = b.sort(&[partners, places], 0, |one, other| Ok(one[0].lt(other[0])))?;
+    let previous = |i: usize| sorted[i].pad_axis(places.scalar_like(-1), 0, 1, -1);
+    let received = previous(0)?.eq(sorted[0]).select(given.take(previous(1)?, 0)?, sorted[0]);
+    none.scatter(sorted[1].expand_dims(1)?, received, &how, |_, new| Ok(new))
+}
+
 /// Fisher and Yates's shuffle of the first axis: place `i` swaps with `i + word[i] % (size - i)`.
 fn shuffle(op: &Op, source: Source) -> Lowered {
-    let (b, x) = (op.b, op.input(0)?);
+    let x = op.input(0)?;
     let size = if x.count() <= 1 { 1 } else { x.dim(0)? };
-    let swaps = size - 1;
-    let stream = source.open(op, philox::blocks_for(DType::U32, &[swaps])? as u64)?;
-    if swaps == 0 {
+    if size > i32::MAX.into() {
+        return Err(unsupported!("{x} is too long to shuffle"));
+    }
+    let stream = source.open(op, philox::blocks_for(DType::U32, &[size - 1])? as u64)?;
+    if size == 1 {
         return op.result(x);
     }
-    let places = b.iota(DType::U32, &[swaps], 0)?;
-    let partners =
-        places + stream.fill(DType::U32, &[swaps], philox::bits)? % (places.scalar_like(size) - places);
-    // Each step reads the pair for the next one after its own write. Reading first would make XLA
-    // copy the whole array at every step.
-    let unmoved = b.iota(DType::I32, &[size], 0)?;
-    let partners = partners.pad_axis(partners.scalar_like(swaps), 0, 0, 1)?.convert(DType::I32);
-    let first = unmoved.take(partners.slice_axis(0, 0..1)?, 0)?;
-    let moved = b.for_loop(size, &[unmoved, unmoved, unmoved.slice_axis(0, 0..1)?, first], |i, state| {
-        let (pool, order, displaced, chosen) = (state[0], state[1], state[2], state[3]);
-        let partner = |i| partners.dynamic_slice(&[i], &[1])?.squeeze(0);
-        let pool = pool.dynamic_update_slice(displaced, &[partner(i)?])?;
-        let at = |i| pool.dynamic_slice(&[i], &[1]);
-        Ok(vec![pool, order.dynamic_update_slice(chosen, &[i])?, at(i + 1)?, at(partner(i + 1)?)?])
-    })?;
-    op.result(x.take(moved[1], 0)?)
+    let (places, words) =
+        (op.b.iota(DType::U32, &[size], 0)?, stream.fill(DType::U32, &[size], philox::bits)?);
+    let partners = places + words % (places.scalar_like(size) - places);
+    op.result(x.take(trace_swaps(partners.convert(DType::I32))?, 0)?)
 }
 
 pub const RULES: Rules = &[
