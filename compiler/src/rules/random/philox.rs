@@ -73,9 +73,12 @@ impl<'c> Philox<'c> {
         dims: &[i64],
         lanes: impl FnOnce(Block<'c>, DType) -> Vec<Value<'c>>,
     ) -> Result<Value<'c>> {
-        let b = self.key.builder();
-        let offsets = b.iota(DType::U64, &[blocks_for(dtype, dims)?], 0)?;
-        first_elements(b.stack(&lanes(self.blocks_at(offsets), dtype), 1)?, dims)
+        let (b, blocks) = (self.key.builder(), blocks_for(dtype, dims)?);
+        let lanes = lanes(self.blocks_at(b.iota(DType::U64, &[blocks, 1], 0)?), dtype);
+        // XLA's CPU back end vectorizes a choice among the lanes, but not their concatenation.
+        let columns = b.iota(DType::I32, &[blocks, lane_count(dtype)], 1)?;
+        let rows = (1..).zip(&lanes[1..]).fold(lanes[0], |rows, (i, &lane)| columns.eq(i).select(lane, rows));
+        first_elements(rows, dims)
     }
 }
 
