@@ -6,14 +6,18 @@ Usage: python scripts/install_llvm.py PREFIX    (scripts/setup does this where a
 import asyncio
 import sys
 
-from rattler import VirtualPackage, install, solve
+from rattler import Gateway, Platform, VirtualPackage, install, solve
 
-PACKAGES = ["mlir 22.*", "llvmdev 22.*", "libclang 22.*", "clang-22", "zlib", "zstd", "libxml2-devel"]
+CHANNELS = ["conda-forge"]
+VERSION = "22.1.0"
+PACKAGES = [f"llvmdev {VERSION}", f"libclang {VERSION}", f"clang-22 {VERSION}", "zlib", "libxml2-devel"]
 
 
 async def main(prefix: str) -> None:
-    records = await solve(["conda-forge"], PACKAGES, virtual_packages=VirtualPackage.detect())
-    await install(records, target_prefix=prefix)
+    records = await solve(CHANNELS, PACKAGES, virtual_packages=VirtualPackage.detect())
+    # MLIR is linked statically, so the shared library that its package depends on is left out.
+    mlir = await Gateway().query(CHANNELS, [Platform.current()], [f"mlir {VERSION}"], recursive=False)
+    await install([*records, mlir[0][-1]], target_prefix=prefix)
 
 
 if __name__ == "__main__":
