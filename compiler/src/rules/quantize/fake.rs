@@ -56,7 +56,7 @@ fn fake_quant(op: &Op) -> Lowered {
 
 /// A product with 0 or 1, so that a gradient that is not finite gives NaN where it is masked.
 fn masked<'c>(gradient: Value<'c>, mask: Value<'c>) -> Value<'c> {
-    mask.select(gradient, gradient - gradient)
+    mask.select(gradient, gradient * 0.0)
 }
 
 fn gradient_and_input<'c>(op: &Op<'c>) -> Result<[Value<'c>; 2]> {
