@@ -415,7 +415,9 @@ def matrix_band_part(d):
 
 def repetitive(d, shape, dtype):
     """Few distinct values, which for floats include NaN and both zeros."""
-    values = [np.nan, 0.0, -0.0, 1, 1, 1, 2] if dtype.is_floating else [0, 1, 1, 2]
+    # TensorFlow hashes the bits of an f16, so whether its two zeros meet is left to chance.
+    zero = 0.0 if dtype == tf.float16 else -0.0
+    values = [np.nan, 0.0, zero, 1, 1, 1, 2] if dtype.is_floating else [0, 1, 1, 2]
     return d.feed(d.rng.choice(values, shape).astype(dtype.as_numpy_dtype))
 
 

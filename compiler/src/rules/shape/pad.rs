@@ -48,6 +48,7 @@ fn mirror_pad_grad(op: &Op) -> Lowered {
     let (mut x, offset) = (op.input(0)?, mirror_offset(op)?);
     for (axis, [before, after]) in edge_amounts(op, 1, x.rank())?.into_iter().enumerate() {
         let length = x.dim(axis)?.saturating_sub(before).saturating_sub(after);
+        ensure!(length > 0, "the paddings leave nothing of axis {axis} of {x}");
         check_mirror(axis, length, [before, after], offset)?;
         let mut sum = x.slice_axis(axis, before..before + length)?;
         for (from, size, to) in [(0, before, offset), (before + length, after, length - offset - after)] {
