@@ -23,5 +23,6 @@ mod summary;
 pub use error::{Error, Refusal, Unknown};
 pub use import::Selection;
 pub use model::Model;
+pub use passes::{pass_names, run_passes};
 pub use pipeline::{Request, Stage};
 pub use summary::Summary;

@@ -4,6 +4,7 @@ mod bench;
 mod compile;
 mod devices;
 mod inspect;
+mod opt;
 mod options;
 mod report;
 mod run;
@@ -34,6 +35,8 @@ enum Command {
     Run(run::Run),
     /// Time calls, from host inputs to host outputs
     Bench(bench::Bench),
+    /// Run passes on MLIR text
+    Opt(opt::Opt),
     /// List the devices that can be used
     Devices(devices::Devices),
     /// Manage PJRT plugins
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Compile(command) => command.run(out),
         Command::Run(command) => command.run(out),
         Command::Bench(command) => command.run(out),
+        Command::Opt(command) => command.run(out),
         Command::Devices(command) => command.run(out),
         Command::Plugin(command) => command.run(out),
     };

@@ -1,6 +1,8 @@
 //! Every test that needs the compiler, in one binary, since each binary links MLIR.
 
 mod cli;
+mod mlir;
 mod models;
 mod ops;
+mod passes;
 mod support;

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::executor::{self, Graph};
-use super::graph::Importer;
+use super::graph::{Importer, constant};
 use super::{proto, values};
 use crate::Error;
 use crate::error::{Result, ensure, invalid};
@@ -181,7 +181,7 @@ impl<'c, 'p> Body<'c, 'p> {
         if node.op == "Const" {
             let value =
                 attrs.into_iter().find(|(name, _)| *name == "value").map_or(Attr::Unit, |(_, value)| value);
-            return Ok(vec![("output", importer.constant(at, location, value)?)]);
+            return Ok(vec![("output", constant(&mut importer.constants, at, location, value)?)]);
         }
 
         let mut name = format!("tf.{}", node.op);

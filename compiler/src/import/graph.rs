@@ -34,7 +34,7 @@ pub struct Importer<'c, 'p> {
     pub library: FxHashMap<&'p str, (&'p proto::FunctionSignature, &'p proto::Function)>,
     /// The functions that imported nodes refer to.
     reached: IndexSet<String>,
-    constants: Tensors,
+    pub constants: Tensors,
 }
 
 pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Result<Imported<'c>> {
@@ -52,7 +52,7 @@ pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Resul
                 block.add_argument(&Type::Tensor(Element::Data(port.dtype), port.shape.clone()))
             }
             Feed::Constant(value) => {
-                importer.constant(Cursor::End(block), context.node_location(tensor), value)?
+                constant(&mut importer.constants, Cursor::End(block), context.node_location(tensor), value)?
             }
         };
         body.feed(Edge::parse(tensor), value);
@@ -110,29 +110,34 @@ impl<'c> Importer<'c, '_> {
         module.add_function(&symbol(name), block, &results).set_private();
         Ok(())
     }
+}
 
-    /// Makes a `tf.Const`, or a weight if the value is large.
-    pub fn constant(&mut self, at: Cursor<'c>, location: Location<'c>, value: Attr) -> Result<Value<'c>> {
-        let (ty, name, attr) = match value {
-            Attr::Dense(tensor) if tensor.bytes().len() > INLINE_BYTES => {
-                let mut name = location.to_string();
-                if self.constants.contains_key(&name) {
-                    name = format!("{name}#{}", self.constants.len());
-                }
-                let ty = Type::from(tensor.ty());
-                self.constants.insert(name.clone(), tensor);
-                (ty, WEIGHT, ("name", Attr::string(&name)))
+/// Makes a `tf.Const`, or a weight if the value is large.
+pub fn constant<'c>(
+    constants: &mut Tensors,
+    at: Cursor<'c>,
+    location: Location<'c>,
+    value: Attr,
+) -> Result<Value<'c>> {
+    let (ty, name, attr) = match value {
+        Attr::Dense(tensor) if tensor.bytes().len() > INLINE_BYTES => {
+            let mut name = location.node().unwrap_or_else(|| location.to_string());
+            if constants.contains_key(&name) {
+                name = format!("{name}#{}", constants.len());
             }
-            Attr::Dense(ref tensor) => (tensor.ty().into(), "tf.Const", ("value", value)),
-            Attr::Splat(ref scalar, ref dims) => (
-                Type::Tensor(Element::Data(scalar.dtype()), tf2hlo_tensor::Shape::new(dims)),
-                "tf.Const",
-                ("value", value),
-            ),
-            Attr::Type(ref element) => (Type::unranked(element.clone()), "tf.Const", ("value", value)),
-            _ => return Err(invalid!("its value is not a tensor")),
-        };
-        let new = NewOp { name, attrs: &[attr], results: &[ty], ..NewOp::default() };
-        Ok(self.context.create(at, location, new).results()[0])
-    }
+            let ty = Type::from(tensor.ty());
+            constants.insert(name.clone(), tensor);
+            (ty, WEIGHT, ("name", Attr::string(&name)))
+        }
+        Attr::Dense(ref tensor) => (tensor.ty().into(), "tf.Const", ("value", value)),
+        Attr::Splat(ref scalar, ref dims) => (
+            Type::Tensor(Element::Data(scalar.dtype()), tf2hlo_tensor::Shape::new(dims)),
+            "tf.Const",
+            ("value", value),
+        ),
+        Attr::Type(ref element) => (Type::unranked(element.clone()), "tf.Const", ("value", value)),
+        _ => return Err(invalid!("its value is not a tensor")),
+    };
+    let new = NewOp { name, attrs: &[attr], results: &[ty], ..NewOp::default() };
+    Ok(at.block().context().create(at, location, new).results()[0])
 }

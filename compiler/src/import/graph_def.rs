@@ -87,8 +87,14 @@ fn unused_outputs(graph: &proto::Graph) -> Vec<String> {
         graph.node.iter().flat_map(|node| &node.input).map(|input| Edge::parse(input).node).collect();
     let computes =
         |op: &str| registry::lookup(op).is_none_or(|op| !op.inputs.is_empty() && !op.outputs.is_empty());
+    // A conditional has a pivot for each branch, whether or not the branch uses it.
+    let switches: FxHashSet<_> =
+        graph.node.iter().filter(|node| node.op == "Switch").map(|node| node.name.as_str()).collect();
+    let is_pivot = |node: &&proto::Node| {
+        node.input.iter().any(|input| switches.contains(Edge::parse(input).node)) && node.op == "Identity"
+    };
     let sinks = graph.node.iter().filter(|node| !used.contains(node.name.as_str()) && computes(&node.op));
-    sinks.map(|node| format!("{}:0", node.name)).collect()
+    sinks.filter(|node| !is_pivot(node)).map(|node| format!("{}:0", node.name)).collect()
 }
 
 impl Source for GraphDef {

@@ -5,6 +5,7 @@ mod checkpoint;
 mod executor;
 mod graph;
 mod graph_def;
+pub mod mlir;
 mod proto;
 mod restore;
 mod saved_model;
@@ -97,6 +98,7 @@ pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
              help: export the model with `model.export(FOLDER)` or `tf.saved_model.save`"
             ))
         }
+        Some("mlir") => Ok(Box::new(mlir::Mlir::open(path, &selection.fetches)?)),
         _ => Ok(Box::new(graph_def::GraphDef::open(path, &selection.fetches)?)),
     }
 }

@@ -50,6 +50,17 @@ pub fn check(op: Operation, what: &str, given: &[Type], expected: &[Type]) -> Re
     }
 }
 
+/// A branch or a loop may give other shapes than the op declares, if that path is not taken.
+pub fn check_elements(op: Operation, what: &str, given: &[Value], expected: &[Type]) -> Result<()> {
+    let unranked = |types: &[Type]| -> Vec<Type> {
+        types
+            .iter()
+            .map(|ty| ty.element().map_or(ty.clone(), |element| Type::unranked(element.clone())))
+            .collect()
+    };
+    check(op, what, &unranked(&types(given)), &unranked(expected))
+}
+
 /// Gives a value a compatible type.
 pub fn cast<'c>(named: Operation<'c>, at: Cursor<'c>, value: Value<'c>, ty: &Type) -> Value<'c> {
     if value.ty() == ty {

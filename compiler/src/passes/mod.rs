@@ -1,5 +1,6 @@
 //! Passes over modules of `tf.*` ops. None of them needs shapes.
 
+mod alone;
 pub mod calls;
 mod dead_code;
 mod devices;
@@ -7,20 +8,29 @@ pub mod executor;
 mod forward;
 pub mod inline;
 mod list_init;
+mod passthrough;
 mod to_regions;
 mod unused_results;
 
 use crate::error::Result;
 use crate::ir::Module;
+pub use alone::{pass_names, run_passes};
 
 pub struct Pass {
     pub name: &'static str,
     pub run: fn(Module) -> Result<()>,
 }
 
+impl Pass {
+    fn apply(&self, module: Module) -> Result<()> {
+        tracing::info_span!("pass", name = self.name).in_scope(|| (self.run)(module))
+    }
+}
+
 /// In the order in which they run. Afterwards there are no calls, control flow is in regions, and
 /// what a loop does not change comes from outside it.
 pub const PIPELINE: &[Pass] = &[
+    Pass { name: "tf-materialize-passthrough-op", run: passthrough::run },
     Pass { name: "tf-executor-control-flow-to-regions", run: executor::control_flow_to_regions },
     Pass { name: "tf-executor-to-functional-conversion", run: executor::to_functional },
     Pass { name: "tf-functional-control-flow-to-regions", run: to_regions::run },
@@ -33,7 +43,5 @@ pub const PIPELINE: &[Pass] = &[
 ];
 
 pub fn simplify(module: Module) -> Result<()> {
-    PIPELINE
-        .iter()
-        .try_for_each(|pass| tracing::info_span!("pass", name = pass.name).in_scope(|| (pass.run)(module)))
+    PIPELINE.iter().try_for_each(|pass| pass.apply(module))
 }

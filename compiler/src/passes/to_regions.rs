@@ -2,8 +2,7 @@
 
 use tf2hlo_tensor::{DType, TensorType};
 
-use super::calls::{Callees, check};
-use super::executor::types;
+use super::calls::{Callees, check_elements};
 use crate::error::Result;
 use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Type, Value};
 
@@ -53,17 +52,6 @@ fn callee(op: Operation, role: &str) -> Result<String> {
     op.attr(role)
         .and_then(|attr| attr.symbols().pop())
         .ok_or_else(|| op.error(format!("has no function `{role}`")))
-}
-
-/// A branch or a loop may give other shapes than the op declares, if that path is not taken.
-fn check_elements(op: Operation, what: &str, given: &[Value], expected: &[Type]) -> Result<()> {
-    let unranked = |types: &[Type]| -> Vec<Type> {
-        types
-            .iter()
-            .map(|ty| ty.element().map_or(ty.clone(), |element| Type::unranked(element.clone())))
-            .collect()
-    };
-    check(op, what, &unranked(&types(given)), &unranked(expected))
 }
 
 /// The first operand, and a region for each function that calls it with the other operands.
