@@ -21,7 +21,7 @@ fn open(name: &str, text: &str, fetches: &[&str]) -> tf2hlo::Result<Model> {
 /// Calls the only signature with `[1, 2]` as its first input, and true as its second.
 fn call(model: tf2hlo::Result<Model>) -> tf2hlo::Result<Tensors> {
     let model = model?;
-    let values = [Tensor::new(&[2], &[1_f32, 2.0])?, Tensor::from_scalars(flag(), [true.into()])?];
+    let values = [Tensor::new(&[2], &[1_f32, 2.0])?, Tensor::from_scalars(flag(), [true])?];
     let inputs = model.signature(None)?.inputs.iter().map(|port| port.name.clone()).zip(values).collect();
     model.load(&Device::open("cpu")?).run(None, &inputs)
 }

@@ -162,3 +162,10 @@ def assertion_in_branch(d):
             return x + 1
 
     return v1.cond(flag(d), checked, lambda: x)
+
+
+@with_switches
+def nested_gradient(d):
+    x, w = vector(d), vector(d)
+    y = program(d, [x * w, w + x], [flag(d), flag(d)], 2)
+    return [y, *tf.gradients(y * y, [x, w], unconnected_gradients="zero")]

@@ -68,6 +68,8 @@ impl Text {
 pub fn normalize(module: Module) -> Result<()> {
     for op in module.body.walk() {
         restore_attrs(op);
+        // They only count the operands and results, which the rules do themselves.
+        ["operandSegmentSizes", "resultSegmentSizes"].into_iter().for_each(|name| op.remove_attr(name));
         for value in op.regions().into_iter().flat_map(|region| region.arguments()).chain(op.results()) {
             if let Type::Tensor(element, shape) = value.ty()
                 && element.plain() != *element
