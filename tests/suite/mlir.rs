@@ -150,3 +150,11 @@ fn control_flow_that_has_no_structure_names_a_node() {
     let graph = graph.replace("%no, %yes, %c2 = ", other).replace("\"tf.Neg\"(%yes)", "\"tf.Neg\"(%a)");
     is_refused(open("a.mlir", &graph, &[]), &["(merge)", "may all be dead"]);
 }
+
+#[test]
+fn a_fetch_that_may_be_dead_names_its_node() {
+    let graph = "node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }
+        node { name: 'p' op: 'Placeholder' attr { key: 'dtype' value { type: DT_BOOL } } }
+        node { name: 'fork' op: 'Switch' input: 'x' input: 'p' attr { key: 'T' value { type: DT_FLOAT } } }";
+    is_refused(open("a.pbtxt", graph, &["fork:1"]), &["output 1 of node `fork`", "may be dead"]);
+}

@@ -80,7 +80,9 @@ pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
     let metadata = path.metadata().map_err(|error| invalid!("cannot read {shown}: {error}"))?;
     let folder = match path.file_stem() {
         _ if metadata.is_dir() => Some(path),
-        Some(stem) if stem == "saved_model" => path.parent(),
+        Some(stem) if stem == "saved_model" && path.extension().is_none_or(|kind| kind != "mlir") => {
+            path.parent()
+        }
         _ => None,
     };
     if let Some(folder) = folder {
