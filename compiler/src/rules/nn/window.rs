@@ -66,12 +66,18 @@ impl Layout {
             }
             _ => return Err(invalid!("padding {scheme} is unknown")),
         };
+        // Where SAME leaves elements over, the CPU's forward kernels for volumes drop them from both
+        // ends. Their gradients and all other kernels drop them from the far end.
+        let crops = (self.rank, self.channels) == (5, 4)
+            && !["Grad", "Backprop"].iter().any(|word| op.name().contains(word))
+            && dilations.iter().all(|&dilation| dilation == 1);
         let window = |(&length, &size, &stride, &dilation, padding)| {
             let mut window = Window { size, stride, dilation, padding, ..Window::UNIT };
             window.positions(length)?;
             if scheme == "SAME" {
                 // Just enough for ceil(length / stride) positions, with the odd element after.
-                let total = (span(window) - 1 - (length - 1).rem_euclid(stride)).max(0);
+                let needed = span(window) - 1 - (length - 1).rem_euclid(stride);
+                let total = if crops { needed } else { needed.max(0) };
                 window.padding = [total / 2, total - total / 2];
             }
             // TensorFlow gives an empty result for a window that overhangs by less than two strides.
