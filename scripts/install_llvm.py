@@ -9,7 +9,7 @@ import sys
 from rattler import Gateway, Platform, VirtualPackage, install, solve
 
 CHANNELS = ["conda-forge"]
-VERSION = "22.1.0"
+VERSION = "==22.1.0"
 PACKAGES = [f"llvmdev {VERSION}", f"libclang {VERSION}", f"clang-22 {VERSION}", "zlib", "libxml2-devel"]
 
 

@@ -77,6 +77,13 @@ impl<'c> Builder<'c> {
         self.knowledge.assumed.borrow_mut().insert(value.raw, tensor);
     }
 
+    /// Goes back to what is certain, before anything is rewritten on the strength of it.
+    pub fn drop_assumptions(&self) {
+        self.knowledge.assumed.take();
+        self.knowledge.values.take();
+        self.knowledge.obstacles.take();
+    }
+
     /// An argument of the loop behind the last [`Unknown::Loop`].
     pub fn take_blocking_loop(&self) -> Option<ir::Value<'c>> {
         self.knowledge.blocking_loop.take()

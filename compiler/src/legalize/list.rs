@@ -16,8 +16,8 @@ use crate::error::{Result, ensure, invalid, unsupported};
 pub struct List<'c> {
     /// TF-dialect MLIR leaves this to the first read or write.
     pub dtype: Option<DType>,
-    /// The shape that the list was declared with, which may be partial. None if that depends on
-    /// the path taken.
+    /// The shape that the list was declared with, which may be partial. None if that is not known
+    /// until run time.
     pub declared: Option<Shape>,
     /// The most elements that may be pushed.
     pub limit: Option<i64>,
@@ -87,7 +87,12 @@ impl Array<'_> {
 
 impl<'c> List<'c> {
     /// A list of `length` elements that have not been written.
-    pub fn new(b: &'c Builder<'c>, dtype: Option<DType>, declared: Shape, length: i64) -> Result<Self> {
+    pub fn new(
+        b: &'c Builder<'c>,
+        dtype: Option<DType>,
+        declared: Option<Shape>,
+        length: i64,
+    ) -> Result<Self> {
         ensure!(length >= 0, "a list cannot have {length} elements");
         if dtype == Some(DType::String) {
             return Err(unsupported!("a device cannot hold a list of strings"));
@@ -96,7 +101,7 @@ impl<'c> List<'c> {
         let (capacity, length, peak) = (length, b.scalar(DType::I32, length), b.scalar(DType::I32, 0));
         Ok(Self {
             dtype,
-            declared: Some(declared),
+            declared,
             limit: None,
             length,
             capacity,
@@ -108,7 +113,7 @@ impl<'c> List<'c> {
     }
 
     /// The list of a tensor's rows.
-    pub fn of_rows(rows: Value<'c>, declared: Shape) -> Result<Self> {
+    pub fn of_rows(rows: Value<'c>, declared: Option<Shape>) -> Result<Self> {
         let mut list = Self::new(rows.builder(), None, declared, rows.dim(0)?)?;
         list.storage_for(rows.dtype(), &rows.dims()[1..])?;
         Ok(Self { buffer: Some(rows), ..list })

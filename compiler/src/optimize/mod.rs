@@ -4,6 +4,7 @@ mod cleanup;
 mod convolution;
 mod precompute;
 mod scales;
+mod simplify;
 
 use tf2hlo_targets::Tuning;
 
@@ -14,6 +15,8 @@ pub use cleanup::remove_dead;
 
 pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
     let _span = tracing::info_span!("optimize").entered();
+    b.drop_assumptions();
+    rewrite::apply(b, b.entry(), &[simplify::decided_select])?;
     cleanup::run(b.entry());
     let passes: [(bool, rewrite::Pattern); 3] = [
         (tuning.prepare_weights, scales::fold),

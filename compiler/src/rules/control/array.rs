@@ -31,8 +31,8 @@ fn create(op: &Op) -> Lowered {
     op.ignore(&["identical_element_shapes", "tensor_array_name"]);
     let (size, slot) = (op.int(0)?, op.fresh_slot());
     let array = Array {
-        elements: List::new(op.b, Some(op.attr("dtype")?), op.attr("element_shape")?, size)?,
-        marks: List::new(op.b, Some(DType::I32), Shape::new(&[]), size)?,
+        elements: List::new(op.b, Some(op.attr("dtype")?), Some(op.attr("element_shape")?), size)?,
+        marks: List::new(op.b, Some(DType::I32), Some(Shape::new(&[])), size)?,
         grows: op.attr("dynamic_size")?,
         clears: op.attr("clear_after_read")?,
         accumulates: false,

@@ -9,21 +9,21 @@ fn list<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
     op.item(index)?.list()
 }
 
-/// An element shape: -1 for an unknown rank, or sizes of which some may be -1. It only declares
-/// what writes will show anyway, so it is not worth specializing on.
-fn element_shape(op: &Op, index: usize) -> Result<Shape> {
-    if op.input(index)?.known().is_some() { required_shape(op, index) } else { Ok(Shape::UNKNOWN) }
-}
-
+/// An element shape: -1 for an unknown rank, or sizes of which some may be -1.
 fn required_shape(op: &Op, index: usize) -> Result<Shape> {
     Ok(if op.input(index)?.rank() == 0 { Shape::UNKNOWN } else { Shape::new(&op.ints(index)?) })
+}
+
+/// An element shape that only declares what the elements show, and is not worth specializing on.
+fn element_shape(op: &Op, index: usize) -> Result<Option<Shape>> {
+    op.input(index)?.known().map(|_| required_shape(op, index)).transpose()
 }
 
 /// The shape that a read expects, which it needs if nothing has been written.
 fn expected_shape(op: &Op, list: &List, index: usize) -> Result<Shape> {
     let is_known =
         list.buffer.is_some() || list.declared.as_ref().is_some_and(|shape| shape.static_dims().is_some());
-    if is_known { element_shape(op, index) } else { required_shape(op, index) }
+    if is_known { Ok(element_shape(op, index)?.unwrap_or_default()) } else { required_shape(op, index) }
 }
 
 fn element_dtype(op: &Op) -> Result<Option<DType>> {
@@ -38,17 +38,13 @@ fn source<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
     Ok(list)
 }
 
-fn declared_shape(op: &Op, index: usize) -> Result<Shape> {
-    required_shape(op, index).or_else(|_| element_shape(op, index))
-}
-
 fn empty(op: &Op) -> Lowered {
     let limit = Some(op.int(1)?).filter(|&limit| limit >= 0);
-    op.result(List { limit, ..List::new(op.b, element_dtype(op)?, declared_shape(op, 0)?, 0)? })
+    op.result(List { limit, ..List::new(op.b, element_dtype(op)?, required_shape(op, 0).ok(), 0)? })
 }
 
 fn reserve(op: &Op) -> Lowered {
-    op.result(List::new(op.b, element_dtype(op)?, declared_shape(op, 0)?, op.int(1)?)?)
+    op.result(List::new(op.b, element_dtype(op)?, required_shape(op, 0).ok(), op.int(1)?)?)
 }
 
 fn from_tensor(op: &Op) -> Lowered {
@@ -184,7 +180,7 @@ fn resize(op: &Op) -> Lowered {
 fn declared(op: &Op) -> Lowered {
     let shape = list(op, 0)?
         .declared
-        .ok_or_else(|| unsupported!("the list's declared shape depends on the path taken"))?;
+        .ok_or_else(|| unsupported!("the list's declared shape is not known until run time"))?;
     let dtype = op.result_dtype(0)?;
     op.result(shape.dims().map_or(Ok(op.b.scalar(dtype, -1)), |dims| op.b.vector(dtype, dims))?)
 }

@@ -15,7 +15,7 @@ fn create(op: &Op) -> Lowered {
     let dtype = op
         .attr("elem_type")
         .map_err(|_| unsupported!("a stack of lists or of resources is not supported"))?;
-    op.store(slot.clone(), List { limit, ..List::new(op.b, Some(dtype), Shape::UNKNOWN, 0)? });
+    op.store(slot.clone(), List { limit, ..List::new(op.b, Some(dtype), None, 0)? });
     op.result(Item::Handle(slot))
 }
 
