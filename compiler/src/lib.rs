@@ -2,6 +2,9 @@
 //!
 //! `docs/architecture.md` maps the stages.
 
+// Handles of the IR hash by address, whatever the context that they point to holds.
+#![allow(clippy::mutable_key_type)]
+
 mod builder;
 mod chlo;
 mod emit;
