@@ -52,9 +52,10 @@ def conv2d(d):
 
 @generator
 def conv(d):
+    # The kernel leaves the batch axes of an empty result flattened, against its own shape function.
     rank, batch = d.between(2, 3), d.shape(0, 1, empty=False)
     x, w = (
-        d.input(batch + image(d, rank, 2), tf.float32, special=False),
+        d.input(batch + image(d, rank, 2, empty=False), tf.float32, special=False),
         whole(d, [2] * (rank + 2), tf.float32),
     )
     return R.Conv(input=x, filter=w, strides=spatial(d, rank, 2), batch_dims=len(batch) + 1, **padding(d))

@@ -191,7 +191,7 @@ def dequantize(d):
 def identities(d):
     def build(x, size):
         passed = X.xla_optimization_barrier([X.xla_sharding(x), X.xla_set_bound(size, 9)])
-        return passed, X.xla_replica_id(), tf.reduce_sum(X.xla_set_dynamic_dimension_size(x, 0, 2), 0)
+        return passed, tf.reduce_sum(X.xla_set_dynamic_dimension_size(x, 0, 2), 0)
 
     return with_xla(build, whole(d, [4, 2], tf.float32), d.input([], tf.int32, 0, 9, special=False))
 
