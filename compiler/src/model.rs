@@ -11,7 +11,7 @@ use crate::import::{self, Imported, MAIN, Selection, Source};
 use crate::ir::Context;
 use crate::{passes, resources};
 
-/// A SavedModel or GraphDef. It holds no IR, so threads can share it.
+/// A SavedModel, a GraphDef or TF-dialect MLIR. It holds no IR, so threads can share it.
 pub struct Model {
     pub(crate) source: Box<dyn Source>,
     signatures: Vec<(String, Result<Signature>)>,

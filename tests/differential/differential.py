@@ -8,6 +8,7 @@ status 1. A draw that TensorFlow has no kernel for, or rejects as the graph is b
 """
 
 import argparse
+import faulthandler
 import importlib
 import io
 import json
@@ -181,6 +182,8 @@ def main() -> int:
     recording.add_argument("families", nargs="+")
     recording.set_defaults(command=record)
     options = parser.parse_args()
+    # TensorFlow itself crashes on some graphs, and this shows which.
+    faulthandler.enable()
     for family in sorted((HERE / "families").glob("*.py")):
         importlib.import_module(f"families.{family.stem}")
     return int(options.command(options))

@@ -34,12 +34,12 @@ impl Ended {
 
     /// The message of a run that must have ended with status 1 and said all of these.
     #[track_caller]
-    pub fn is_refused(self, phrases: &[&str]) -> String {
+    pub fn is_refused(&self, phrases: &[&str]) -> String {
         assert_eq!(self.status, Some(1), "{}", self.stderr);
         for phrase in phrases {
             assert!(self.stderr.contains(phrase), "no `{phrase}` in: {}", self.stderr);
         }
-        self.stderr
+        self.stderr.clone()
     }
 }
 

@@ -42,11 +42,8 @@ impl GraphDef {
     }
 
     fn placeholders(&self) -> impl Iterator<Item = (&proto::Node, Port)> {
-        let is_old = self
-            .graph
-            .versions
-            .as_ref()
-            .is_some_and(|versions| (1..SCALARS_ARE_SCALARS).contains(&versions.producer));
+        let is_old =
+            self.graph.versions.as_ref().is_none_or(|versions| versions.producer < SCALARS_ARE_SCALARS);
         self.graph.node.iter().filter(|node| node.op.starts_with("Placeholder")).filter_map(move |node| {
             let attr = |name| node.attr.get(name)?.value.as_ref();
             let Value::Type(dtype) = attr("dtype")? else { return None };

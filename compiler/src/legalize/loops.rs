@@ -79,9 +79,21 @@ impl<'c> Op<'c> {
 impl<'c> Loop<'_, 'c> {
     fn lower(&mut self, operands: Vec<Item<'c>>) -> Result<Vec<Item<'c>>> {
         let go_on = self.test(&operands)?;
-        if go_on.known().is_some_and(|flag| flag.bytes() == [0]) {
-            return Ok(operands);
+        if go_on.known().is_none_or(|flag| flag.bytes() != [0]) {
+            return self.settle(operands, go_on);
         }
+        // The body never runs, but may be all that shows the shape of a list's elements.
+        let before = self.lowering.checkpoint();
+        if self.gather(&operands).values_mut().flat_map(Item::lists).any(|list| list.buffer.is_none()) {
+            match self.settle(operands.clone(), go_on) {
+                Ok(results) => return Ok(results),
+                Err(_) => self.lowering.roll_back(before, []),
+            }
+        }
+        Ok(operands)
+    }
+
+    fn settle(&mut self, operands: Vec<Item<'c>>, go_on: Value<'c>) -> Result<Vec<Item<'c>>> {
         for _ in 0..MAX_ATTEMPTS {
             if let Some(why) = self.plan.must_unroll.clone() {
                 return self.unroll(operands, go_on, &why);
@@ -213,6 +225,7 @@ impl<'c> Loop<'_, 'c> {
         if !lowering.refusals_since(&before).is_empty()
             || next.values().any(|item| matches!(item, Item::Failed))
         {
+            body.operations().into_iter().for_each(crate::ir::Operation::erase);
             return Err(Error::reported());
         }
         let next = initial.keys().map(|place| (place.clone(), next[place].clone())).collect();

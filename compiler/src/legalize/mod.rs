@@ -3,6 +3,7 @@
 //! The ops of a block are visited in order, and each one's rule builds its results from the
 //! [`Item`]s that its operands stand for. A refused node does not stop the others.
 
+mod array;
 mod attrs;
 mod branch;
 mod carry;
@@ -27,8 +28,9 @@ use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::import::{MAIN, WEIGHT};
 use crate::ir::{self, Block, Module, Operation};
 use crate::rules;
+pub use array::Array;
 pub use item::{Item, Slot, Table};
-pub use list::{Array, List, Pushed};
+pub use list::{List, Pushed};
 pub use op::{Lowered, Op};
 pub use state::Contents;
 

@@ -163,11 +163,6 @@ impl<'c> Op<'c> {
         ty.dtype().ok_or_else(|| unsupported!("a result of type {ty} is not supported"))
     }
 
-    /// Whether anything uses this result.
-    pub fn is_used(&self, index: usize) -> bool {
-        self.raw.results().get(index).is_some_and(|result| result.is_used())
-    }
-
     /// Gives the next result.
     pub fn result(&self, result: impl Into<Item<'c>>) -> Lowered {
         self.results([result])
@@ -267,8 +262,15 @@ impl<'c> Op<'c> {
         let name =
             self.attr::<Attr>(attr)?.symbols().pop().ok_or_else(|| invalid!("`{attr}` is not a function"))?;
         let body = self.lowering.job.module.function(&name)?.body;
-        let results = self.lowering.block(body, arguments.iter().map(|&value| value.into()).collect())?;
-        results.iter().map(Item::tensor).collect()
+        if body.walk().into_iter().any(|op| op.next().is_some() && crate::resources::has_effects(op)) {
+            return Err(unsupported!("`{attr}` has effects"));
+        }
+        // The status cannot leave a region of scalars, and XLA has no checks there either.
+        let before = self.lowering.checkpoint();
+        let results = self.lowering.block(body, arguments.iter().map(|&value| value.into()).collect());
+        self.lowering.state.replace(before.state);
+        self.lowering.checks.borrow_mut().truncate(before.checks);
+        results?.iter().map(Item::tensor).collect()
     }
 }
 

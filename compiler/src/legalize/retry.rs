@@ -9,7 +9,7 @@ use crate::ir::{Block, Operation};
 #[derive(Clone)]
 pub(super) struct Checkpoint<'c> {
     pub state: State<'c>,
-    checks: usize,
+    pub checks: usize,
     refusals: usize,
 }
 

@@ -51,7 +51,7 @@ def program(d, values, flags, depth, loops=True):
     if kind == "cond":
         # A flag that is used again nests a cond in one on the same predicate.
         return v1.cond(d.choice(flags) if d.chance(0.7) else x[0] > 0.1, inner, inner)
-    steps = d.between(1, 3)
+    steps = d.between(0, 3)
     return v1.while_loop(lambda i, _: i < steps, lambda i, y: (i + 1, y * 0.5 + inner([y])), [0, x])[1]
 
 
@@ -70,7 +70,7 @@ def cond_gradient(d):
 @with_switches
 def loop_gradient(d):
     x, w = vector(d), vector(d)
-    steps, flags = d.between(1, 3), [flag(d)]
+    steps, flags = d.between(0, 3), [flag(d)]
 
     def body(i, y):
         return i + 1, y * w + program(d, [y, w], flags, d.between(0, 1))

@@ -14,15 +14,14 @@ pub fn channel_vectors<'c, const N: usize>(op: &Op<'c>, first: usize, x: Value) 
     Ok(std::array::from_fn(|index| vectors[index].convert(x.dtype())))
 }
 
-/// `(x - mean) / sqrt(variance + epsilon) * scale + offset`, as one product and one sum, which the
-/// optimizer can fold into the weights that made `x`.
+/// `(x - mean) / sqrt(variance + epsilon) * scale + offset`. The optimizer can fold all of it into
+/// the weights that made `x`.
 pub fn normalize<'c>(
     x: Value<'c>,
     [scale, offset, mean, variance]: [Value<'c>; 4],
     epsilon: f64,
 ) -> Value<'c> {
-    let factor = (variance + epsilon).rsqrt() * scale;
-    x * factor + (offset - mean * factor)
+    (x - mean) * ((variance + epsilon).rsqrt() * scale) + offset
 }
 
 fn batch_layout(op: &Op, x: Value) -> Result<Layout> {
