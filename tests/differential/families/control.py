@@ -162,7 +162,7 @@ def list_indexing(d):
 def list_split_scatter_concat(d):
     rows, rest = d.between(1, 2), d.shape(0, 2, empty=False)
     items = list_ops.tensor_list_split(data(d, [3 * rows, *rest]), [-1, *rest], [rows] * 3)
-    indices = d.feed(d.rng.permutation(5)[:2].astype("int32"))
+    indices = d.feed(d.rng.permutation(4)[:2].astype("int32"))
     items = list_ops.tensor_list_scatter(data(d, [2, rows, *rest]), indices, input_handle=items)
     shape = list_ops.tensor_list_element_shape(items, d.choice(INDICES))
     return list_ops.tensor_list_concat(items, tf.float32), shape
