@@ -17,8 +17,8 @@ pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};
 pub use tf2hlo_program::{Port, Signature};
-pub use tf2hlo_runtime::{Bundle, Device};
-pub use tf2hlo_targets::Target;
+pub use tf2hlo_runtime::{Bundle, Compiled, Device};
+pub use tf2hlo_targets::{Precision, Target};
 pub use tf2hlo_tensor::{DType, Shape, Tensor, TensorType, Tensors, io};
 
 /// Why a model, an input or a device was refused.

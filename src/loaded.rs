@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tf2hlo_runtime::{Executable, LoadedBundle, Session};
 
 use crate::model::Kind;
-use crate::{Device, Model, Request, Result, Signature, Tensors};
+use crate::{Device, Model, Precision, Request, Result, Signature, Target, Tensors};
 
 /// The most programs that one model keeps compiled. The least recently used goes first.
 const MAX_PROGRAMS: usize = 32;
@@ -19,6 +19,8 @@ pub struct LoadOptions {
     pub unchecked: bool,
     /// Makes the random ops that have no seed of their own repeatable.
     pub seed: Option<u64>,
+    /// Lets an accelerator multiply with less accuracy. A bundle keeps what it was compiled with.
+    pub precision: Precision,
 }
 
 /// A model that is ready to be called, from any number of threads.
@@ -33,6 +35,7 @@ enum Loaded {
 struct Compiling {
     model: tf2hlo_compiler::Model,
     session: Session,
+    target: Target,
     unchecked: bool,
     programs: Mutex<VecDeque<Arc<Executable>>>,
 }
@@ -43,7 +46,8 @@ impl LoadedModel {
             Kind::Bundle(bundle) => Loaded::Bundle(bundle.load(device)),
             Kind::Source(model) => {
                 let (session, programs) = (Session::new(device), Mutex::default());
-                Loaded::Source(Compiling { model, session, unchecked: options.unchecked, programs })
+                let target = device.target().clone().with_precision(options.precision);
+                Loaded::Source(Compiling { model, session, target, unchecked: options.unchecked, programs })
             }
         });
         options.seed.inspect(|&seed| loaded.session().set_seed(seed));
@@ -106,7 +110,7 @@ impl Compiling {
                 let mut request = Request::default();
                 request.signature = Some(signature.name.clone());
                 request.inputs = inputs.clone();
-                request.target = Some(self.session.device().target().clone());
+                request.target = Some(self.target.clone());
                 request.unchecked = self.unchecked;
                 Arc::new(self.session.load(self.model.lower(&request)?)?)
             }

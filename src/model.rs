@@ -5,10 +5,11 @@ use std::path::Path;
 use itertools::Itertools;
 use tf2hlo_compiler::Summary;
 use tf2hlo_program::choose_signature;
+use tf2hlo_runtime::Backend;
 
 use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
-    Tensors,
+    Target, Tensors,
 };
 
 /// A SavedModel, a GraphDef or a bundle.
@@ -94,16 +95,39 @@ impl Model {
 
     /// Compiles a bundle for machines like `device`, with one program for each request.
     pub fn compile(&self, device: &Device, requests: &[Request]) -> Result<Bundle> {
+        self.compile_on(&[Backend::on(device, device.target())], requests)
+    }
+
+    /// Compiles a bundle with one program for each target and request, through the targets'
+    /// installed plugins or else the given one. A target such as `cuda:h100` needs no device.
+    ///
+    /// libtpu is configured through the process's environment, so no other thread should be in C
+    /// code that reads the environment during the first call for a TPU.
+    pub fn compile_for(
+        &self,
+        targets: &[Target],
+        requests: &[Request],
+        plugin: Option<&Path>,
+    ) -> Result<Bundle> {
+        self.source("compiling")?;
+        let backends: Vec<_> =
+            targets.iter().unique().map(|target| Backend::open(target, plugin)).try_collect()?;
+        self.compile_on(&backends, requests)
+    }
+
+    fn compile_on(&self, backends: &[Backend], requests: &[Request]) -> Result<Bundle> {
         let model = self.source("compiling")?;
-        let (mut signatures, mut programs) = (Vec::new(), Vec::new());
-        for request in requests {
+        let signatures: Vec<_> =
+            requests.iter().map(|request| model.signature(request.signature.as_deref())).try_collect()?;
+        let signatures =
+            signatures.into_iter().unique_by(|signature| signature.name.clone()).cloned().collect();
+        let mut bundle = Bundle::new(signatures, model.variables().to_vec());
+        for (backend, request) in backends.iter().cartesian_product(requests) {
             let mut request = request.clone();
-            request.target = Some(device.target().clone());
-            programs.push(model.lower(&request)?);
-            signatures.push(model.signature(request.signature.as_deref())?.clone());
+            request.target = Some(backend.target().clone());
+            bundle.add(backend, model.lower(&request)?)?;
         }
-        let signatures = signatures.into_iter().unique_by(|signature| signature.name.clone()).collect();
-        Ok(Bundle::compile(device, signatures, model.variables().to_vec(), programs)?)
+        Ok(bundle)
     }
 
     /// Binds the model to a device. It is compiled for each shape when that is first run.

@@ -8,15 +8,21 @@
 //! # Ok::<(), tf2hlo_runtime::Error>(())
 //! ```
 
+mod backend;
 mod bundle;
 mod device;
+mod machine;
 mod pjrt;
 mod session;
 
 use std::path::PathBuf;
 
-pub use bundle::{Bundle, LoadedBundle};
+#[doc(hidden)]
+pub use backend::Backend;
+pub use bundle::{Bundle, Compiled, LoadedBundle};
 pub use device::Device;
+#[doc(hidden)]
+pub use pjrt::quiet_plugins;
 pub use session::{Executable, Session};
 pub use tf2hlo_program::{Port, Signature};
 pub use tf2hlo_tensor::{DType, Tensor, Tensors, io};

@@ -110,8 +110,8 @@ impl Bench {
             .try_collect()?;
         let mut programs = model.bundle().into_iter().flat_map(|bundle| bundle.programs());
         let compiled = programs
-            .find(|(program, _)| program.signature == signature.name)
-            .map(|(program, _)| &program.inputs);
+            .find(|compiled| compiled.program.signature == signature.name)
+            .map(|compiled| &compiled.program.inputs);
         let mut inputs = Tensors::new();
         for port in &signature.inputs {
             let given = given.iter().find(|(named, _)| *named == port).map(|(_, shape)| *shape);

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use tf2hlo::{Model, Request, Shape, Signature, Stage, Target, io};
 
-use crate::options::{ModelOptions, PluginOption, named_shape, read_inputs};
+use crate::options::{ModelOptions, PluginOption, PrecisionOption, named_shape, read_inputs};
 use crate::report;
 
 #[derive(Args)]
@@ -25,9 +25,15 @@ pub struct Compile {
     /// Example inputs, which give shapes, and values where ops need them. Each file adds a program
     #[arg(long, value_name = "FILE")]
     inputs: Vec<PathBuf>,
-    /// What to compile for [default: cpu for a bundle, and no target's tuning for text]
+    /// What to compile for: cpu, cuda:a100, cuda:h100, cuda:b200, or a TPU slice such as tpu:v5e:2x2.
+    /// Repeat it for several [default: cpu for a bundle, and no target's tuning for text]
     #[arg(long)]
-    target: Option<String>,
+    target: Vec<String>,
+    /// Compile for the NVIDIA GPU that this GpuTargetConfigProto, as text, describes
+    #[arg(long, value_name = "FILE")]
+    gpu_spec: Vec<PathBuf>,
+    #[command(flatten)]
+    precision: PrecisionOption,
     /// What to write
     #[arg(long, default_value = "bundle")]
     emit: Emit,
@@ -58,14 +64,14 @@ enum Emit {
 
 impl Compile {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
-        let target: Option<Target> = self.target.as_deref().map(str::parse).transpose()?;
+        let mut targets = self.targets()?;
         let model = self.model.open()?;
         let mut requests = self.requests(&model)?;
         let stage = match self.emit {
             Emit::Tf => Stage::Tf,
             Emit::Chlo => Stage::Chlo,
             Emit::Stablehlo => Stage::StableHlo,
-            Emit::Bundle => return self.bundle(&model, &requests, &target.unwrap_or_default(), out),
+            Emit::Bundle => return self.bundle(&model, &requests, &targets, out),
         };
         let [request] = &mut requests[..] else {
             bail!(
@@ -73,7 +79,8 @@ impl Compile {
                 requests.len()
             );
         };
-        request.target = target;
+        ensure!(targets.len() <= 1, "text holds one program, so give at most one target");
+        request.target = targets.pop();
         let (text, weights) = model.emit(request, stage, self.embed_weights)?;
         if self.output == Path::new("-") {
             return Ok(out.write_all(text.as_bytes())?);
@@ -91,18 +98,26 @@ impl Compile {
         Ok(text.commit()?)
     }
 
+    fn targets(&self) -> Result<Vec<Target>> {
+        // Beside a description, `cuda` does not mean this machine's GPU.
+        let named = self.target.iter().filter(|name| self.gpu_spec.is_empty() || *name != "cuda");
+        let targets = named.map(|name| name.parse()).chain(self.gpu_spec.iter().map(Target::from_gpu_spec));
+        Ok(targets.map_ok(|target| target.with_precision(self.precision.get())).try_collect()?)
+    }
+
     fn bundle(
         &self,
         model: &Model,
         requests: &[Request],
-        target: &Target,
+        targets: &[Target],
         out: &mut impl Write,
     ) -> Result<()> {
         ensure!(
             self.output != Path::new("-"),
             "a bundle cannot be printed; name a file, or pass --emit stablehlo"
         );
-        let bundle = model.compile(&self.plugin.open(&target.to_string())?, requests)?;
+        let targets = if targets.is_empty() { &[Target::Cpu] } else { targets };
+        let bundle = model.compile_for(targets, requests, self.plugin.plugin.as_deref())?;
         bundle.write(&self.output)?;
         writeln!(
             out,
@@ -110,8 +125,9 @@ impl Compile {
             self.output.display(),
             report::size(self.output.metadata()?.len() as usize)
         )?;
-        for (program, target) in bundle.programs() {
-            writeln!(out, "  {}({}) for {target}", program.signature, program.describe_inputs())?;
+        for compiled in bundle.programs() {
+            let (program, placement) = (compiled.program, report::placement(&compiled));
+            writeln!(out, "  {}({}) {placement}", program.signature, program.describe_inputs())?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use tf2hlo::Target;
+use tf2hlo_targets::Platform;
 
 use crate::options::PluginOption;
 
@@ -16,31 +16,44 @@ pub struct Devices {
 
 impl Devices {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
-        for target in Target::all().iter().map(Target::to_string) {
-            match self.plugin.open(&target) {
-                Ok(device) => writeln!(out, "{target:6}{}", device.plugin())?,
-                Err(error) => {
-                    writeln!(out, "{target:6}unavailable: {}", error.to_string().replace('\n', "\n      "))?
-                }
-            }
+        let platforms = if self.plugin.plugin.is_some() { &[Platform::Other][..] } else { &Platform::KNOWN };
+        for &platform in platforms {
+            let status = match self.plugin.open(platform.name()) {
+                Ok(device) => format!("{} ({})", device.kind(), device.plugin()),
+                Err(error) => format!("unavailable: {error}{}", compile_only(platform).unwrap_or_default()),
+            };
+            writeln!(out, "{platform:8}{}", status.replace('\n', "\n        "))?;
         }
         Ok(())
     }
+}
+
+/// Whether one can compile for an accelerator all the same.
+fn compile_only(platform: Platform) -> Option<String> {
+    let wheels = platform.wheels().ok().filter(|_| platform != Platform::Cpu)?;
+    Some(match wheels.find(false) {
+        Ok(_) => "\nthe plugin to compile with is installed".to_owned(),
+        Err(_) => format!("\nthe plugin to compile with is not installed; run `{}`", wheels.command(false)),
+    })
 }
 
 #[derive(Subcommand)]
 pub enum Plugin {
     /// Install a target's plugin with pip
     Install {
-        /// cpu
+        /// cpu, cuda or tpu
         target: String,
+        /// For cuda, add NVIDIA's libraries, which running needs and compiling does not
+        #[arg(long)]
+        libraries: bool,
     },
 }
 
 impl Plugin {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
-        let Self::Install { target } = self;
-        let library = target.parse::<Target>()?.wheel().install()?;
-        Ok(writeln!(out, "the {target} plugin is at {}", library.display())?)
+        let Self::Install { target, libraries } = self;
+        let platform: Platform = target.parse()?;
+        let library = platform.wheels()?.install(libraries)?;
+        Ok(writeln!(out, "the {platform} plugin is at {}", library.display())?)
     }
 }

@@ -94,20 +94,18 @@ impl<'m> SignatureReport<'m> {
             self.ops = summary.ops;
             return summary.weights.iter().try_for_each(|(name, ty)| self.add_weight(name, ty));
         };
-        let programs = bundle.programs().filter(|(program, _)| program.signature == self.name).collect_vec();
+        let programs = bundle.programs().filter(|it| it.program.signature == self.name).collect_vec();
         self.programs = programs
             .iter()
-            .map(|(program, target)| format!("{} for {target}", program.describe_inputs()))
+            .map(|it| format!("{} {}", it.program.describe_inputs(), report::placement(it)))
             .collect();
         let weights =
-            programs.iter().flat_map(|(program, _)| &program.arguments).filter_map(
-                |argument| match argument {
-                    Argument::Weight { name, value } | Argument::State { name, initial: value } => {
-                        Some((name, value))
-                    }
-                    Argument::Input { .. } | Argument::Seed => None,
-                },
-            );
+            programs.iter().flat_map(|it| &it.program.arguments).filter_map(|argument| match argument {
+                Argument::Weight { name, value } | Argument::State { name, initial: value } => {
+                    Some((name, value))
+                }
+                Argument::Input { .. } | Argument::Seed => None,
+            });
         weights
             .unique_by(|(_, value)| value.bytes().as_ptr())
             .try_for_each(|(name, value)| self.add_weight(name, value.ty()))

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use tf2hlo::io::{self, Format};
-use tf2hlo::{DType, Device, LoadOptions, Model, Selection, Shape, Signature, Tensor, TensorType, Tensors};
+use tf2hlo::{
+    DType, Device, LoadOptions, Model, Precision, Selection, Shape, Signature, Tensor, TensorType, Tensors,
+};
 
 #[derive(Args)]
 pub struct ModelOptions {
@@ -31,12 +33,36 @@ impl ModelOptions {
 pub struct PluginOption {
     /// A PJRT plugin to use in place of the installed one
     #[arg(long, env = "TF2HLO_PLUGIN", value_name = "PATH")]
-    plugin: Option<PathBuf>,
+    pub plugin: Option<PathBuf>,
 }
 
 impl PluginOption {
     pub fn open(&self, device: &str) -> Result<Device> {
         Ok(Device::open_with(device, self.plugin.as_deref())?)
+    }
+}
+
+#[derive(Args)]
+pub struct PrecisionOption {
+    /// The least accuracy of f32 matrix products and convolutions on a GPU or TPU
+    #[arg(long, default_value = "f32")]
+    precision: Accuracy,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Accuracy {
+    F32,
+    Tf32,
+    Bf16,
+}
+
+impl PrecisionOption {
+    pub fn get(&self) -> Precision {
+        match self.precision {
+            Accuracy::F32 => Precision::F32,
+            Accuracy::Tf32 => Precision::Tf32,
+            Accuracy::Bf16 => Precision::Bf16,
+        }
     }
 }
 
@@ -56,6 +82,8 @@ pub struct CallOptions {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     #[command(flatten)]
+    precision: PrecisionOption,
+    #[command(flatten)]
     pub plugin: PluginOption,
 }
 
@@ -63,6 +91,7 @@ impl CallOptions {
     pub fn load_options(&self) -> LoadOptions {
         let mut options = LoadOptions::default();
         (options.unchecked, options.seed) = (self.unchecked, self.seed);
+        options.precision = self.precision.get();
         options
     }
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish};
+use tf2hlo::Compiled;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Subscriber};
@@ -18,6 +19,7 @@ struct Reporter {
 }
 
 pub fn install(timings: bool) {
+    tf2hlo_runtime::quiet_plugins();
     let _ = tracing::subscriber::set_global_default(Registry::default().with(Reporter { timings }));
 }
 
@@ -61,4 +63,10 @@ pub fn progress(steps: u64) -> ProgressBar {
 /// A number of bytes as people say it.
 pub fn size(bytes: usize) -> String {
     indicatif::DecimalBytes(bytes as u64).to_string()
+}
+
+/// As in `for cuda:h100, needing 1.20 GB of device memory`.
+pub fn placement(compiled: &Compiled) -> String {
+    let memory = compiled.memory.map(|bytes| format!(", needing {} of device memory", size(bytes as usize)));
+    format!("for {}{}", compiled.target, memory.unwrap_or_default())
 }

@@ -1,16 +1,23 @@
 //! OpenXLA's CPU plugin.
 
-use crate::{Tuning, Wheel};
+use crate::{Precision, Tuning, Wheels};
 
-pub const WHEEL: Wheel = Wheel {
-    target: "cpu",
+pub const WHEELS: Wheels = Wheels {
+    platform: "cpu",
     package: "xla-cpu-pjrt",
     version: "0.0.1",
     library: "xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so",
+    to_compile: &[],
+    to_run: &[],
 };
 
-pub const TUNING: Tuning =
-    Tuning { prepare_weights: true, ungroup_convolutions: true, pointwise_as_dot: true };
+pub const TUNING: Tuning = Tuning {
+    prepare_weights: true,
+    ungroup_convolutions: true,
+    pointwise_as_dot: true,
+    // The CPU keeps f32 anyway, but an accelerator may have to compile a bundle made for the CPU.
+    precision: Some(Precision::F32),
+};
 
 /// By default XLA loses NaN in minima and maxima, and skips roundings to narrow floats.
 pub const FLAGS: &[(&str, bool)] =

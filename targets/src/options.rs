@@ -1,8 +1,18 @@
-//! The fields of XLA's `CompileOptionsProto` that we set.
+//! Options for a plugin, and the fields of XLA's `CompileOptionsProto` that we set.
 
 use std::collections::BTreeMap;
 
 use prost::Message;
+
+/// The value of an option for a client or a topology.
+pub enum Setting {
+    Text(String),
+    Int(i64),
+    Float(f32),
+    Bool(bool),
+}
+
+pub type Settings = Vec<(&'static str, Setting)>;
 
 #[derive(Message)]
 struct CompileOptions {

@@ -6,35 +6,49 @@ use std::process::{Command, Stdio};
 
 use crate::{Error, Result};
 
-/// A pinned wheel that holds a plugin.
+/// The pinned wheel that holds a plugin, and those that the plugin needs.
 #[derive(Debug)]
-pub struct Wheel {
-    pub(crate) target: &'static str,
+pub struct Wheels {
+    pub(crate) platform: &'static str,
     pub(crate) package: &'static str,
     pub(crate) version: &'static str,
     pub(crate) library: &'static str,
+    pub(crate) to_compile: &'static [&'static str],
+    pub(crate) to_run: &'static [&'static str],
 }
 
-impl Wheel {
-    /// The path of the installed plugin.
-    pub fn find(&self) -> Result<PathBuf> {
-        let library = self.folder()?.join(self.library);
-        if library.is_file() {
-            return Ok(library);
+impl Wheels {
+    /// The path of the installed plugin, which must have its `libraries` beside it to run.
+    pub fn find(&self, libraries: bool) -> Result<PathBuf> {
+        let (full, wanted) =
+            (self.folder(true)?.join(self.library), self.folder(libraries)?.join(self.library));
+        if let Some(library) = [&full, &wanted].into_iter().find(|library| library.is_file()) {
+            return Ok(library.clone());
         }
-        let target = self.target;
+        let (platform, command) = (self.platform, self.command(libraries));
+        let what = if self.adds(libraries) { " with the libraries that running needs" } else { "" };
         Err(Error(format!(
-            "the {target} plugin is not installed: expected {}\nhelp: run `tf2hlo plugin install {target}`",
-            library.display()
+            "the {platform} plugin is not installed{what}: expected {}\nhelp: run `{command}`",
+            wanted.display()
         )))
     }
 
+    /// The command that installs the plugin.
+    pub fn command(&self, libraries: bool) -> String {
+        let flag = if self.adds(libraries) { " --libraries" } else { "" };
+        format!("tf2hlo plugin install {}{flag}", self.platform)
+    }
+
+    fn adds(&self, libraries: bool) -> bool {
+        libraries && !self.to_run.is_empty()
+    }
+
     /// Installs the plugin unless it is there. pip fetches it, so its mirror and proxy apply.
-    pub fn install(&self) -> Result<PathBuf> {
-        if let Ok(library) = self.find() {
+    pub fn install(&self, libraries: bool) -> Result<PathBuf> {
+        if let Ok(library) = self.find(libraries) {
             return Ok(library);
         }
-        let (folder, requirement) = (self.folder()?, format!("{}=={}", self.package, self.version));
+        let (folder, requirement) = (self.folder(libraries)?, format!("{}=={}", self.package, self.version));
         let fail = |why: String| Error(format!("cannot install {requirement}: {why}"));
         let in_folder = |error| fail(format!("{}: {error}", folder.display()));
 
@@ -45,9 +59,13 @@ impl Wheel {
         let unpacked = scratch.path().join("wheel");
         let python = env::var_os("PYTHON").unwrap_or("python3".into());
         let status = Command::new(&python)
-            .args(["-m", "pip", "install", "--no-deps", "--only-binary=:all:", "--target"])
+            .args(["-m", "pip", "install", "--no-deps", "--no-compile", "--only-binary=:all:"])
+            // No Python code of the wheels is used, so the version of Python must not matter.
+            .args(["--python-version=3.13", "--target"])
             .arg(&unpacked)
             .arg(&requirement)
+            .args(self.to_compile)
+            .args(if libraries { self.to_run } else { &[] })
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .stdin(Stdio::null())
             .stdout(std::io::stderr())
@@ -56,16 +74,17 @@ impl Wheel {
         if !status.success() {
             return Err(fail(format!("pip ended with {status}")));
         }
-        if folder.exists() && self.find().is_err() {
+        if folder.exists() && self.find(libraries).is_err() {
             std::fs::remove_dir_all(&folder).map_err(in_folder)?;
         }
         // Another process may have finished the same installation first.
         let moved = std::fs::rename(&unpacked, &folder);
-        self.find().or_else(|missing| Err(moved.map_or_else(in_folder, |()| missing)))
+        self.find(libraries).map_err(|missing| moved.map_or_else(in_folder, |()| missing))
     }
 
-    fn folder(&self) -> Result<PathBuf> {
-        Ok(plugins_folder()?.join(format!("{}-{}", self.package, self.version)))
+    fn folder(&self, libraries: bool) -> Result<PathBuf> {
+        let suffix = if self.adds(libraries) { "-libraries" } else { "" };
+        Ok(plugins_folder()?.join(format!("{}-{}{suffix}", self.package, self.version)))
     }
 }
 

@@ -10,7 +10,7 @@ use tf2hlo::{Tensor, io};
 use crate::support::{Ended, binary, difference, fixture};
 
 /// A folder with a copy of one fixture in it, which commands run in.
-struct Folder(TempDir);
+pub struct Folder(TempDir);
 
 fn copy(from: &Path, to: &Path) {
     if from.is_file() {
@@ -22,21 +22,21 @@ fn copy(from: &Path, to: &Path) {
 }
 
 impl Folder {
-    fn with(model: &str) -> Self {
+    pub fn with(model: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("modèle one ").tempdir().unwrap();
         copy(&fixture(&format!("models/{model}")), folder.path());
         Self(folder)
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn run(&self, line: &str) -> Ended {
+    pub fn run(&self, line: &str) -> Ended {
         Ended::of(binary().current_dir(&self.0).args(line.split(' ')))
     }
 
-    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::write(self.path(name), contents).unwrap();
     }
 
@@ -51,7 +51,7 @@ impl Folder {
     }
 
     #[track_caller]
-    fn gives_expected(&self, model: &str) {
+    pub fn gives_expected(&self, model: &str) {
         self.run(&format!("run {model} --inputs inputs.npz -o out.npz")).succeeds();
         let [actual, expected] = ["out.npz", "expected.npz"].map(|name| io::read(self.path(name)).unwrap());
         expected.iter().for_each(|(name, want)| assert_eq!(difference(&actual[name], want, 1e-5), None));

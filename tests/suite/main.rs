@@ -6,3 +6,4 @@ mod models;
 mod ops;
 mod passes;
 mod support;
+mod targets;

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod convolution;
+mod precision;
 mod precompute;
 mod scales;
 mod simplify;
@@ -27,6 +28,7 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
         rewrite::apply(b, b.entry(), &[chlo::expand, pattern])?;
     }
     precompute::run(b, tuning.prepare_weights)?;
+    tuning.precision.map_or(Ok(()), |precision| precision::state(b, precision))?;
     cleanup::run(b.entry());
     Ok(())
 }

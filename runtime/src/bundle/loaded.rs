@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tf2hlo_program::{Signature, choose_signature};
 use tf2hlo_tensor::Tensors;
 
-use super::{Bundle, Entry, Machine};
+use super::{Bundle, Entry};
 use crate::session::lock;
 use crate::{Device, Error, Executable, Result, Session};
 
@@ -14,13 +14,16 @@ use crate::{Device, Error, Executable, Result, Session};
 pub struct LoadedBundle {
     bundle: Bundle,
     session: Session,
-    /// One for each entry of the bundle.
-    executables: Vec<Mutex<Option<Arc<Executable>>>>,
+    /// The index of each entry with its executable, those that suit the device best first.
+    executables: Vec<(usize, Mutex<Option<Arc<Executable>>>)>,
 }
 
 impl LoadedBundle {
     pub(super) fn new(bundle: Bundle, device: &Device) -> Self {
-        let executables = bundle.entries.iter().map(|_| Mutex::default()).collect();
+        let executables = (bundle.entries.iter().enumerate())
+            .sorted_by_cached_key(|(_, entry)| entry.machine.distance(&device.machine))
+            .map(|(index, _)| (index, Mutex::default()))
+            .collect();
         Self { bundle, session: Session::new(device), executables }
     }
 
@@ -44,11 +47,11 @@ impl LoadedBundle {
     pub fn run(&self, signature: Option<&str>, inputs: &Tensors) -> Result<Tensors> {
         let signature = self.signature(signature)?;
         let inputs = signature.conform(inputs)?;
-        let candidates = (self.bundle.entries.iter().zip(&self.executables))
+        let candidates = (self.executables.iter().map(|(index, slot)| (&self.bundle.entries[*index], slot)))
             .filter(|(entry, _)| entry.program.signature == signature.name);
         let Some((entry, slot)) = candidates.clone().find(|(entry, _)| entry.program.accepts(&inputs)) else {
             let given = inputs.iter().map(|(name, x)| format!("{name}: {}", x.ty())).join(", ");
-            let expected = candidates.map(|(entry, _)| entry.program.describe_inputs()).join("\n  ");
+            let expected = candidates.map(|(entry, _)| entry.program.describe_inputs()).unique().join("\n  ");
             return Err(Error::Input(format!(
                 "the bundle was not compiled for {given}; expected one of:\n  {expected}\n\
                  help: compile the model again with these inputs' --shape, or with --inputs"
@@ -66,14 +69,17 @@ impl LoadedBundle {
 
     fn link(&self, entry: &Entry) -> Result<Executable> {
         let (device, program) = (self.session.device(), entry.program.clone());
-        let code = match entry.machine.misfit(&Machine::of(device)) {
+        let code = match entry.machine.misfit(&device.machine) {
             None => device.deserialize(&program, &entry.executable).map_err(|error| error.to_string()),
             Some(why) => Err(why),
         };
         match code {
             Ok(code) => self.session.link(program, code),
             Err(why) => {
-                tracing::warn!("compiling the bundle's StableHLO, since its executable does not fit: {why}");
+                tracing::warn!(
+                    "compiling the bundle's StableHLO for {}, since its executable does not fit: {why}",
+                    entry.target
+                );
                 self.session.load(program)
             }
         }
@@ -104,7 +110,9 @@ mod tests {
         };
         let port = |name| vec![Port::new(name, DType::F32, Shape::new(&[-1]))];
         let signature = Signature::new("double", port("x"), port("y"));
-        Bundle::compile(device, vec![signature], vec![], vec![program]).unwrap()
+        let mut bundle = Bundle::new(vec![signature], vec![]);
+        bundle.add(&crate::Backend::on(device, device.target()), program).unwrap();
+        bundle
     }
 
     fn double(model: &LoadedBundle, x: f32) -> f32 {

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use tf2hlo_program::{Port, Program, Signature};
 use tf2hlo_tensor::{Tensor, TensorType, io};
 
-use crate::{Device, Error, Result};
+use crate::machine::Machine;
+use crate::{Backend, Device, Error, Result};
 use container::{Blob, Reader, Writer};
 pub use loaded::LoadedBundle;
 
@@ -27,16 +28,19 @@ pub struct Bundle {
 #[derive(Clone)]
 struct Entry {
     program: Program,
+    target: String,
     machine: Machine,
+    memory: Option<u64>,
     executable: Bytes,
 }
 
-/// What an executable was compiled for.
-#[derive(Clone, Serialize, Deserialize)]
-struct Machine {
-    target: String,
-    plugin: String,
-    features: Vec<String>,
+/// One program of a bundle.
+#[non_exhaustive]
+pub struct Compiled<'b> {
+    pub program: &'b Program,
+    pub target: &'b str,
+    /// The bytes of device memory that a call needs, weights included, if the plugin could tell.
+    pub memory: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,43 +55,32 @@ struct Manifest {
 struct StoredEntry {
     program: Program<(TensorType, Blob)>,
     stablehlo: Blob,
+    target: String,
     machine: Machine,
+    memory: Option<u64>,
     executable: Blob,
 }
 
-impl Machine {
-    fn of(device: &Device) -> Self {
-        Self {
-            target: device.target().to_string(),
-            plugin: device.plugin().to_owned(),
-            features: device.target().host_features().into_iter().map(String::from).collect(),
-        }
-    }
-
-    /// Why code for this machine cannot run on `host`.
-    fn misfit(&self, host: &Self) -> Option<String> {
-        if (&self.target, &self.plugin) != (&host.target, &host.plugin) {
-            return Some(format!("it is for `{}`, and the plugin is `{}`", self.plugin, host.plugin));
-        }
-        let missing = self.features.iter().find(|feature| !host.features.contains(feature))?;
-        Some(format!("it needs a processor with {missing}"))
-    }
-}
-
 impl Bundle {
-    /// Compiles `programs` into a bundle. `variables` are those that the model's signatures write.
-    pub fn compile(
-        device: &Device,
-        signatures: Vec<Signature>,
-        variables: Vec<Port>,
-        programs: Vec<Program>,
-    ) -> Result<Self> {
-        let entry = |program: Program| {
-            let executable = device.compile(&program)?.serialize()?.into();
-            Ok(Entry { program, machine: Machine::of(device), executable })
-        };
-        let entries = programs.into_iter().map(entry).collect::<Result<_>>()?;
-        Ok(Self { signatures, variables, entries })
+    /// A bundle with no programs yet. `variables` are those that the model's signatures write.
+    #[doc(hidden)]
+    pub fn new(signatures: Vec<Signature>, variables: Vec<Port>) -> Self {
+        Self { signatures, variables, entries: Vec::new() }
+    }
+
+    /// Compiles a program that was lowered for the back end's target.
+    #[doc(hidden)]
+    pub fn add(&mut self, backend: &Backend, program: Program) -> Result<()> {
+        let code = backend.compile(&program)?;
+        let (target, machine) = (backend.target().to_string(), backend.machine.clone());
+        self.entries.push(Entry {
+            program,
+            target,
+            machine,
+            memory: code.memory,
+            executable: code.bytes.into(),
+        });
+        Ok(())
     }
 
     /// Whether a file is meant as a bundle, by its name or its first bytes.
@@ -114,7 +107,8 @@ impl Bundle {
             })?;
             program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
             let executable = reader.get(stored.executable)?;
-            entries.push(Entry { program, machine: stored.machine, executable });
+            let StoredEntry { target, machine, memory, .. } = stored;
+            entries.push(Entry { program, target, machine, memory, executable });
         }
         Ok(Self { signatures: manifest.signatures, variables: manifest.variables, entries })
     }
@@ -130,7 +124,9 @@ impl Bundle {
                 programs.push(StoredEntry {
                     program: entry.program.map_tensors(&mut store)?,
                     stablehlo: writer.put(entry.program.stablehlo.as_bytes())?,
+                    target: entry.target.clone(),
                     machine: entry.machine.clone(),
+                    memory: entry.memory,
                     executable: writer.put(&entry.executable)?,
                 });
             }
@@ -153,9 +149,12 @@ impl Bundle {
         &self.variables
     }
 
-    /// Each program with the target that it was compiled for.
-    pub fn programs(&self) -> impl Iterator<Item = (&Program, &str)> {
-        self.entries.iter().map(|entry| (&entry.program, entry.machine.target.as_str()))
+    pub fn programs(&self) -> impl Iterator<Item = Compiled<'_>> {
+        (self.entries.iter()).map(|entry| Compiled {
+            program: &entry.program,
+            target: &entry.target,
+            memory: entry.memory,
+        })
     }
 
     /// Binds the bundle to a device. Each program is loaded when it is first called.

@@ -19,7 +19,9 @@ impl Buffer {
     /// Puts a tensor on the device, without a copy where the device can read host memory.
     /// Such a buffer must not be donated.
     pub fn share(client: &Arc<Client>, tensor: &Tensor) -> Result<Self> {
-        let mut buffer = Self::upload(client, tensor, ffi::HOST_BUFFER_SHARED)?;
+        // Another device would go on reading the tensor after the call, even if the buffer is dropped.
+        let semantics = if client.is_host { ffi::HOST_BUFFER_SHARED } else { ffi::HOST_BUFFER_COPIED };
+        let mut buffer = Self::upload(client, tensor, semantics)?;
         buffer.host = Some(tensor.clone());
         Ok(buffer)
     }
@@ -73,8 +75,17 @@ impl Buffer {
             if bytes.is_empty() {
                 return Ok(());
             }
+            // Without a layout the bytes come in the device's order, which a TPU picks by shape.
+            let order: Vec<_> = (0..self.ty.dims.len() as i64).rev().collect();
+            let tiled = ffi::TiledLayout {
+                minor_to_major: order.as_ptr(),
+                minor_to_major_size: order.len(),
+                ..Default::default()
+            };
+            let mut layout = ffi::MemoryLayout { tiled, r#type: ffi::LAYOUT_TILED, ..Default::default() };
             let request = ffi::BufferToHost {
                 src: self.handle.0,
+                host_layout: &mut layout,
                 dst: bytes.as_mut_ptr(),
                 dst_size: bytes.len(),
                 ..Default::default()

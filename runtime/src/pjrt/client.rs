@@ -1,32 +1,25 @@
 //! A PJRT client, bound to one of its devices.
 
-use std::path::Path;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use tf2hlo_targets::Platform;
 
 use super::plugin::Plugin;
-use super::{Shared, ffi, slice};
+use super::{Description, Shared, ffi, slice, text, values};
 use crate::{Error, Result};
 
 pub struct Client {
     pub(super) plugin: Plugin,
     pub(super) handle: Shared,
     pub(super) device: Shared,
+    /// Whether the device reads host memory in place.
+    pub(super) is_host: bool,
 }
 
 impl Client {
-    pub fn new(plugin: &Path, options: &[(&str, i64)], ordinal: usize) -> Result<Arc<Self>> {
-        let plugin = Plugin::load(plugin)?;
-        let named = |&(name, value): &(&str, i64)| ffi::NamedValue {
-            name: name.as_ptr(),
-            name_size: name.len(),
-            r#type: ffi::NAMED_INT64,
-            int64_value: value,
-            value_size: 1,
-            ..Default::default()
-        };
-        let options = options.iter().map(named).collect_vec();
+    pub fn new(plugin: Plugin, platform: Platform, ordinal: usize) -> Result<Arc<Self>> {
+        let settings = platform.client_options(ordinal + 1);
+        let options = values::encode(&settings);
         let create = ffi::ClientCreate {
             create_options: options.as_ptr(),
             num_options: options.len(),
@@ -34,7 +27,8 @@ impl Client {
         };
         // SAFETY: the options outlive the call.
         let client = unsafe { plugin.call(create) }?.client;
-        let mut owner = Self { plugin, handle: Shared(client), device: Shared(std::ptr::null_mut()) };
+        let (device, is_host) = (Shared(std::ptr::null_mut()), platform == Platform::Cpu);
+        let mut owner = Self { plugin, handle: Shared(client), device, is_host };
         // SAFETY: the client is alive, and owns the list of its devices.
         let devices = unsafe {
             let list = plugin.call(ffi::ClientAddressableDevices { client, ..Default::default() })?;
@@ -46,21 +40,16 @@ impl Client {
         Ok(Arc::new(owner))
     }
 
-    /// The platform and the versions that an executable from this client depends on.
-    pub fn identity(&self) -> Result<String> {
-        let (plugin, client) = (self.plugin, self.handle.0);
-        // SAFETY: the client is alive, and owns both strings.
-        let (name, version) = unsafe {
-            let name = plugin.call(ffi::ClientPlatformName { client, ..Default::default() })?;
-            let version = plugin.call(ffi::ClientPlatformVersion { client, ..Default::default() })?;
-            (
-                String::from_utf8_lossy(slice(name.platform_name, name.platform_name_size)),
-                String::from_utf8_lossy(slice(version.platform_version, version.platform_version_size)),
-            )
-        };
-        let (major, minor) = plugin.version();
-        let platform = [name, version].iter().dedup().join(" ");
-        Ok(format!("{platform}, PJRT API {major}.{minor}"))
+    pub fn platform(&self) -> Result<String> {
+        let request = ffi::ClientPlatformName { client: self.handle.0, ..Default::default() };
+        // SAFETY: the client is alive, and owns the name.
+        unsafe { self.plugin.call(request).map(|name| text(name.platform_name, name.platform_name_size)) }
+    }
+
+    pub fn describe(&self) -> Result<Description> {
+        let request = ffi::DeviceDescription { device: self.device.0, ..Default::default() };
+        // SAFETY: the client is alive, and owns the device and its description.
+        unsafe { Description::read(self.plugin, self.plugin.call(request)?.device_description) }
     }
 }
 

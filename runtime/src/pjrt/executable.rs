@@ -6,13 +6,57 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tf2hlo_tensor::TensorType;
 
-use super::{Buffer, Client, Shared, ffi, slice};
+use super::{Buffer, Client, Plugin, Shared, ffi, slice};
 use crate::{Error, Result};
 
 pub struct Executable {
     client: Arc<Client>,
     handle: Shared,
     results: Vec<TensorType>,
+}
+
+/// An executable as bytes.
+pub struct Code {
+    pub bytes: Vec<u8>,
+    /// The device memory that a call needs, if the plugin can tell.
+    pub memory: Option<u64>,
+}
+
+impl Code {
+    /// # Safety
+    /// `executable` is a live `PJRT_Executable` of this plugin.
+    pub(super) unsafe fn read(plugin: Plugin, executable: ffi::Handle) -> Result<Self> {
+        // SAFETY: the bytes are copied before their deleter runs.
+        let bytes = unsafe {
+            let done = plugin.call(ffi::ExecutableSerialize { executable, ..Default::default() })?;
+            let bytes = slice(done.serialized_bytes, done.serialized_bytes_size).to_vec();
+            if let Some(delete) = done.serialized_executable_deleter {
+                delete(done.serialized_executable);
+            }
+            bytes
+        };
+        let stats = unsafe { plugin.call(ffi::MemoryStats { executable, ..Default::default() }) };
+        let memory = stats.ok().and_then(|stats| {
+            // A donated argument is counted among both the arguments and the results.
+            let results = stats.output_size_in_bytes.saturating_sub(stats.alias_size_in_bytes);
+            let rest =
+                [stats.generated_code_size_in_bytes, stats.argument_size_in_bytes, stats.temp_size_in_bytes];
+            rest.into_iter().fold(results, i64::saturating_add).try_into().ok()
+        });
+        Ok(Self { bytes, memory })
+    }
+}
+
+/// The result points into `stablehlo`.
+pub(super) fn program(stablehlo: &str) -> ffi::Program {
+    let format = "mlir";
+    ffi::Program {
+        code: stablehlo.as_ptr(),
+        code_size: stablehlo.len(),
+        format: format.as_ptr(),
+        format_size: format.len(),
+        ..Default::default()
+    }
 }
 
 impl Executable {
@@ -23,17 +67,9 @@ impl Executable {
         options: &[u8],
         results: Vec<TensorType>,
     ) -> Result<Self> {
-        let format = "mlir";
-        let program = ffi::Program {
-            code: stablehlo.as_ptr(),
-            code_size: stablehlo.len(),
-            format: format.as_ptr(),
-            format_size: format.len(),
-            ..Default::default()
-        };
         let request = ffi::ClientCompile {
             client: client.handle.0,
-            program: &program,
+            program: &program(stablehlo),
             compile_options: options.as_ptr(),
             compile_options_size: options.len(),
             ..Default::default()
@@ -43,7 +79,7 @@ impl Executable {
         Self::adopt(client, handle, results)
     }
 
-    /// Loads what [`Self::serialize`] gave. The plugin may abort on other bytes, so the caller
+    /// Loads what [`Self::code`] gave. The plugin may abort on other bytes, so the caller
     /// verifies a checksum first.
     pub fn deserialize(client: &Arc<Client>, bytes: &[u8], results: Vec<TensorType>) -> Result<Self> {
         let request = ffi::DeserializeAndLoad {
@@ -86,17 +122,9 @@ impl Executable {
         }
     }
 
-    pub fn serialize(&self) -> Result<Vec<u8>> {
-        // SAFETY: the bytes are copied before their deleter runs.
-        self.inspect(|executable| unsafe {
-            let request = ffi::ExecutableSerialize { executable, ..Default::default() };
-            let done = self.client.plugin.call(request)?;
-            let bytes = slice(done.serialized_bytes, done.serialized_bytes_size).to_vec();
-            if let Some(delete) = done.serialized_executable_deleter {
-                delete(done.serialized_executable);
-            }
-            Ok(bytes)
-        })
+    pub fn code(&self) -> Result<Code> {
+        // SAFETY: the executable is alive during `inspect`.
+        self.inspect(|executable| unsafe { Code::read(self.client.plugin, executable) })
     }
 
     /// Runs to the end. A donated argument stays a valid handle, but has lost its contents.

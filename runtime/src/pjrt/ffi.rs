@@ -1,4 +1,4 @@
-//! The part of the PJRT C API that we call, as of version 0.81.
+//! The part of the PJRT C API that we call, as of version 0.81. Later plugins take these sizes too.
 //!
 //! Field names are the header's, so that a test can compare every offset with it.
 
@@ -9,7 +9,12 @@ pub type Handle = *mut c_void;
 type Text = *const u8;
 
 pub const MAJOR_VERSION: c_int = 0;
+pub const NAMED_STRING: c_int = 0;
 pub const NAMED_INT64: c_int = 1;
+pub const NAMED_INT64_LIST: c_int = 2;
+pub const NAMED_FLOAT: c_int = 3;
+pub const NAMED_BOOL: c_int = 4;
+pub const LAYOUT_TILED: c_int = 0;
 pub const HOST_BUFFER_COPIED: c_int = 0;
 pub const HOST_BUFFER_SHARED: c_int = 2;
 
@@ -33,7 +38,7 @@ macro_rules! c_structs {
             impl Default for $name {
                 fn default() -> Self {
                     let struct_size = size_of::<Self>();
-                    // SAFETY: every field is a number, a raw pointer or an optional function.
+                    // SAFETY: every field is a number, a raw pointer, an optional function or such a struct.
                     Self { struct_size, ..unsafe { std::mem::zeroed() } }
                 }
             }
@@ -87,9 +92,15 @@ c_structs! {
         num_non_donatable_input_indices: usize, context: Handle, call_location: Text,
         num_tasks: usize, task_ids: Handle, incarnation_ids: Handle,
     }
+    "PJRT_Buffer_MemoryLayout_Tiled" TiledLayout {
+        minor_to_major: *const i64, minor_to_major_size: usize, tile_dims: *const i64,
+        tile_dim_sizes: *const usize, num_tiles: usize,
+    }
+    "PJRT_Buffer_MemoryLayout" MemoryLayout { tiled: TiledLayout, r#type: c_int }
     "PJRT_Error_Destroy" = 0 ErrorDestroy { error: Handle }
     "PJRT_Error_Message" = 1 ErrorMessage { error: Handle, message: Text, message_size: usize }
     "PJRT_Plugin_Initialize" = 3 PluginInitialize {}
+    "PJRT_Plugin_Attributes" = 4 PluginAttributes { attributes: *const NamedValue, num_attributes: usize }
     "PJRT_Event_Destroy" = 5 EventDestroy { event: Handle }
     "PJRT_Event_Await" = 8 EventAwait { event: Handle }
     "PJRT_Client_Create" = 10 ClientCreate {
@@ -100,9 +111,6 @@ c_structs! {
     "PJRT_Client_Destroy" = 11 ClientDestroy { client: Handle }
     "PJRT_Client_PlatformName" = 12 ClientPlatformName {
         client: Handle, platform_name: Text, platform_name_size: usize,
-    }
-    "PJRT_Client_PlatformVersion" = 14 ClientPlatformVersion {
-        client: Handle, platform_version: Text, platform_version_size: usize,
     }
     "PJRT_Client_AddressableDevices" = 16 ClientAddressableDevices {
         client: Handle, addressable_devices: *const Handle, num_addressable_devices: usize,
@@ -117,6 +125,13 @@ c_structs! {
         device: Handle, memory: Handle, device_layout: Handle, done_with_host_buffer: Handle,
         buffer: Handle,
     }
+    "PJRT_DeviceDescription_Attributes" = 25 DescriptionAttributes {
+        device_description: Handle, num_attributes: usize, attributes: *const NamedValue,
+    }
+    "PJRT_DeviceDescription_Kind" = 26 DescriptionKind {
+        device_description: Handle, device_kind: Text, device_kind_size: usize,
+    }
+    "PJRT_Device_GetDescription" = 29 DeviceDescription { device: Handle, device_description: Handle }
     "PJRT_Executable_Destroy" = 40 ExecutableDestroy { executable: Handle }
     "PJRT_Executable_NumOutputs" = 44 ExecutableNumOutputs { executable: Handle, num_outputs: usize }
     "PJRT_Executable_Serialize" = 49 ExecutableSerialize {
@@ -140,7 +155,29 @@ c_structs! {
     }
     "PJRT_Buffer_Destroy" = 58 BufferDestroy { buffer: Handle }
     "PJRT_Buffer_ToHostBuffer" = 70 BufferToHost {
-        src: Handle, host_layout: Handle, dst: *mut u8, dst_size: usize, event: Handle,
+        src: Handle, host_layout: *mut MemoryLayout, dst: *mut u8, dst_size: usize, event: Handle,
+    }
+    "PJRT_TopologyDescription_Create" = 82 TopologyCreate {
+        topology_name: Text, topology_name_size: usize, create_options: *const NamedValue,
+        num_options: usize, topology: Handle,
+    }
+    "PJRT_TopologyDescription_Destroy" = 83 TopologyDestroy { topology: Handle }
+    "PJRT_TopologyDescription_PlatformName" = 84 TopologyPlatformName {
+        topology: Handle, platform_name: Text, platform_name_size: usize,
+    }
+    "PJRT_TopologyDescription_GetDeviceDescriptions" = 86 TopologyDescriptions {
+        topology: Handle, descriptions: *const Handle, num_descriptions: usize,
+    }
+    "PJRT_Compile" = 89 Compile {
+        topology: Handle, program: *const Program, compile_options: Text,
+        compile_options_size: usize, client: Handle, executable: Handle,
+    }
+    "PJRT_Executable_GetCompiledMemoryStats" = 96 MemoryStats {
+        executable: Handle, generated_code_size_in_bytes: i64, argument_size_in_bytes: i64,
+        output_size_in_bytes: i64, alias_size_in_bytes: i64, temp_size_in_bytes: i64,
+        host_generated_code_size_in_bytes: i64, host_argument_size_in_bytes: i64,
+        host_output_size_in_bytes: i64, host_alias_size_in_bytes: i64, host_temp_size_in_bytes: i64,
+        peak_memory_in_bytes: i64,
     }
 }
 
@@ -181,7 +218,12 @@ mod tests {
         }
         for (name, value) in [
             ("PJRT_API_MAJOR", MAJOR_VERSION),
+            ("PJRT_NamedValue_kString", NAMED_STRING),
             ("PJRT_NamedValue_kInt64", NAMED_INT64),
+            ("PJRT_NamedValue_kInt64List", NAMED_INT64_LIST),
+            ("PJRT_NamedValue_kFloat", NAMED_FLOAT),
+            ("PJRT_NamedValue_kBool", NAMED_BOOL),
+            ("PJRT_Buffer_MemoryLayout_Type_Tiled", LAYOUT_TILED),
             ("PJRT_HostBufferSemantics_kImmutableOnlyDuringCall", HOST_BUFFER_COPIED),
             ("PJRT_HostBufferSemantics_kImmutableZeroCopy", HOST_BUFFER_SHARED),
         ] {
@@ -194,7 +236,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = folder.path().join("layout.cc");
         std::fs::write(&file, source).unwrap();
-        let plugin = tf2hlo_targets::Target::Cpu.wheel().find().unwrap();
+        let plugin = tf2hlo_targets::Platform::Cpu.plugin_to_run(None).unwrap();
         let include = plugin.with_file_name("include");
         let mut compiler = Command::new("c++");
         let output = compiler.args(["-fsyntax-only", "-I"]).arg(include).arg(file).output().unwrap();

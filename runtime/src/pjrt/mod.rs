@@ -10,10 +10,15 @@ mod client;
 mod executable;
 mod ffi;
 mod plugin;
+mod topology;
+mod values;
 
 pub use buffer::Buffer;
 pub use client::Client;
-pub use executable::Executable;
+pub use executable::{Code, Executable};
+pub use plugin::{Plugin, quiet_plugins};
+pub use topology::Topology;
+pub use values::Description;
 
 /// A handle that may move between threads.
 #[derive(Clone, Copy)]
@@ -29,4 +34,12 @@ unsafe impl Sync for Shared {}
 /// `start` points at `len` values that outlive the slice.
 unsafe fn slice<'a, T>(start: *const T, len: usize) -> &'a [T] {
     if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}
+
+/// Copies a string that the plugin returned.
+///
+/// # Safety
+/// `start` points at `len` bytes.
+unsafe fn text(start: *const u8, len: usize) -> String {
+    String::from_utf8_lossy(unsafe { slice(start, len) }).into_owned()
 }

@@ -4,16 +4,43 @@ use std::error::Error as _;
 use std::path::Path;
 use std::sync::Mutex;
 
+use itertools::Itertools;
+use tf2hlo_targets::Platform;
+
 use super::ffi::{self, ApiHeader, Call, Handle};
-use super::{Shared, slice};
+use super::values::Attributes;
+use super::{Shared, text};
 use crate::{Error, Result};
+
+/// The oldest StableHLO that has every op and attribute that the compiler emits.
+const OLDEST_STABLEHLO: &[i64] = &[1, 4, 0];
+
+/// Keeps XLA's plugins from logging what is merely informative. A program calls this before it
+/// starts any thread, since it changes the environment.
+pub fn quiet_plugins() {
+    let level = "TF_CPP_MIN_LOG_LEVEL";
+    if std::env::var_os(level).is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(level, "1") };
+    }
+}
 
 /// The `PJRT_Api` of a loaded and initialized plugin.
 #[derive(Clone, Copy)]
 pub struct Plugin(Shared);
 
 impl Plugin {
-    pub fn load(path: &Path) -> Result<Self> {
+    /// Sets the `environment`, loads the plugin, and checks its versions.
+    pub fn load(path: &Path, platform: Platform, environment: &[(&str, &str)]) -> Result<Self> {
+        static INITIALIZED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+        let mut initialized = INITIALIZED.lock().unwrap_or_else(|error| error.into_inner());
+        for (name, value) in environment {
+            if std::env::var_os(name).is_none_or(|old| old != *value) {
+                // SAFETY: Rust's own readers take a lock. C code that reads the environment on another
+                // thread right now would race, as `Model::compile_for` warns; libtpu offers no other way.
+                unsafe { std::env::set_var(name, value) };
+            }
+        }
         let fail = |why| Error::Device(format!("cannot load plugin {}: {why}", path.display()));
         let explain = |error: libloading::Error| fail(error.source().unwrap_or(&error).to_string());
         // A bare file name would be looked for on the library path.
@@ -27,20 +54,54 @@ impl Plugin {
         if plugin.0.0.is_null() {
             return Err(fail("GetPjrtApi returned nothing".to_owned()));
         }
+        let unfit = |why: String| {
+            let help = platform.wheels().map_or("update the plugin".to_owned(), |wheels| {
+                format!("run `{}`, and leave out --plugin and TF2HLO_PLUGIN", wheels.command(false))
+            });
+            fail(format!("{why}\nhelp: {help}"))
+        };
         let (major, minor) = plugin.version();
         if major != ffi::MAJOR_VERSION {
             let expected = ffi::MAJOR_VERSION;
-            return Err(fail(format!("it has PJRT API {major}.{minor}, expected {expected}.x")));
+            return Err(unfit(format!("it has PJRT API {major}.{minor}, expected {expected}.x")));
         }
-
-        static INITIALIZED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-        let mut initialized = INITIALIZED.lock().unwrap_or_else(|error| error.into_inner());
         if !initialized.contains(&plugin.0.0.addr()) {
             // SAFETY: the call has no arguments.
-            unsafe { plugin.call(ffi::PluginInitialize::default()) }?;
+            let outcome = unsafe { plugin.call(ffi::PluginInitialize::default()) };
+            outcome.map_err(|error| match error.to_string() {
+                // libtpu's own advice is to delete the file that the other process has locked.
+                why if why.contains("lockfile") => fail(format!(
+                    "{why}\nhelp: one process at a time can use libtpu, so first wait for any other to end"
+                )),
+                why => fail(why),
+            })?;
             initialized.push(plugin.0.0.addr());
         }
-        Ok(plugin)
+        match plugin.stablehlo_version().map_err(|error| unfit(error.to_string()))? {
+            Some(version) if version[..] < *OLDEST_STABLEHLO => {
+                let [found, oldest] = [&version[..], OLDEST_STABLEHLO].map(|parts| parts.iter().join("."));
+                Err(unfit(format!("it reads StableHLO {found}, expected {oldest} or later")))
+            }
+            _ => Ok(plugin),
+        }
+    }
+
+    /// A plugin need not say.
+    fn stablehlo_version(&self) -> Result<Option<Vec<i64>>> {
+        // SAFETY: the call has no arguments, and the attributes live as long as the process.
+        let attributes = unsafe {
+            let list = self.call(ffi::PluginAttributes::default())?;
+            Attributes::new(list.attributes, list.num_attributes)
+        };
+        Ok(attributes.ints("stablehlo_current_version").map(Vec::from))
+    }
+
+    /// The versions that an executable depends on, the same with a device and without.
+    pub fn identity(&self, platform: &str) -> Result<String> {
+        let (major, minor) = self.version();
+        let stablehlo =
+            self.stablehlo_version()?.map(|parts| format!(", StableHLO {}", parts.iter().join(".")));
+        Ok(format!("{platform}, PJRT API {major}.{minor}{}", stablehlo.unwrap_or_default()))
     }
 
     fn header(&self) -> &ApiHeader {
@@ -48,7 +109,7 @@ impl Plugin {
         unsafe { &*self.0.0.cast() }
     }
 
-    pub fn version(&self) -> (i32, i32) {
+    fn version(&self) -> (i32, i32) {
         let version = &self.header().version;
         (version.major_version, version.minor_version)
     }
@@ -59,32 +120,35 @@ impl Plugin {
         let present = offset + size_of::<Handle>() <= self.header().struct_size;
         // SAFETY: the slot is inside the table, and holds null or a function over `C`.
         let function = present.then(|| unsafe { self.0.0.byte_add(offset).cast::<Option<_>>().read() });
-        (function.flatten()).ok_or_else(|| Error::Device(format!("the plugin lacks {}", C::NAME)))
+        function.flatten().ok_or_else(|| {
+            let (major, minor) = self.version();
+            Error::Device(format!("the plugin, of PJRT API {major}.{minor}, lacks {}", C::NAME))
+        })
     }
 
     /// Calls the function that takes `arguments`, and returns them with their outputs filled in.
     ///
     /// # Safety
     /// The pointers in `arguments` are valid as the header asks for that function.
-    pub unsafe fn call<C: Call>(&self, mut arguments: C) -> Result<C> {
+    pub(super) unsafe fn call<C: Call>(&self, mut arguments: C) -> Result<C> {
         let error: Handle = unsafe { self.function()?(&mut arguments) };
         if error.is_null() {
             return Ok(arguments);
         }
         let mut message = ffi::ErrorMessage { error, ..Default::default() };
-        let text = unsafe {
+        let reason = unsafe {
             self.function::<_, ()>()?(&mut message);
-            String::from_utf8_lossy(slice(message.message, message.message_size)).into_owned()
+            text(message.message, message.message_size)
         };
         unsafe { self.function::<_, ()>()?(&mut ffi::ErrorDestroy { error, ..Default::default() }) };
-        Err(Error::Device(format!("{} failed: {text}", C::NAME)))
+        Err(Error::Device(format!("{} failed: {reason}", C::NAME)))
     }
 
     /// Waits for an event and destroys it.
     ///
     /// # Safety
     /// `event` came from this plugin and is not used again.
-    pub unsafe fn finish(&self, event: Handle) -> Result<()> {
+    pub(super) unsafe fn finish(&self, event: Handle) -> Result<()> {
         let outcome = unsafe { self.call(ffi::EventAwait { event, ..Default::default() }) };
         unsafe { self.call(ffi::EventDestroy { event, ..Default::default() }) }?;
         outcome.map(drop)

@@ -1,0 +1,84 @@
+//! Making machine code for a target, whose device need not be here.
+
+use std::path::Path;
+
+use tf2hlo_program::Program;
+use tf2hlo_targets::Target;
+
+use crate::device::{check_platform, note_caveat};
+use crate::machine::Machine;
+use crate::{Device, Error, Result, pjrt};
+
+/// A plugin that is ready to compile for one target.
+pub struct Backend {
+    target: Target,
+    means: Means,
+    pub(crate) machine: Machine,
+    /// The bytes that one device holds.
+    memory: Option<u64>,
+}
+
+enum Means {
+    Device(Device),
+    Topology(pjrt::Topology),
+}
+
+impl Backend {
+    /// Loads the target's installed plugin, or the one at the given path.
+    pub fn open(target: &Target, plugin: Option<&Path>) -> Result<Self> {
+        let platform = target.platform();
+        let Some(wanted) = target.topology() else {
+            return Ok(Self::on(&Device::open_with(platform.name(), plugin)?, target));
+        };
+        let _span = tracing::info_span!("open topology").entered();
+        let (path, environment) = platform.plugin_to_compile(plugin)?;
+        let plugin = pjrt::Plugin::load(&path, platform, &environment)?;
+        let topology = pjrt::Topology::new(plugin, &wanted).map_err(|error| {
+            Error::Device(format!("{} cannot compile for `{target}`: {error}", path.display()))
+        })?;
+        check_platform(&path, &topology.platform()?, platform)?;
+        let description = topology.describe()?;
+        Ok(Self {
+            target: target.clone(),
+            means: Means::Topology(topology),
+            machine: Machine::new(platform, plugin.identity(platform.name())?, &description),
+            memory: description.memory,
+        })
+    }
+
+    /// Compiles on a device, for a target of its platform.
+    pub fn on(device: &Device, target: &Target) -> Self {
+        let (machine, memory) = (device.machine.clone(), device.description.memory);
+        Self { target: target.clone(), means: Means::Device(device.clone()), machine, memory }
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub(crate) fn compile(&self, program: &Program) -> Result<pjrt::Code> {
+        let (name, target, platform) = (&program.signature, &self.target, self.target.platform());
+        let fail = |why| Error::Device(format!("cannot compile signature `{name}` for {target}: {why}"));
+        let code = match &self.means {
+            Means::Device(device) => device.compile(program).and_then(|executable| executable.code()),
+            Means::Topology(topology) => {
+                let _span = tracing::info_span!("PJRT compile").entered();
+                note_caveat(platform, program);
+                topology.compile(&program.stablehlo, &platform.compile_options())
+            }
+        };
+        let too_large =
+            |why| fail(format!("it does not fit: {why}\nhelp: use a smaller batch or a larger device"));
+        let code = code.map_err(|error| match error.to_string() {
+            why if why.contains("Ran out of memory") => too_large(why.trim_end().to_owned()),
+            why => fail(why),
+        })?;
+        match code.memory.zip(self.memory) {
+            Some((needed, present)) if needed > present => {
+                let [needed, present] = [needed, present].map(|bytes| bytes as f64 / 1e9);
+                Err(too_large(format!("it needs {needed:.3} GB, and the device has {present:.3} GB")))
+            }
+            _ => Ok(code),
+        }
+    }
+}

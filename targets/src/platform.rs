@@ -1,0 +1,113 @@
+//! The families of devices, each with one PJRT plugin.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::{Error, Result, Setting, Settings, Wheels, cpu, cuda, options, tpu};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Platform {
+    Cpu,
+    Cuda,
+    Tpu,
+    /// That of a plugin which the user names, and of which nothing is assumed.
+    Other,
+}
+
+impl Platform {
+    /// Those whose plugins tf2hlo can install.
+    pub const KNOWN: [Self; 3] = [Self::Cpu, Self::Cuda, Self::Tpu];
+
+    /// Except for `Other`, this is also what the plugin calls itself.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Tpu => "tpu",
+            Self::Other => "plugin",
+        }
+    }
+
+    pub fn wheels(self) -> Result<&'static Wheels> {
+        match self {
+            Self::Cpu => Ok(&cpu::WHEELS),
+            Self::Cuda => Ok(&cuda::WHEELS),
+            Self::Tpu => Ok(&tpu::WHEELS),
+            Self::Other => Err(Error("`plugin` stands for a plugin of your own; pass --plugin PATH".into())),
+        }
+    }
+
+    /// The plugin to run on, which is the `chosen` one or else the installed one.
+    ///
+    /// Hardware is looked for first, so that no plugin is loaded just to find none: libtpu would
+    /// ask the network.
+    pub fn plugin_to_run(self, chosen: Option<&Path>) -> Result<PathBuf> {
+        if (self == Self::Tpu || chosen.is_some_and(tpu::is_libtpu)) && !tpu::is_present() {
+            return Err(Error(tpu::ABSENT.to_owned()));
+        }
+        if self == Self::Cuda && !cuda::is_present() {
+            return Err(Error(cuda::ABSENT.to_owned()));
+        }
+        chosen.map_or_else(|| self.wheels()?.find(true), |path| Ok(path.to_owned()))
+    }
+
+    /// The plugin to compile with where there is no device, and the environment variables that
+    /// must be set before it is loaded.
+    pub fn plugin_to_compile(
+        self,
+        chosen: Option<&Path>,
+    ) -> Result<(PathBuf, Vec<(&'static str, &'static str)>)> {
+        let plugin = chosen.map_or_else(|| self.wheels()?.find(false), |path| Ok(path.to_owned()))?;
+        let is_libtpu = self == Self::Tpu || tpu::is_libtpu(&plugin);
+        Ok((plugin, if is_libtpu { tpu::environment() } else { Vec::new() }))
+    }
+
+    /// Options for a PJRT client that has at least `devices` devices, if it can choose.
+    pub fn client_options(self, devices: usize) -> Settings {
+        match self {
+            Self::Cpu => vec![("cpu_device_count", Setting::Int(devices as i64))],
+            // By default the plugin takes three quarters of each GPU at once, and never more.
+            Self::Cuda => {
+                vec![("preallocate", Setting::Bool(false)), ("memory_fraction", Setting::Float(0.95))]
+            }
+            Self::Tpu | Self::Other => Vec::new(),
+        }
+    }
+
+    /// A serialized `CompileOptionsProto`.
+    pub fn compile_options(self) -> Vec<u8> {
+        options::encode(match self {
+            Self::Cpu => cpu::FLAGS,
+            // By default XLA skips roundings to narrow floats.
+            Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", false)],
+            Self::Other => &[],
+        })
+    }
+
+    /// How a program's answers differ here from what its types promise.
+    pub fn caveat(self, stablehlo: &str) -> Option<&'static str> {
+        (self == Self::Tpu && stablehlo.contains("f64>")).then_some(tpu::NO_F64)
+    }
+
+    /// The processor features that code compiled here may rely on.
+    pub fn host_features(self) -> Vec<&'static str> {
+        if self == Self::Cpu { cpu::features() } else { Vec::new() }
+    }
+}
+
+impl FromStr for Platform {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut all = Self::KNOWN.into_iter().chain([Self::Other]);
+        all.find(|platform| platform.name().eq_ignore_ascii_case(text))
+            .ok_or_else(|| Error(format!("`{text}` is not supported; expected cpu, cuda, tpu or plugin")))
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,153 @@
+//! Targets by name.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::{Error, Platform, Result, Settings, cpu, cuda, tpu};
+
+/// A kind of machine to compile for, parsed from a name such as `cpu`, `cuda:h100` or `tpu:v5e:2x2`.
+///
+/// `cuda` and `tpu` alone mean this machine's own device, and `plugin` that of any other plugin.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    #[default]
+    Cpu,
+    Accelerator(Accelerator),
+}
+
+/// Any target but the CPU.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Accelerator {
+    platform: Platform,
+    model: Option<Model>,
+    precision: Precision,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Model {
+    name: String,
+    /// A GPU's `GpuTargetConfigProto`, as text. libtpu knows its chips by name.
+    spec: Option<String>,
+}
+
+/// The least accuracy with which an accelerator may multiply f32 matrices and convolve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    #[default]
+    F32,
+    /// TF32 on a GPU, and three passes of bf16 on a TPU.
+    Tf32,
+    /// Operands are rounded to bf16, and sums stay f32.
+    Bf16,
+}
+
+/// The rewrites that a target gains from. The default is none: portable StableHLO.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// Fold per-channel scales into weights, and compute what depends on weights alone just once.
+    pub prepare_weights: bool,
+    /// Write a depthwise convolution as a sum of shifted slices, and split other grouped ones.
+    pub ungroup_convolutions: bool,
+    /// Write a 1x1 convolution as a matrix product.
+    pub pointwise_as_dot: bool,
+    /// State this precision on each matrix product and convolution.
+    pub precision: Option<Precision>,
+}
+
+/// The arguments from which a plugin describes devices that are not here.
+pub struct Topology {
+    pub name: String,
+    pub options: Settings,
+}
+
+impl Target {
+    /// The NVIDIA GPU that a file describes, in the text form of XLA's `GpuTargetConfigProto`.
+    pub fn from_gpu_spec(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let spec = cuda::read_spec(path)
+            .map_err(|why| Error(format!("cannot use the GPU description {}: {why}", path.display())))?;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self::new(Platform::Cuda, Some(Model { name, spec: Some(spec) })))
+    }
+
+    /// The same machine, allowed to multiply with less accuracy. The CPU always keeps f32.
+    pub fn with_precision(self, precision: Precision) -> Self {
+        match self {
+            Self::Cpu => self,
+            Self::Accelerator(accelerator) => Self::Accelerator(Accelerator { precision, ..accelerator }),
+        }
+    }
+
+    fn new(platform: Platform, model: Option<Model>) -> Self {
+        match platform {
+            Platform::Cpu => Self::Cpu,
+            _ => Self::Accelerator(Accelerator { platform, model, precision: Precision::F32 }),
+        }
+    }
+}
+
+/// For the compiler and the runtime, and no part of the API that stays compatible.
+#[doc(hidden)]
+impl Target {
+    pub fn local(platform: Platform) -> Self {
+        Self::new(platform, None)
+    }
+
+    pub fn platform(&self) -> Platform {
+        match self {
+            Self::Cpu => Platform::Cpu,
+            Self::Accelerator(accelerator) => accelerator.platform,
+        }
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        match self {
+            Self::Cpu => cpu::TUNING,
+            Self::Accelerator(Accelerator { precision, .. }) => {
+                Tuning { prepare_weights: true, precision: Some(*precision), ..Tuning::default() }
+            }
+        }
+    }
+
+    /// What to compile against with no device, unless the target is this machine's own.
+    pub fn topology(&self) -> Option<Topology> {
+        let Self::Accelerator(Accelerator { model: Some(model), .. }) = self else { return None };
+        Some(model.spec.as_deref().map_or_else(|| tpu::topology(&model.name), cuda::topology))
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.to_ascii_lowercase();
+        let Some((platform, name)) = lower.split_once(':') else { return lower.parse().map(Self::local) };
+        let unknown = |why| Error(format!("there is no target `{text}`: {why}"));
+        let platform = platform.parse().map_err(|Error(why)| unknown(why))?;
+        let spec = match platform {
+            Platform::Cuda => Some(cuda::spec(name).map_err(unknown)?),
+            Platform::Tpu => tpu::check_name(name).map(|()| None).map_err(unknown)?,
+            Platform::Cpu | Platform::Other => return Err(unknown(format!("expected just `{platform}`"))),
+        };
+        Ok(Self::new(platform, Some(Model { name: name.to_owned(), spec })))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.platform())?;
+        let Self::Accelerator(Accelerator { model, precision, .. }) = self else { return Ok(()) };
+        if let Some(model) = model {
+            write!(f, ":{}", model.name)?;
+        }
+        match precision {
+            Precision::F32 => Ok(()),
+            Precision::Tf32 => f.write_str(" in tf32"),
+            Precision::Bf16 => f.write_str(" in bf16"),
+        }
+    }
+}
