@@ -10,18 +10,22 @@ use crate::error::{Result, unsupported};
 use crate::import::{Imported, MAIN, WEIGHT};
 use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Value};
 use crate::legalize::{Contents, Draft};
-use crate::resources;
+use crate::{Stage, hlo, resources};
 
 /// The attribute that names each argument and result of `main`.
-const NAME: &str = "tf2hlo.name";
+pub const NAME: &str = "tf2hlo.name";
+/// The attribute that says which result may take over an argument's buffer.
+pub const ALIAS: &str = "tf.aliasing_output";
 
 /// Makes the builder's function a module of its own, without the arguments that it does not use.
+/// The program's text is that of `stage`.
 pub fn program<'c>(
     b: &'c Builder<'c>,
     draft: Draft,
     signature: &Signature,
     imported: &Imported,
     inputs: Vec<(String, TensorType)>,
+    stage: Stage,
     embed_weights: bool,
 ) -> Result<Program> {
     let _span = tracing::info_span!("emit").entered();
@@ -48,8 +52,7 @@ pub fn program<'c>(
             Argument::State { name, .. } => {
                 let result =
                     draft.outcomes.iter().position(|outcome| *outcome == Outcome::State(name.clone()));
-                attrs
-                    .extend(result.map(|index| ("tf.aliasing_output".to_owned(), Attr::Int32(index as i32))));
+                attrs.extend(result.map(|index| (ALIAS.to_owned(), Attr::Int32(index as i32))));
                 name.clone()
             }
             Argument::Seed => "seed".to_owned(),
@@ -62,15 +65,15 @@ pub fn program<'c>(
     }
     let results = b.entry().splice(Cursor::End(body), &[]);
     let module = Module::new(context);
-    let main = module.add_function(MAIN, body, &results).op;
-    main.set_attr("arg_attrs", &Attr::List(argument_attrs));
-    main.set_attr("res_attrs", &Attr::List(draft.outcomes.iter().map(result_attrs).collect()));
+    let main = module.add_function(MAIN, body, &results);
+    main.op.set_attr("arg_attrs", &Attr::List(argument_attrs));
+    main.op.set_attr("res_attrs", &Attr::List(draft.outcomes.iter().map(result_attrs).collect()));
     module.verify()?;
 
     let types = results.iter().filter_map(|result| result.tensor_type().cloned());
     Ok(Program {
         signature: signature.name.clone(),
-        stablehlo: module.print(false)?,
+        stablehlo: if stage == Stage::Hlo { hlo::print(main)? } else { module.print(false)? },
         inputs: inputs
             .into_iter()
             .map(|(name, ty)| Input { fixed: b.fixed_input(&name), name, ty })

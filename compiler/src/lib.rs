@@ -10,6 +10,7 @@ mod chlo;
 mod emit;
 mod error;
 mod eval;
+mod hlo;
 mod import;
 mod ir;
 mod legalize;

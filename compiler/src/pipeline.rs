@@ -37,6 +37,8 @@ pub enum Stage {
     Tf,
     Chlo,
     StableHlo,
+    /// The same program as `StableHlo`, in XLA's HLO text.
+    Hlo,
 }
 
 type Resources = FxHashMap<String, Contents>;
@@ -47,7 +49,7 @@ impl Model {
         self.lower_to(request, Stage::StableHlo, false)
     }
 
-    /// The MLIR text of a stage, and the tensors that it names.
+    /// The text of a stage, and the tensors that it names.
     pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
         if stage == Stage::Tf {
             let (context, signature) = (Context::new(), self.signature(request.signature.as_deref())?);
@@ -88,7 +90,7 @@ impl Model {
         };
         legalize::signature(&job, |b, draft| {
             optimize::remove_dead(b.entry());
-            if stage == Stage::StableHlo {
+            if stage != Stage::Chlo {
                 chlo::legalize(b, b.entry())?;
                 optimize::run(b, request.target.as_ref().map(Target::tuning).unwrap_or_default())?;
                 emit::verify_stablehlo(b.entry())?;
@@ -99,6 +101,7 @@ impl Model {
                 signature,
                 &imported,
                 job.inputs.iter().flatten().cloned().collect(),
+                stage,
                 embed_weights,
             )
         })

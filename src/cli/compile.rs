@@ -60,6 +60,8 @@ enum Emit {
     Chlo,
     /// Optimized StableHLO
     Stablehlo,
+    /// The same program as XLA's HLO text
+    Hlo,
 }
 
 impl Compile {
@@ -71,6 +73,7 @@ impl Compile {
             Emit::Tf => Stage::Tf,
             Emit::Chlo => Stage::Chlo,
             Emit::Stablehlo => Stage::StableHlo,
+            Emit::Hlo => Stage::Hlo,
             Emit::Bundle => return self.bundle(&model, &requests, &targets, out),
         };
         let [request] = &mut requests[..] else {

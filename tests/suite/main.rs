@@ -1,6 +1,7 @@
 //! Every test that needs the compiler, in one binary, since each binary links MLIR.
 
 mod cli;
+mod hlo;
 mod mlir;
 mod models;
 mod ops;
