@@ -12,7 +12,7 @@ use crate::{
     Target, Tensors,
 };
 
-/// A SavedModel, a GraphDef or a bundle.
+/// A SavedModel, a GraphDef, TF-dialect MLIR or a bundle.
 pub struct Model(pub(crate) Kind);
 
 pub(crate) enum Kind {

@@ -22,7 +22,6 @@ pub use backend::Backend;
 pub use bundle::{Bundle, Compiled, LoadedBundle};
 pub use device::Device;
 #[doc(hidden)]
-pub use pjrt::quiet_plugins;
 pub use session::{Executable, Session};
 pub use tf2hlo_program::{Port, Signature};
 pub use tf2hlo_tensor::{DType, Tensor, Tensors, io};

@@ -45,6 +45,15 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // XLA's plugins otherwise log what is merely informative.
+    let log_level = "TF_CPP_MIN_LOG_LEVEL";
+    if std::env::var_os(log_level).is_none() {
+        // SAFETY: there is no other thread yet.
+        #[allow(unsafe_code)]
+        unsafe {
+            std::env::set_var(log_level, "1");
+        }
+    }
     let cli = Cli::parse();
     report::install(cli.timings);
     let out = &mut io::stdout().lock();

@@ -11,7 +11,7 @@ use tf2hlo::{
 
 #[derive(Args)]
 pub struct ModelOptions {
-    /// A SavedModel folder, a GraphDef (.pb or .pbtxt) or a bundle
+    /// A SavedModel folder, a GraphDef (.pb or .pbtxt), TF-dialect MLIR (.mlir) or a bundle
     pub model: PathBuf,
     /// The tags of the SavedModel's graph [default: the only graph, or serve]
     #[arg(long, value_delimiter = ',', value_name = "TAG,...")]

@@ -19,7 +19,6 @@ struct Reporter {
 }
 
 pub fn install(timings: bool) {
-    tf2hlo_runtime::quiet_plugins();
     let _ = tracing::subscriber::set_global_default(Registry::default().with(Reporter { timings }));
 }
 

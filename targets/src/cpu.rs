@@ -1,5 +1,6 @@
 //! OpenXLA's CPU plugin.
 
+use crate::options::Flag;
 use crate::{Precision, Tuning, Wheels};
 
 pub const WHEELS: Wheels = Wheels {
@@ -20,8 +21,12 @@ pub const TUNING: Tuning = Tuning {
 };
 
 /// By default XLA loses NaN in minima and maxima, and skips roundings to narrow floats.
-pub const FLAGS: &[(&str, bool)] =
-    &[("xla_cpu_enable_fast_min_max", false), ("xla_allow_excess_precision", false)];
+/// Its constant folding keeps subnormal numbers and transposes some gathers, and we do our own.
+pub const FLAGS: &[(&str, Flag)] = &[
+    ("xla_cpu_enable_fast_min_max", Flag::Off),
+    ("xla_allow_excess_precision", Flag::Off),
+    ("xla_disable_hlo_passes", Flag::Text("constant_folding")),
+];
 
 macro_rules! detected {
     ($detect:ident: $($feature:tt)*) => {

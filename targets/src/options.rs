@@ -37,12 +37,24 @@ struct BuildOptions {
 
 #[derive(PartialEq, Message)]
 struct Override {
+    #[prost(string, optional, tag = "1")]
+    text: Option<String>,
     #[prost(bool, optional, tag = "2")]
     flag: Option<bool>,
 }
 
-pub fn encode(flags: &[(&str, bool)]) -> Vec<u8> {
-    let entry = |&(name, on): &(&str, bool)| (name.to_owned(), Override { flag: Some(on) });
+/// A value for one of XLA's flags.
+#[derive(Clone, Copy)]
+pub enum Flag {
+    Off,
+    Text(&'static str),
+}
+
+pub fn encode(flags: &[(&str, Flag)]) -> Vec<u8> {
+    let entry = |&(name, value): &(&str, Flag)| match value {
+        Flag::Off => (name.to_owned(), Override { text: None, flag: Some(false) }),
+        Flag::Text(text) => (name.to_owned(), Override { text: Some(text.to_owned()), flag: None }),
+    };
     let build = BuildOptions { device_ordinal: -1, replicas: 1, partitions: 1 };
     let options =
         CompileOptions { build: Some(build), portable: true, overrides: flags.iter().map(entry).collect() };

@@ -80,7 +80,7 @@ impl Platform {
         options::encode(match self {
             Self::Cpu => cpu::FLAGS,
             // By default XLA skips roundings to narrow floats.
-            Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", false)],
+            Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", options::Flag::Off)],
             Self::Other => &[],
         })
     }

@@ -16,7 +16,7 @@ mod values;
 pub use buffer::Buffer;
 pub use client::Client;
 pub use executable::{Code, Executable};
-pub use plugin::{Plugin, quiet_plugins};
+pub use plugin::Plugin;
 pub use topology::Topology;
 pub use values::Description;
 

@@ -15,16 +15,6 @@ use crate::{Error, Result};
 /// The oldest StableHLO that has every op and attribute that the compiler emits.
 const OLDEST_STABLEHLO: &[i64] = &[1, 4, 0];
 
-/// Keeps XLA's plugins from logging what is merely informative. A program calls this before it
-/// starts any thread, since it changes the environment.
-pub fn quiet_plugins() {
-    let level = "TF_CPP_MIN_LOG_LEVEL";
-    if std::env::var_os(level).is_none() {
-        // SAFETY: there is no other thread yet.
-        unsafe { std::env::set_var(level, "1") };
-    }
-}
-
 /// The `PJRT_Api` of a loaded and initialized plugin.
 #[derive(Clone, Copy)]
 pub struct Plugin(Shared);

@@ -14,7 +14,17 @@ use crate::{DType, Scalar, Tensor, TensorType, Tensors};
 
 pub fn read(bytes: &[u8]) -> Result<Tensors, Fault> {
     let text = std::str::from_utf8(bytes)?.trim_start_matches('\u{feff}');
-    let request: Value = serde_json::from_str(text)?;
+    let request: Value = serde_json::from_str(text).map_err(|error| {
+        let rest = text
+            .lines()
+            .nth(error.line().saturating_sub(1))
+            .and_then(|line| line.get(error.column().checked_sub(1)?..));
+        let is_bare = rest.is_some_and(|rest| rest.starts_with("NaN") || rest.starts_with("Infinity"));
+        format!(
+            "{error}{}",
+            if is_bare { "; JSON has no NaN or Infinity, so write them in quotes" } else { "" }
+        )
+    })?;
     let by_name = request.get("inputs").or(request.get("outputs"));
     let columns = match (by_name, request.get("instances")) {
         (Some(columns), None) => named(columns),
@@ -146,6 +156,13 @@ mod tests {
     fn ragged_lists_are_refused() {
         let error = read(br#"{"inputs": {"x": [[1, 2], [3]]}}"#).unwrap_err();
         assert_eq!(error.to_string(), "`x`: the lists at depth 1 are not all of length 2");
+    }
+
+    #[test]
+    fn bare_nan_is_explained() {
+        for text in [r#"{"inputs": [1, NaN]}"#, r#"{"inputs": [-Infinity]}"#] {
+            assert!(read(text.as_bytes()).unwrap_err().to_string().ends_with("write them in quotes"));
+        }
     }
 
     #[test]
