@@ -185,6 +185,14 @@ def max_pool_gradients(d):
 
 
 @generator
+def max_pool_ties_and_nan(d):
+    x = hostile(d, [1, 5, 6, 2], tf.float32, (np.nan, 3, 3))
+    attrs = {"ksize": [1, 3, 2, 1], "strides": [1, 3, d.between(1, 2), 1], "padding": "SAME"}
+    y, argmax = R.MaxPoolWithArgmax(input=x, **attrs)
+    return y, argmax, R.MaxPoolGrad(orig_input=x, orig_output=y, grad=whole(d, y.shape, x.dtype), **attrs)
+
+
+@generator
 def max_pool3d(d):
     x, attrs = whole(d, image(d, 3, 2, empty=False), tf.float32), window(d, 3) | {"ksize": spatial(d, 3, 2)}
     y = R.MaxPool3D(input=x, **attrs)
@@ -232,7 +240,8 @@ def pool_channels_first(d):
 
 def batch(d, formats):
     data_format, channels = d.choice(formats), d.between(1, 3)
-    shape = [d.size(3), *(d.between(2, 3) for _ in data_format[2:])]
+    # The gradient kernel leaves an empty 5-D batch flattened.
+    shape = [d.size(3, empty=len(data_format) == 4), *(d.between(2, 3) for _ in data_format[2:])]
     shape.insert(data_format.index("C"), channels)
     dtype = d.choice([tf.float32, tf.float32, tf.float16, tf.bfloat16])
     vectors = [d.input([channels], tf.float32, 0.5, 2, special=False) for _ in range(4)]

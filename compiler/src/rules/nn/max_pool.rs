@@ -40,7 +40,7 @@ fn max_pool(op: &Op) -> Lowered {
     let (pool, x) = pool_of(op)?;
     let y = match pool.windows[3].size {
         1 => greatest(x, &pool.windows, least_finite(x))?,
-        _ => with_index(x, &pool.windows)?.0,
+        _ => at(x, argmax(x, &pool.windows)?)?,
     };
     op.result(pool.layout.outward(y)?)
 }
@@ -60,15 +60,24 @@ fn flat_indices(x: Value) -> Result<Value> {
     x.builder().iota(dtype, &[x.count()], 0)?.reshape(x.dims())
 }
 
-/// Each window's maximum and its flat index. A later element wins only if it is greater.
-fn with_index<'c>(x: Value<'c>, windows: &[Window]) -> Result<(Value<'c>, Value<'c>)> {
+/// The flat index of each window's maximum. The kernel starts from the first element, and a later
+/// one wins only if it is greater, so a NaN wins just when it is first. XLA visits a window in any
+/// order, so that is spelled as a total order.
+fn argmax<'c>(x: Value<'c>, windows: &[Window]) -> Result<Value<'c>> {
     let indices = flat_indices(x)?;
     let initial = [x.scalar_like(x.lowest()), indices.scalar_like(indices.highest())];
-    let best = x.builder().reduce_window(&[x, indices], &initial, windows, |a, b| {
-        let a_wins = a[1].lt(b[1]).select(!b[0].gt(a[0]), a[0].gt(b[0]));
+    let numbers = x.is_nan().select(x.lowest(), x);
+    let best = x.builder().reduce_window(&[numbers, indices], &initial, windows, |a, b| {
+        let a_wins = a[0].gt(b[0]) | (a[0].eq(b[0]) & a[1].lt(b[1]));
         Ok(vec![a_wins.select(a[0], b[0]), a_wins.select(a[1], b[1])])
     })?;
-    Ok((best[0], best[1]))
+    let first = indices.reduce_window(windows, indices.highest(), Value::min)?;
+    Ok(at(x, first)?.is_nan().select(first, best[1]))
+}
+
+/// The elements at flat indices.
+fn at<'c>(x: Value<'c>, indices: Value<'c>) -> Result<Value<'c>> {
+    x.reshape(&[x.count()])?.take(indices, 0)
 }
 
 /// The number of elements in one image of a batch.
@@ -78,7 +87,8 @@ fn image_size(x: Value) -> i64 {
 
 fn max_pool_with_argmax(op: &Op) -> Lowered {
     let (pool, x) = pool_of(op)?;
-    let (y, indices) = with_index(x, &pool.windows)?;
+    let indices = argmax(x, &pool.windows)?;
+    let y = at(x, indices)?;
     let indices = if op.attr("include_batch_in_index")? { indices } else { indices % image_size(x) };
     op.results([y, indices.convert(op.result_dtype(1)?)])
 }
@@ -88,12 +98,7 @@ fn gradient(op: &Op) -> Lowered {
     let (pool, x) = pool_of(op)?;
     pool.pooled(op, 1)?;
     let dy = pool.pooled(op, 2)?;
-    let dx = match dy.count() {
-        0 => x.constant_like(0),
-        _ => {
-            x.select_and_scatter(dy, x.scalar_like(0), &pool.windows, |a, b| Ok(!b.gt(a)), |a, b| Ok(a + b))?
-        }
-    };
+    let dx = add_at(x.dims(), argmax(x, &pool.windows)?, dy)?;
     op.result(pool.layout.outward(dx)?)
 }
 
@@ -114,7 +119,7 @@ fn second_gradient(op: &Op) -> Lowered {
     let none = indices.highest();
     let is_maximum = patches(x, &pool.windows, 0, 0)?.eq(y);
     let first = is_maximum.select(patches(indices, &pool.windows, none, 0)?, none).reduce_min(&[0])?;
-    op.result(pool.layout.outward(first.eq(none).select(0, ddx.reshape(&[x.count()])?.take(first, 0)?))?)
+    op.result(pool.layout.outward(first.eq(none).select(0, at(ddx, first)?))?)
 }
 
 /// `argmax` as checked indices into the whole of the flattened input.
@@ -135,7 +140,7 @@ fn gradient_with_argmax(op: &Op) -> Lowered {
 fn second_gradient_with_argmax(op: &Op) -> Lowered {
     let ((_, x, indices), ddx) = (argmax_input(op)?, op.input(1)?);
     expect_shape("`grad`", ddx, x.dims())?;
-    op.result(ddx.reshape(&[x.count()])?.take(indices, 0)?)
+    op.result(at(ddx, indices)?)
 }
 
 pub const RULES: Rules = &[
