@@ -102,7 +102,7 @@ mod tests {
         let page = format!(
             "# Supported ops\n\n\
              {} ops have a lowering rule. `tf2hlo inspect MODEL` lists the nodes of a model that have none, and\n\
-             [differences.md](differences.md) has the limits of these and the ops that are left out.\n\n\
+             [limits.md](limits.md) has the limits of these and the ops that are left out.\n\n\
              This page is generated from the rule tables by `UPDATE_DOCS=1 scripts/test list_of_ops`.\n\n\
              | family | ops |\n|---|---|\n{}\n",
             names().count(),
