@@ -66,8 +66,7 @@ impl Platform {
     /// Options for a PJRT client that has at least `devices` devices, if it can choose.
     pub fn client_options(self, devices: usize) -> Settings {
         match self {
-            // Setting the count makes the plugin log a line.
-            Self::Cpu if devices == 1 => Vec::new(),
+            // The default is four devices with a thread each, which slows a machine of fewer cores.
             Self::Cpu => vec![("cpu_device_count", Setting::Int(devices as i64))],
             // By default the plugin takes three quarters of each GPU at once, and never more.
             Self::Cuda => {
