@@ -27,9 +27,9 @@ const ATTRIBUTES: &[&str] = &[
     "dimension_numbers", "dimensions", "dot_dimension_numbers", "edge_padding_high", "edge_padding_low",
     "exponent_bits", "feature_group_count", "fft_length", "fft_type", "interior_padding", "iota_dimension",
     "is_stable", "left_side", "lhs_dilation", "limit_indices", "lower", "mantissa_bits", "padding",
-    "permutation", "rhs_dilation", "rng_algorithm", "scatter_dimension_numbers", "slice_sizes",
-    "start_indices", "strides", "transpose_a", "unit_diagonal", "window_dilations", "window_dimensions",
-    "window_strides",
+    "permutation", "precision_config", "rhs_dilation", "rng_algorithm", "scatter_dimension_numbers",
+    "slice_sizes", "start_indices", "strides", "transpose_a", "unit_diagonal", "window_dilations",
+    "window_dimensions", "window_strides",
 ];
 
 impl<'c> Computation<'_, 'c> {
@@ -63,6 +63,7 @@ impl<'c> Computation<'_, 'c> {
             _ => {}
         }
         let mut attrs = attributes(op, name)?;
+        attrs.extend(precision(op));
         let roles: &[_] = if name == "select_and_scatter" { &["select", "scatter"] } else { &["to_apply"] };
         for (role, region) in roles.iter().zip(op.regions()) {
             attrs.push(format!("{role}={}", self.scalar_function(region)?));
@@ -104,7 +105,17 @@ impl<'c> Computation<'_, 'c> {
     }
 }
 
-/// All attributes but those that name computations.
+/// The precision of a product's operands, if it states one.
+fn precision(op: Operation) -> Option<String> {
+    let Attr::List(levels) = op.attr("precision_config")? else { return None };
+    let levels = levels.iter().filter_map(|level| match level {
+        Attr::Dialect(_, text) => Some(text.strip_prefix("precision ")?.to_lowercase()),
+        _ => None,
+    });
+    Some(list("operand_precision", levels))
+}
+
+/// All attributes but the precision and those that name computations.
 fn attributes(op: Operation, name: &str) -> Result<Vec<String>> {
     let ints = |attr| ints_of(op, attr);
     let dimensions = |attr| list("dimensions", ints(attr));
