@@ -12,6 +12,7 @@ mod error;
 mod eval;
 mod hlo;
 mod import;
+mod init;
 mod ir;
 mod legalize;
 mod model;

@@ -3,8 +3,10 @@
 //! These types are serialized into bundle manifests. A change to their fields changes the bundle
 //! format.
 
+mod host_op;
 mod program;
 mod signature;
 
+pub use host_op::{Attribute, HostOp};
 pub use program::{Argument, Check, Input, Outcome, Program, RANDOM_STATE};
 pub use signature::{Port, Signature, SignatureError, choose_signature};

@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::time::Instant;
 
+use crate::{Model, Shape, Signature, Tensor, TensorType, Tensors};
 use anyhow::Result;
 use clap::{Args, value_parser};
 use itertools::Itertools;
 use serde::Serialize;
-use tf2hlo::{Model, Shape, Signature, Tensor, TensorType, Tensors};
 
-use crate::options::{CallOptions, ModelOptions, named_shape, read_inputs};
-use crate::report::{self, milliseconds};
+use super::options::{CallOptions, ModelOptions, named_shape, read_inputs};
+use super::report::{self, milliseconds};
 
 const WARM_UP_CALLS: usize = 3;
 
@@ -134,6 +134,6 @@ impl Bench {
 }
 
 fn zeros(ty: TensorType) -> Result<Tensor> {
-    anyhow::ensure!(ty.dtype != tf2hlo::DType::String, "the model takes strings, so pass --inputs FILE");
+    anyhow::ensure!(ty.dtype != crate::DType::String, "the model takes strings, so pass --inputs FILE");
     Tensor::build(ty, |_| Ok(()))
 }

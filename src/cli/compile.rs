@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::{Model, Request, Shape, Signature, Stage, Target, io};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use indexmap::IndexMap;
 use itertools::Itertools;
-use tf2hlo::{Model, Request, Shape, Signature, Stage, Target, io};
 
-use crate::options::{ModelOptions, PluginOption, PrecisionOption, named_shape, read_inputs};
-use crate::report;
+use super::options::{ModelOptions, PluginOption, PrecisionOption, named_shape, read_inputs};
+use super::report;
 
 #[derive(Args)]
 pub struct Compile {

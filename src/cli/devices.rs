@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use tf2hlo_targets::Platform;
 
-use crate::options::PluginOption;
+use super::options::PluginOption;
 
 #[derive(Args)]
 pub struct Devices {

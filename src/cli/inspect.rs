@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use crate::{Model, Port, Shape, TensorType};
 use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
-use tf2hlo::{Model, Port, Shape, TensorType};
 use tf2hlo_program::Argument;
 
-use crate::options::ModelOptions;
-use crate::report;
+use super::options::ModelOptions;
+use super::report;
 
 #[derive(Args)]
 pub struct Inspect {

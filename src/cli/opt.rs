@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use crate::io;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 use itertools::Itertools;
-use tf2hlo::io;
 use tf2hlo_compiler::{pass_names, run_passes};
 
 const SEPARATOR: &str = "// -----";

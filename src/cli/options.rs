@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
-use tf2hlo::io::{self, Format};
-use tf2hlo::{
+use crate::io::{self, Format};
+use crate::{
     DType, Device, LoadOptions, Model, Precision, Selection, Shape, Signature, Tensor, TensorType, Tensors,
 };
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
 
 #[derive(Args)]
 pub struct ModelOptions {

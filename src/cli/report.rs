@@ -4,8 +4,8 @@ use std::fmt;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use crate::Compiled;
 use indicatif::{ProgressBar, ProgressFinish};
-use tf2hlo::Compiled;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Subscriber};

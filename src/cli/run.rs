@@ -3,12 +3,12 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use crate::io::{self, Format};
 use anyhow::{Context, Result};
 use clap::{Args, value_parser};
-use tf2hlo::io::{self, Format};
 
-use crate::options::{CallOptions, ModelOptions, read_inputs};
-use crate::report;
+use super::options::{CallOptions, ModelOptions, read_inputs};
+use super::report;
 
 #[derive(Args)]
 pub struct Run {

@@ -9,14 +9,14 @@ mod options;
 mod report;
 mod run;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 /// Compile TensorFlow models to StableHLO and run them on PJRT devices
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "tf2hlo", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -44,17 +44,9 @@ enum Command {
     Plugin(devices::Plugin),
 }
 
-fn main() -> ExitCode {
-    // XLA's plugins otherwise log what is merely informative.
-    let log_level = "TF_CPP_MIN_LOG_LEVEL";
-    if std::env::var_os(log_level).is_none() {
-        // SAFETY: there is no other thread yet.
-        #[allow(unsafe_code)]
-        unsafe {
-            std::env::set_var(log_level, "1");
-        }
-    }
-    let cli = Cli::parse();
+/// Runs a command, whose first argument is the program's name, and returns its exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = Cli::parse_from(arguments);
     report::install(cli.timings);
     let out = &mut io::stdout().lock();
     let outcome = match cli.command {
@@ -67,16 +59,16 @@ fn main() -> ExitCode {
         Command::Plugin(command) => command.run(out),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>
         {
-            ExitCode::SUCCESS
+            0
         }
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+            1
         }
     }
 }

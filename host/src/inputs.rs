@@ -1,0 +1,49 @@
+//! The inputs of one call of a kernel.
+
+use crate::prelude::*;
+
+/// Nothing has checked their number, types or shapes.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a>(pub &'a [Value]);
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn value(self, index: usize) -> Result<&'a Value> {
+        self.0.get(index).ok_or_else(|| invalid!("it has {} inputs, expected more", self.0.len()))
+    }
+
+    pub(crate) fn tensor(self, index: usize) -> Result<&'a Tensor> {
+        match self.value(index)? {
+            Value::Tensor(tensor) => Ok(tensor),
+            _ => Err(invalid!("input {index} is a list or a table, expected a tensor")),
+        }
+    }
+
+    /// The first `N` inputs: `let [x, y] = inputs.tensors()?`.
+    pub(crate) fn tensors<const N: usize>(self) -> Result<[&'a Tensor; N]> {
+        let tensors = self.range(0..N)?;
+        Ok(std::array::from_fn(|index| tensors[index]))
+    }
+
+    pub(crate) fn range(self, range: std::ops::Range<usize>) -> Result<Vec<&'a Tensor>> {
+        range.map(|index| self.tensor(index)).collect()
+    }
+
+    pub(crate) fn strings(self, index: usize) -> Result<&'a [Vec<u8>]> {
+        let tensor = self.tensor(index)?;
+        ensure!(tensor.dtype() == DType::String, "input {index} is {}, expected strings", tensor.ty());
+        Ok(tensor.strings())
+    }
+
+    pub(crate) fn ints(self, index: usize) -> Result<Vec<i64>> {
+        let tensor = self.tensor(index)?;
+        ensure!(tensor.dtype().is_integer(), "input {index} is {}, expected integers", tensor.ty());
+        Ok(tensor.scalars().map(|scalar| scalar.to_i128().min(i64::MAX.into()) as i64).collect())
+    }
+
+    /// Like [`Self::ints`], for exactly one.
+    pub(crate) fn int(self, index: usize) -> Result<i64> {
+        let ints = self.ints(index)?;
+        ensure!(ints.len() == 1, "input {index} has {} elements, expected one", ints.len());
+        Ok(ints[0])
+    }
+}

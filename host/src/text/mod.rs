@@ -1,0 +1,3 @@
+//! Strings, tf.Example, tables and images.
+
+pub const FAMILIES: &[crate::Family] = &[];

@@ -1,0 +1,31 @@
+//! A TensorFlow op that runs on the host.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tf2hlo_tensor::{DType, Shape};
+
+/// What a host kernel is made from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostOp {
+    pub node: String,
+    /// TensorFlow's name for the op, such as `StringLower`.
+    pub op: String,
+    /// With defaults filled in, and without those that types or counts imply, such as `T` and `N`.
+    pub attrs: BTreeMap<String, Attribute>,
+    /// The element type of each result. A list or a table has none.
+    pub results: Vec<Option<DType>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Attribute {
+    Bool(bool),
+    Int(i64),
+    /// The bits of an `f32`, since JSON has no infinities.
+    Float(u32),
+    Bytes(Vec<u8>),
+    Type(DType),
+    Shape(Shape),
+    List(Vec<Attribute>),
+}
