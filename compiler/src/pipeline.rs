@@ -27,6 +27,9 @@ pub struct Request {
     pub target: Option<Target>,
     /// Leave out the run-time checks.
     pub unchecked: bool,
+    /// The program's text is HLO, for a device that wants that.
+    #[doc(hidden)]
+    pub hlo: bool,
 }
 
 /// A point in the pipeline at which the module can be printed.
@@ -44,7 +47,7 @@ pub enum Stage {
 impl Model {
     /// Compiles a signature to StableHLO.
     pub fn lower(&self, request: &Request) -> Result<Program> {
-        self.lower_to(request, Stage::StableHlo, false)
+        self.lower_to(request, if request.hlo { Stage::Hlo } else { Stage::StableHlo }, false)
     }
 
     /// The text of a stage, and the tensors that it names.

@@ -5,7 +5,7 @@ use std::path::Path;
 use tf2hlo_program::Program;
 use tf2hlo_targets::Target;
 
-use crate::device::{check_platform, note_caveat};
+use crate::device::{Code, check_platform, note_caveat};
 use crate::machine::Machine;
 use crate::{Device, Error, Result, pjrt};
 
@@ -56,11 +56,16 @@ impl Backend {
         &self.target
     }
 
-    pub(crate) fn compile(&self, program: &Program) -> Result<pjrt::Code> {
+    pub(crate) fn compile(&self, program: &Program) -> Result<Code> {
         let (name, target, platform) = (&program.signature, &self.target, self.target.platform());
         let fail = |why| Error::Device(format!("cannot compile signature `{name}` for {target}: {why}"));
         let code = match &self.means {
-            Means::Device(device) => device.compile(program).and_then(|executable| executable.code()),
+            Means::Device(device) if device.wants_hlo() => {
+                return Err(Error::Device(format!(
+                    "`{device}` cannot save machine code, so it makes no bundles"
+                )));
+            }
+            Means::Device(device) => device.compile(program).and_then(|code| device.engine.serialize(&code)),
             Means::Topology(topology) => {
                 let _span = tracing::info_span!("PJRT compile").entered();
                 note_caveat(platform, program);

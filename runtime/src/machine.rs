@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tf2hlo_targets::Platform;
 
-use crate::pjrt::Description;
+use crate::device::Description;
 
 /// What an executable was compiled for, or what a device offers.
 #[derive(Clone, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use tf2hlo_program::{Argument, Outcome, Port, Program, RANDOM_STATE};
-use tf2hlo_tensor::{Tensor, Tensors};
+use tf2hlo_tensor::{Tensor, TensorType, Tensors};
 
-use crate::pjrt::{self, Buffer};
+use crate::device::{Access, Object};
 use crate::{Device, Error, Result};
 
 /// What one model keeps on one device. Calls that touch variables run one at a time.
@@ -22,10 +22,17 @@ pub struct Session {
     seed: AtomicU64,
 }
 
+struct Buffer {
+    object: Object,
+    ty: TensorType,
+    /// The value of a weight.
+    host: Option<Tensor>,
+}
+
 /// A program that is ready to run in the session that loaded it.
 pub struct Executable {
     program: Program,
-    code: pjrt::Executable,
+    code: Object,
     /// One for each weight argument, in order.
     weights: Vec<Arc<Buffer>>,
     has_state: bool,
@@ -67,7 +74,7 @@ impl Session {
         self.link(program, code)
     }
 
-    pub(crate) fn link(&self, program: Program, code: pjrt::Executable) -> Result<Executable> {
+    pub(crate) fn link(&self, program: Program, code: Object) -> Result<Executable> {
         let _span = tracing::info_span!("upload weights").entered();
         let (mut weights, mut has_state) = (Vec::new(), false);
         for argument in &program.arguments {
@@ -77,7 +84,7 @@ impl Session {
                     has_state = true;
                     let mut variables = lock(&self.variables);
                     if !variables.contains_key(name) {
-                        variables.insert(name.clone(), Buffer::copy(&self.device.client, initial)?);
+                        variables.insert(name.clone(), self.upload(initial, Access::Write)?);
                     }
                 }
                 Argument::Input { .. } | Argument::Seed => {}
@@ -86,15 +93,27 @@ impl Session {
         Ok(Executable { program, code, weights, has_state })
     }
 
+    fn upload(&self, tensor: &Tensor, access: Access) -> Result<Buffer> {
+        Ok(Buffer {
+            object: self.device.engine.upload(0, tensor, access)?,
+            ty: tensor.ty().clone(),
+            host: None,
+        })
+    }
+
+    fn download(&self, buffer: &Buffer) -> Result<Tensor> {
+        self.device.engine.download(&buffer.object, &buffer.ty)
+    }
+
     fn weight(&self, name: &str, value: &Tensor) -> Result<Arc<Buffer>> {
         let mut weights = lock(&self.weights);
         let known = weights.entry(name.to_owned()).or_default();
         known.retain(|buffer| buffer.strong_count() > 0);
         let mut alive = known.iter().filter_map(Weak::upgrade);
-        if let Some(buffer) = alive.find(|buffer| buffer.host() == Some(value)) {
+        if let Some(buffer) = alive.find(|buffer| buffer.host.as_ref() == Some(value)) {
             return Ok(buffer);
         }
-        let buffer = Arc::new(Buffer::share(&self.device.client, value)?);
+        let buffer = Arc::new(Buffer { host: Some(value.clone()), ..self.upload(value, Access::Read)? });
         known.push(Arc::downgrade(&buffer));
         Ok(buffer)
     }
@@ -111,7 +130,8 @@ impl Session {
 
         // The old buffers were donated, so the new ones are stored before anything can fail.
         let mut returned = Vec::new();
-        for ((outcome, _), buffer) in program.results.iter().zip(results) {
+        for ((outcome, ty), object) in program.results.iter().zip(results) {
+            let buffer = Buffer { object, ty: ty.clone(), host: None };
             match (outcome, &mut variables) {
                 (Outcome::State(name), Some(variables)) => drop(variables.insert(name.clone(), buffer)),
                 _ => returned.push((outcome, buffer)),
@@ -120,8 +140,8 @@ impl Session {
         let mut outputs = Tensors::new();
         for (outcome, buffer) in returned {
             match outcome {
-                Outcome::Output(name) => drop(outputs.insert(name.clone(), buffer.to_host()?)),
-                _ => check_status(program, &buffer.to_host()?)?,
+                Outcome::Output(name) => drop(outputs.insert(name.clone(), self.download(&buffer)?)),
+                _ => check_status(program, &self.download(&buffer)?)?,
             }
         }
         Ok(outputs)
@@ -132,17 +152,17 @@ impl Session {
         executable: &Executable,
         inputs: &Tensors,
         variables: Option<&IndexMap<String, Buffer>>,
-    ) -> Result<Vec<Buffer>> {
-        let (client, arguments) = (&self.device.client, &executable.program.arguments);
+    ) -> Result<Vec<Object>> {
+        let arguments = &executable.program.arguments;
         let mut fed = Vec::new();
         for argument in arguments {
             match argument {
                 Argument::Input { name } => {
-                    fed.extend(inputs.get(name).map(|x| Buffer::share(client, x)).transpose()?);
+                    fed.extend(inputs.get(name).map(|x| self.upload(x, Access::Read)).transpose()?);
                 }
                 Argument::Seed => {
                     let seed = Tensor::new(&[], &[self.seed.load(Ordering::Relaxed)])?;
-                    fed.push(Buffer::copy(client, &seed)?);
+                    fed.push(self.upload(&seed, Access::Read)?);
                 }
                 Argument::Weight { .. } | Argument::State { .. } => {}
             }
@@ -151,18 +171,19 @@ impl Session {
         let buffers = arguments.iter().map(|argument| match argument {
             Argument::Input { .. } | Argument::Seed => next_fed.next(),
             Argument::Weight { .. } => next_weight.next().map(Arc::as_ref),
-            Argument::State { name, initial } => variables?.get(name).filter(|v| v.ty() == initial.ty()),
+            Argument::State { name, initial } => variables?.get(name).filter(|v| v.ty == *initial.ty()),
         });
-        let buffers: Vec<_> = buffers.collect::<Option<_>>().ok_or_else(|| {
-            Error::Input("the session's variables do not have the types that the program expects".into())
-        })?;
-        executable.code.execute(&buffers)
+        let buffers: Vec<_> =
+            buffers.map(|buffer| Some(&buffer?.object)).collect::<Option<_>>().ok_or_else(|| {
+                Error::Input("the session's variables do not have the types that the program expects".into())
+            })?;
+        self.device.engine.execute(&executable.code, &buffers)
     }
 
     /// Copies the variables that loaded programs use, or that were set, from the device.
     pub fn state(&self) -> Result<Tensors> {
         let variables = lock(&self.variables);
-        (variables.iter().map(|(name, buffer)| Ok((name.clone(), buffer.to_host()?)))).collect()
+        (variables.iter().map(|(name, buffer)| Ok((name.clone(), self.download(buffer)?)))).collect()
     }
 
     /// Sets some of the model's `variables`. Nothing changes unless every tensor fits.
@@ -183,7 +204,7 @@ impl Session {
                     )));
                 }
             }
-            buffers.push((name.clone(), Buffer::copy(&self.device.client, tensor)?));
+            buffers.push((name.clone(), self.upload(tensor, Access::Write)?));
         }
         lock(&self.variables).extend(buffers);
         Ok(())

@@ -2,36 +2,30 @@
 
 use std::sync::Arc;
 
+use tf2hlo_targets::Platform;
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Client, Shared, ffi};
+use crate::device::Access;
 use crate::{Error, Result};
 
 pub struct Buffer {
     client: Arc<Client>,
     pub(super) handle: Shared,
-    ty: TensorType,
     /// The host memory that the device may be reading in place.
     host: Option<Tensor>,
 }
 
 impl Buffer {
-    /// Puts a tensor on the device, without a copy where the device can read host memory.
-    /// Such a buffer must not be donated.
-    pub fn share(client: &Arc<Client>, tensor: &Tensor) -> Result<Self> {
+    /// Puts a tensor on one of the client's devices, without a copy where that is allowed.
+    pub(super) fn upload(
+        client: &Arc<Client>,
+        device: Shared,
+        tensor: &Tensor,
+        access: Access,
+    ) -> Result<Self> {
         // Another device would go on reading the tensor after the call, even if the buffer is dropped.
-        let semantics = if client.is_host { ffi::HOST_BUFFER_SHARED } else { ffi::HOST_BUFFER_COPIED };
-        let mut buffer = Self::upload(client, tensor, semantics)?;
-        buffer.host = Some(tensor.clone());
-        Ok(buffer)
-    }
-
-    /// Copies a tensor into memory that the device owns.
-    pub fn copy(client: &Arc<Client>, tensor: &Tensor) -> Result<Self> {
-        Self::upload(client, tensor, ffi::HOST_BUFFER_COPIED)
-    }
-
-    fn upload(client: &Arc<Client>, tensor: &Tensor, semantics: i32) -> Result<Self> {
+        let in_place = access == Access::Read && client.platform == Platform::Cpu;
         let index = (ffi::BUFFER_TYPES.iter().position(|&(dtype, _)| dtype == tensor.dtype()))
             .ok_or_else(|| Error::Device(format!("a device cannot hold {}", tensor.ty())))?;
         let request = ffi::BufferFromHost {
@@ -40,15 +34,16 @@ impl Buffer {
             r#type: index as i32 + 1,
             dims: tensor.dims().as_ptr(),
             num_dims: tensor.dims().len(),
-            host_buffer_semantics: semantics,
-            device: client.device.0,
+            host_buffer_semantics: if in_place { ffi::HOST_BUFFER_SHARED } else { ffi::HOST_BUFFER_COPIED },
+            device: device.0,
             ..Default::default()
         };
-        // SAFETY: the bytes match the type and sizes. They outlive the call, and `share` keeps
+        // SAFETY: the bytes match the type and sizes. They outlive the call, and `host` keeps
         // them for as long as the buffer.
         unsafe {
             let made = client.plugin.call(request)?;
-            let buffer = Self::adopt(client, made.buffer, tensor.ty().clone());
+            let mut buffer = Self::adopt(client, made.buffer);
+            buffer.host = in_place.then(|| tensor.clone());
             let event = made.done_with_host_buffer;
             client.plugin.call(ffi::EventDestroy { event, ..Default::default() })?;
             Ok(buffer)
@@ -57,26 +52,17 @@ impl Buffer {
 
     /// # Safety
     /// `handle` is a buffer of this client that nothing else owns.
-    pub(super) unsafe fn adopt(client: &Arc<Client>, handle: ffi::Handle, ty: TensorType) -> Self {
-        Self { client: client.clone(), handle: Shared(handle), ty, host: None }
+    pub(super) unsafe fn adopt(client: &Arc<Client>, handle: ffi::Handle) -> Self {
+        Self { client: client.clone(), handle: Shared(handle), host: None }
     }
 
-    pub fn ty(&self) -> &TensorType {
-        &self.ty
-    }
-
-    /// The tensor that this buffer was shared from.
-    pub fn host(&self) -> Option<&Tensor> {
-        self.host.as_ref()
-    }
-
-    pub fn to_host(&self) -> Result<Tensor> {
-        Tensor::build(self.ty.clone(), |bytes| {
+    pub fn to_host(&self, ty: &TensorType) -> Result<Tensor> {
+        Tensor::build(ty.clone(), |bytes| {
             if bytes.is_empty() {
                 return Ok(());
             }
             // Without a layout the bytes come in the device's order, which a TPU picks by shape.
-            let order: Vec<_> = (0..self.ty.dims.len() as i64).rev().collect();
+            let order: Vec<_> = (0..ty.dims.len() as i64).rev().collect();
             let tiled = ffi::TiledLayout {
                 minor_to_major: order.as_ptr(),
                 minor_to_major_size: order.len(),

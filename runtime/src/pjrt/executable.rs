@@ -4,22 +4,15 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use itertools::Itertools;
-use tf2hlo_tensor::TensorType;
 
 use super::{Buffer, Client, Plugin, Shared, ffi, slice};
+use crate::device::Code;
 use crate::{Error, Result};
 
 pub struct Executable {
     client: Arc<Client>,
     handle: Shared,
-    results: Vec<TensorType>,
-}
-
-/// An executable as bytes.
-pub struct Code {
-    pub bytes: Vec<u8>,
-    /// The device memory that a call needs, if the plugin can tell.
-    pub memory: Option<u64>,
+    results: usize,
 }
 
 impl Code {
@@ -60,13 +53,8 @@ pub(super) fn program(stablehlo: &str) -> ffi::Program {
 }
 
 impl Executable {
-    /// Compiles StableHLO text whose `main` has these results.
-    pub fn compile(
-        client: &Arc<Client>,
-        stablehlo: &str,
-        options: &[u8],
-        results: Vec<TensorType>,
-    ) -> Result<Self> {
+    /// Compiles StableHLO text whose `main` has this many results.
+    pub fn compile(client: &Arc<Client>, stablehlo: &str, options: &[u8], results: usize) -> Result<Self> {
         let request = ffi::ClientCompile {
             client: client.handle.0,
             program: &program(stablehlo),
@@ -81,7 +69,7 @@ impl Executable {
 
     /// Loads what [`Self::code`] gave. The plugin may abort on other bytes, so the caller
     /// verifies a checksum first.
-    pub fn deserialize(client: &Arc<Client>, bytes: &[u8], results: Vec<TensorType>) -> Result<Self> {
+    pub fn deserialize(client: &Arc<Client>, bytes: &[u8], results: usize) -> Result<Self> {
         let request = ffi::DeserializeAndLoad {
             client: client.handle.0,
             serialized_executable: bytes.as_ptr(),
@@ -93,7 +81,7 @@ impl Executable {
         Self::adopt(client, handle, results)
     }
 
-    fn adopt(client: &Arc<Client>, handle: ffi::Handle, results: Vec<TensorType>) -> Result<Self> {
+    fn adopt(client: &Arc<Client>, handle: ffi::Handle, results: usize) -> Result<Self> {
         let (client, handle) = (client.clone(), Shared(handle));
         let loaded = Self { client, handle, results };
         // `execute` sizes its list of outputs by `results`.
@@ -102,7 +90,7 @@ impl Executable {
             // SAFETY: the executable is alive during `inspect`.
             Ok(unsafe { loaded.client.plugin.call(request) }?.num_outputs)
         })?;
-        match loaded.results.len() {
+        match loaded.results {
             expected if expected == found => Ok(loaded),
             expected => {
                 Err(Error::Device(format!("the executable has {found} results, expected {expected}")))
@@ -127,31 +115,36 @@ impl Executable {
         self.inspect(|executable| unsafe { Code::read(self.client.plugin, executable) })
     }
 
-    /// Runs to the end. A donated argument stays a valid handle, but has lost its contents.
-    pub fn execute(&self, arguments: &[&Buffer]) -> Result<Vec<Buffer>> {
+    /// Runs to the end, on each device with its share of the arguments.
+    pub(super) fn execute(&self, devices: &[Shared], arguments: &[&Buffer]) -> Result<Vec<Buffer>> {
+        let (count, num_args) = (devices.len(), arguments.len() / devices.len());
         let arguments = arguments.iter().map(|buffer| buffer.handle.0).collect_vec();
-        let mut outputs = vec![null_mut(); self.results.len()];
-        let (argument_list, output_list) = (arguments.as_ptr(), outputs.as_mut_ptr());
-        let (mut options, mut done) = (ffi::ExecuteOptions::default(), null_mut());
+        let mut outputs: Vec<ffi::Handle> = vec![null_mut(); count * self.results];
+        let mut done = vec![null_mut(); count];
+        let (first_argument, first_output) = (arguments.as_ptr(), outputs.as_mut_ptr());
+        let argument_lists = (0..count).map(|n| first_argument.wrapping_add(n * num_args)).collect_vec();
+        let output_lists = (0..count).map(|n| first_output.wrapping_add(n * self.results)).collect_vec();
+        let mut options = ffi::ExecuteOptions::default();
         let request = ffi::LoadedExecute {
             executable: self.handle.0,
             options: &mut options,
-            argument_lists: &argument_list,
-            num_devices: 1,
-            num_args: arguments.len(),
-            output_lists: &output_list,
-            device_complete_events: &mut done,
-            execute_device: self.client.device.0,
+            argument_lists: argument_lists.as_ptr(),
+            num_devices: count,
+            num_args,
+            output_lists: output_lists.as_ptr(),
+            device_complete_events: done.as_mut_ptr(),
+            // An executable for several devices knows them.
+            execute_device: if count == 1 { devices[0].0 } else { null_mut() },
             ..Default::default()
         };
         // SAFETY: there is a place for each result, and the arguments outlive the execution.
         unsafe {
             self.client.plugin.call(request)?;
-            let results = (outputs.into_iter().zip(&self.results))
-                .map(|(handle, ty)| Buffer::adopt(&self.client, handle, ty.clone()))
-                .collect();
-            self.client.plugin.finish(done)?;
-            Ok(results)
+            let results = outputs.into_iter().map(|handle| Buffer::adopt(&self.client, handle)).collect();
+            // Every device is waited for, even after one has failed.
+            let ended =
+                done.into_iter().map(|event| self.client.plugin.finish(event)).fold(Ok(()), Result::and);
+            ended.map(|()| results)
         }
     }
 }

@@ -9,16 +9,17 @@ mod buffer;
 mod client;
 mod executable;
 mod ffi;
+mod group;
 mod plugin;
 mod topology;
 mod values;
 
-pub use buffer::Buffer;
-pub use client::Client;
-pub use executable::{Code, Executable};
+use buffer::Buffer;
+use client::Client;
+use executable::Executable;
+pub use group::Group;
 pub use plugin::Plugin;
 pub use topology::Topology;
-pub use values::Description;
 
 /// A handle that may move between threads.
 #[derive(Clone, Copy)]

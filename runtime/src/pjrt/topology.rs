@@ -1,8 +1,9 @@
 //! Devices that a plugin can compile for though they are not here.
 
-use super::executable::{self, Code};
+use super::executable;
 use super::plugin::Plugin;
-use super::{Description, Shared, ffi, slice, text, values};
+use super::{Shared, ffi, slice, text, values};
+use crate::device::{Code, Description};
 use crate::{Error, Result};
 
 pub struct Topology {

@@ -5,6 +5,7 @@ use tf2hlo_targets::{Setting, Settings};
 use super::plugin::Plugin;
 use super::{ffi, slice, text};
 use crate::Result;
+use crate::device::Description;
 
 /// The result points into `settings`.
 pub fn encode(settings: &Settings) -> Vec<ffi::NamedValue> {
@@ -49,16 +50,6 @@ impl Attributes<'_> {
     pub fn ints(&self, name: &str) -> Option<&[i64]> {
         self.array(name, ffi::NAMED_INT64_LIST)
     }
-}
-
-/// What a plugin says about one device, present or not.
-#[derive(Clone)]
-pub struct Description {
-    /// Such as `NVIDIA H100 80GB HBM3`.
-    pub kind: String,
-    /// What devices that run the same machine code have in common.
-    pub architecture: String,
-    pub memory: Option<u64>,
 }
 
 impl Description {

@@ -1,27 +1,32 @@
 //! Devices by name.
 
+mod engine;
+
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
 use tf2hlo_program::Program;
 use tf2hlo_targets::{Platform, Target};
-use tf2hlo_tensor::TensorType;
 
 use crate::machine::Machine;
 use crate::{Error, Result, pjrt};
+pub(crate) use engine::{Access, Code, Description, Engine, Object};
 
 /// Each CPU device has a thread of its own.
 const MAX_ORDINAL: usize = 255;
 
-/// One device of a loaded PJRT plugin. Clones share it.
+/// How the names of the `xla` crate's devices start.
+const XLA_RS: &str = "xla-rs:";
+
+/// One device of a back end. Clones share it.
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) client: Arc<pjrt::Client>,
+    pub(crate) engine: Arc<dyn Engine>,
     target: Target,
     ordinal: usize,
     pub(crate) machine: Machine,
-    pub(crate) description: pjrt::Description,
+    pub(crate) description: Description,
 }
 
 impl Device {
@@ -34,18 +39,23 @@ impl Device {
     /// of a plugin for any other platform is named `plugin`.
     pub fn open_with(name: &str, plugin: Option<&Path>) -> Result<Self> {
         let _span = tracing::info_span!("open device").entered();
-        let (kind, ordinal) = name.split_once(':').unwrap_or((name, "0"));
+        let plain = name.strip_prefix(XLA_RS).unwrap_or(name);
+        let (kind, ordinal) = plain.split_once(':').unwrap_or((plain, "0"));
         let unknown = |why| Error::Device(format!("there is no device `{name}`: {why}"));
         let platform: Platform = kind.parse().map_err(|error| unknown(format!("{error}")))?;
         let ordinal = (ordinal.parse().ok().filter(|&ordinal| ordinal <= MAX_ORDINAL))
             .ok_or_else(|| unknown(format!("expected a number up to {MAX_ORDINAL} after the colon")))?;
-        let path = platform.plugin_to_run(plugin)?;
-        let plugin = pjrt::Plugin::load(&path, platform, &[])?;
-        let client = pjrt::Client::new(plugin, platform, ordinal)?;
-        let (found, description) = (client.platform()?, client.describe()?);
-        check_platform(&path, &found, platform)?;
-        let machine = Machine::new(platform, plugin.identity(&found)?, &description);
-        Ok(Self { client, target: Target::local(platform), ordinal, machine, description })
+        let open = if plain == name { open_pjrt } else { open_xla_rs };
+        let engine = open(platform, ordinal, plugin)?;
+        let (identity, description) = engine.describe()?;
+        let machine = Machine::new(platform, identity, &description);
+        Ok(Self { engine, target: Target::local(platform), ordinal, machine, description })
+    }
+
+    /// Whether programs for this device must be lowered to HLO text.
+    #[doc(hidden)]
+    pub fn wants_hlo(&self) -> bool {
+        self.engine.wants_hlo()
     }
 
     /// What to compile for, to run here.
@@ -63,17 +73,39 @@ impl Device {
         &self.description.kind
     }
 
-    pub(crate) fn compile(&self, program: &Program) -> Result<pjrt::Executable> {
+    pub(crate) fn compile(&self, program: &Program) -> Result<Object> {
         let _span = tracing::info_span!("PJRT compile").entered();
+        if self.wants_hlo() && !program.stablehlo.starts_with("HloModule") {
+            return Err(Error::Device(format!(
+                "`{self}` takes HLO text, and a bundle holds StableHLO\nhelp: run the model itself there"
+            )));
+        }
         note_caveat(self.target.platform(), program);
-        let options = self.target.platform().compile_options();
-        pjrt::Executable::compile(&self.client, &program.stablehlo, &options, results(program))
+        self.engine.compile(program)
     }
 
-    pub(crate) fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<pjrt::Executable> {
+    pub(crate) fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
         let _span = tracing::info_span!("PJRT load").entered();
-        pjrt::Executable::deserialize(&self.client, bytes, results(program))
+        self.engine.deserialize(program, bytes)
     }
+}
+
+fn open_pjrt(platform: Platform, ordinal: usize, plugin: Option<&Path>) -> Result<Arc<dyn Engine>> {
+    let path = platform.plugin_to_run(plugin)?;
+    let group = pjrt::Group::open(pjrt::Plugin::load(&path, platform, &[])?, platform, &[ordinal])?;
+    check_platform(&path, &group.platform()?, platform)?;
+    Ok(Arc::new(group))
+}
+
+#[cfg(feature = "xla-rs")]
+use crate::xla_rs::open as open_xla_rs;
+
+#[cfg(not(feature = "xla-rs"))]
+fn open_xla_rs(platform: Platform, _: usize, _: Option<&Path>) -> Result<Arc<dyn Engine>> {
+    Err(Error::Device(format!(
+        "there is no device `{XLA_RS}{platform}`: this build lacks the xla-rs back end\n\
+         help: build with `--features xla-rs`, or use `{platform}`"
+    )))
 }
 
 /// Refuses a plugin that would stand in for another platform's unnoticed.
@@ -94,12 +126,9 @@ pub(crate) fn note_caveat(platform: Platform, program: &Program) {
     }
 }
 
-fn results(program: &Program) -> Vec<TensorType> {
-    program.results.iter().map(|(_, ty)| ty.clone()).collect()
-}
-
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.wants_hlo() { XLA_RS } else { "" })?;
         match self.ordinal {
             0 => write!(f, "{}", self.target),
             ordinal => write!(f, "{}:{ordinal}", self.target),

@@ -1,0 +1,88 @@
+//! What a back end does for the runtime.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use tf2hlo_program::Program;
+use tf2hlo_tensor::{Tensor, TensorType};
+
+use crate::{Error, Result};
+
+/// A buffer or an executable, which only the engine that made it can look into.
+pub struct Object(Box<dyn Any + Send + Sync>);
+
+impl Object {
+    pub fn new(object: impl Any + Send + Sync) -> Self {
+        Self(Box::new(object))
+    }
+
+    pub fn get<T: Any>(&self) -> Result<&T> {
+        self.0
+            .downcast_ref()
+            .ok_or_else(|| Error::Device("the program was loaded by another back end".into()))
+    }
+}
+
+/// What a back end says about one device, present or not.
+#[derive(Clone)]
+pub struct Description {
+    /// Such as `NVIDIA H100 80GB HBM3`.
+    pub kind: String,
+    /// What devices that run the same machine code have in common.
+    pub architecture: String,
+    pub memory: Option<u64>,
+}
+
+/// An executable as bytes.
+pub struct Code {
+    pub bytes: Vec<u8>,
+    /// The device memory that a call needs, if the plugin can tell.
+    pub memory: Option<u64>,
+}
+
+/// What may become of a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// It is only read, so it may be the tensor's own memory.
+    Read,
+    /// It may be donated.
+    Write,
+}
+
+/// A back end, bound to a list of like devices. Each call has ended on the devices when it returns.
+pub trait Engine: Send + Sync {
+    /// The back end with its versions, and its first device.
+    fn describe(&self) -> Result<(String, Description)>;
+
+    /// Whether a program's text must be HLO and not StableHLO.
+    fn wants_hlo(&self) -> bool {
+        false
+    }
+
+    /// The same back end, bound to the devices with these ordinals.
+    fn group(&self, ordinals: &[usize]) -> Result<Arc<dyn Engine>> {
+        Err(Error::Device(format!("this back end has one device, and {} are needed", ordinals.len())))
+    }
+
+    /// Puts a tensor on the device at this place in the list.
+    fn upload(&self, device: usize, tensor: &Tensor, access: Access) -> Result<Object>;
+
+    fn download(&self, buffer: &Object, ty: &TensorType) -> Result<Tensor>;
+
+    /// Compiles a program to run on all of the devices together.
+    fn compile(&self, program: &Program) -> Result<Object>;
+
+    /// Takes the arguments of the first device, then those of the second, and so on, and gives the
+    /// results in the same way. A donated argument stays a valid object, but has lost its contents.
+    fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>>;
+
+    fn serialize(&self, _executable: &Object) -> Result<Code> {
+        Err(Error::Device("this back end cannot save machine code".into()))
+    }
+
+    /// Loads what [`Self::serialize`] gave. Other bytes may abort the process, so the caller
+    /// verifies a checksum first.
+    fn deserialize(&self, _program: &Program, _bytes: &[u8]) -> Result<Object> {
+        Err(Error::Device("this back end cannot load machine code".into()))
+    }
+}
