@@ -1,0 +1,1 @@
+//! Damaged and oversized input is refused quickly, by its cause.

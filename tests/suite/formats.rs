@@ -1,0 +1,92 @@
+//! Bundles and saved state that released versions wrote, which must keep loading.
+//!
+//! `tests/fixtures/formats/N` holds format N. The files are never written again. They came from
+//! these commands, in `tests/fixtures/models`:
+//!
+//! ```sh
+//! tf2hlo compile counter/model --signature serving_default --signature read -o counter.hlopkg
+//! tf2hlo compile assorted/model --inputs assorted/inputs.npz -o assorted.hlopkg
+//! tf2hlo compile assorted/model --signature noise -o noise.hlopkg
+//! tf2hlo run counter/model --inputs counter/inputs.npz --steps 3 --save-state counter.safetensors
+//! tf2hlo run counter/model --inputs counter/inputs.npz --steps 3 --save-state counter.npz
+//! tf2hlo run assorted/model --signature noise --seed 7 --save-state noise.safetensors
+//! ```
+//!
+//! On a processor that their machine code does not fit, their StableHLO is compiled instead.
+
+use std::path::{Path, PathBuf};
+
+use tf2hlo::{Device, LoadOptions, LoadedModel, Model, Tensor, Tensors, io};
+
+use crate::support::fixture;
+
+fn formats() -> Vec<PathBuf> {
+    let folders: Vec<_> = fixture("formats").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(folders.contains(&fixture("formats/1")));
+    folders
+}
+
+fn load(path: &Path) -> LoadedModel {
+    let mut options = LoadOptions::default();
+    options.seed = Some(7);
+    Model::open(path).unwrap().load_with(&Device::open("cpu").unwrap(), &options)
+}
+
+fn pair(name: &str, values: [f32; 2]) -> Tensors {
+    [(name.to_owned(), Tensor::new(&[2], &values).unwrap())].into()
+}
+
+#[test]
+fn bundles_keep_their_weights_state_and_checks() {
+    for format in formats() {
+        let model = load(&format.join("counter.hlopkg"));
+        assert_eq!(model.run(None, &pair("amount", [1.0, 2.0])).unwrap(), pair("total", [12.0, 24.0]));
+        let error = model.run(None, &pair("amount", [1.0, 600.0])).unwrap_err().to_string();
+        assert!(error.contains("limit/Assert") && error.contains("the total is too large"), "{error}");
+        assert_eq!(model.run(Some("read"), &Tensors::new()).unwrap(), pair("total", [12.0, 24.0]));
+    }
+}
+
+#[test]
+fn bundles_keep_their_fixed_inputs() {
+    for format in formats() {
+        let model = load(&format.join("assorted.hlopkg"));
+        let [mut inputs, expected] = ["inputs", "expected"]
+            .map(|name| io::read(fixture(&format!("models/assorted/{name}.npz"))).unwrap());
+        assert_eq!(model.run(None, &inputs).unwrap(), expected);
+        inputs["n"] = Tensor::new(&[], &[2_i32]).unwrap();
+        let error = model.run(None, &inputs).unwrap_err().to_string();
+        assert!(error.contains("n = i32[] 3"), "{error}");
+    }
+}
+
+#[test]
+fn saved_variables_load_into_a_model_and_a_bundle() {
+    for format in formats() {
+        for state in ["counter.safetensors", "counter.npz"] {
+            for model in [fixture("models/counter/model"), format.join("counter.hlopkg")] {
+                let model = load(&model);
+                model.set_state(&io::read(format.join(state)).unwrap()).unwrap();
+                assert_eq!(
+                    model.run(None, &pair("amount", [1.0, 2.0])).unwrap(),
+                    pair("total", [18.0, 36.0])
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn saved_random_state_carries_its_stream_on() {
+    let draw = |model: &LoadedModel| model.run(Some("noise"), &Tensors::new()).unwrap();
+    let unbroken = load(&fixture("models/assorted/model"));
+    let [first, second] = [(); 2].map(|()| draw(&unbroken));
+    assert_ne!(first, second);
+    for format in formats() {
+        for model in [fixture("models/assorted/model"), format.join("noise.hlopkg")] {
+            let model = load(&model);
+            model.set_state(&io::read(format.join("noise.safetensors")).unwrap()).unwrap();
+            assert_eq!(draw(&model), second);
+        }
+    }
+}
