@@ -1,6 +1,10 @@
 //! Every test that needs the compiler, in one binary, since each binary links MLIR.
 
 mod cli;
+mod damage;
+mod endurance;
+mod files;
+mod formats;
 mod hlo;
 mod mlir;
 mod models;
