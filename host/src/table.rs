@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 
 use crate::prelude::*;
+use crate::text::column::{Column, element, elements};
 
 pub struct Table {
-    /// The position of each key, by its bytes.
-    pub(crate) positions: HashMap<Vec<u8>, usize>,
-    pub(crate) values: Tensor,
+    /// The position of each key in `values`, by its bytes.
+    positions: HashMap<Vec<u8>, usize>,
+    key_type: DType,
+    values: Tensor,
 }
 
 impl Table {
-    /// `keys` and `values` are vectors of one length.
+    /// `keys` and `values` are vectors of one length. A key may be repeated with the same value.
     pub fn new(keys: &Tensor, values: &Tensor) -> Result<Self> {
         ensure!(
             keys.dims() == values.dims(),
@@ -19,8 +21,73 @@ impl Table {
             keys.ty(),
             values.ty()
         );
-        let numbers = keys.bytes().chunks_exact(keys.dtype().size().max(1)).map(Vec::from);
-        let positions = numbers.chain(keys.strings().iter().cloned()).zip(0..).collect();
-        Ok(Self { positions, values: values.clone() })
+        let mut positions = HashMap::with_capacity(keys.count());
+        for (position, key) in elements(keys).enumerate() {
+            let first = *positions.entry(key.to_vec()).or_insert(position);
+            ensure!(
+                element(values, first) == element(values, position),
+                "entries {first} and {position} of a table have the same key and different values"
+            );
+        }
+        Ok(Self { positions, key_type: keys.dtype(), values: values.clone() })
     }
+}
+
+pub(crate) const KERNELS: Kernels = &[
+    ("LookupTableExportV2", export),
+    ("LookupTableFind", find),
+    ("LookupTableFindV2", find),
+    ("LookupTableSize", size),
+    ("LookupTableSizeV2", size),
+];
+
+fn table(inputs: Inputs<'_>) -> Result<&Table> {
+    match inputs.value(0)? {
+        Value::Table(table) => Ok(table),
+        _ => Err(invalid!("input 0 is not a table")),
+    }
+}
+
+fn find(_: &Attrs) -> Result<Kernel> {
+    kernel(|inputs| {
+        let (table, keys, default) = (table(inputs)?, inputs.tensor(1)?, inputs.tensor(2)?);
+        let (from, to) = (table.key_type, table.values.dtype());
+        ensure!(
+            (keys.dtype(), default.dtype()) == (from, to),
+            "the table maps {from} to {to}, but the keys are {} and the default is {}",
+            keys.ty(),
+            default.ty()
+        );
+        ensure!(
+            default.dims().is_empty() || default.dims() == keys.dims(),
+            "the default is {}, expected a scalar",
+            default.ty()
+        );
+        let mut found = Column::new(to);
+        for key in elements(keys) {
+            // A static table uses the first default, even if there is one per key.
+            found.push(match table.positions.get(key) {
+                Some(&position) => element(&table.values, position),
+                None => element(default, 0),
+            })?;
+        }
+        Ok([found.finish(keys.dims())?])
+    })
+}
+
+fn size(_: &Attrs) -> Result<Kernel> {
+    kernel(|inputs| Ok([Tensor::new(&[], &[table(inputs)?.positions.len() as i64])?]))
+}
+
+/// In the order of insertion. TensorFlow's order changes from one process to the next.
+fn export(_: &Attrs) -> Result<Kernel> {
+    kernel(|inputs| {
+        let table = table(inputs)?;
+        let (mut keys, mut values) = (Column::new(table.key_type), Column::new(table.values.dtype()));
+        for (key, &position) in table.positions.iter().sorted_by_key(|(_, position)| **position) {
+            keys.push(key)?;
+            values.push(element(&table.values, position))?;
+        }
+        Ok([keys.into_vector()?, values.into_vector()?])
+    })
 }
