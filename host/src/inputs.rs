@@ -37,7 +37,11 @@ impl<'a> Inputs<'a> {
     pub(crate) fn ints(self, index: usize) -> Result<Vec<i64>> {
         let tensor = self.tensor(index)?;
         ensure!(tensor.dtype().is_integer(), "input {index} is {}, expected integers", tensor.ty());
-        Ok(tensor.scalars().map(|scalar| scalar.to_i128().min(i64::MAX.into()) as i64).collect())
+        Ok(match tensor.dtype() {
+            DType::I64 => tensor.values()?.into_owned(),
+            DType::I32 => tensor.values::<i32>()?.iter().map(|&int| int.into()).collect(),
+            _ => tensor.scalars().map(|scalar| scalar.to_i128().min(i64::MAX.into()) as i64).collect(),
+        })
     }
 
     /// Like [`Self::ints`], for exactly one.
@@ -45,5 +49,37 @@ impl<'a> Inputs<'a> {
         let ints = self.ints(index)?;
         ensure!(ints.len() == 1, "input {index} has {} elements, expected one", ints.len());
         Ok(ints[0])
+    }
+
+    /// A tensor that must have `rank` axes.
+    pub(crate) fn ranked(self, index: usize, rank: usize) -> Result<&'a Tensor> {
+        let tensor = self.tensor(index)?;
+        ensure!(tensor.dims().len() == rank, "input {index} is {}, expected rank {rank}", tensor.ty());
+        Ok(tensor)
+    }
+
+    pub(crate) fn int_scalar(self, index: usize) -> Result<i64> {
+        self.ranked(index, 0).and_then(|_| self.int(index))
+    }
+
+    pub(crate) fn int_vector(self, index: usize) -> Result<Vec<i64>> {
+        self.ranked(index, 1).and_then(|_| self.ints(index))
+    }
+
+    /// Like [`Self::int_vector`], but a scalar stands for a vector of one element.
+    pub(crate) fn int_list(self, index: usize) -> Result<Vec<i64>> {
+        if self.tensor(index)?.dims().is_empty() { self.ints(index) } else { self.int_vector(index) }
+    }
+
+    /// A vector of axes of a tensor of rank `rank`.
+    pub(crate) fn axes(self, index: usize, rank: usize) -> Result<Vec<usize>> {
+        self.int_vector(index)?.into_iter().map(|axis| crate::tensor::axis_in(axis, rank)).collect()
+    }
+
+    /// One byte for each element, which is zero for false.
+    pub(crate) fn booleans(self, index: usize) -> Result<&'a [u8]> {
+        let tensor = self.tensor(index)?;
+        ensure!(tensor.dtype() == DType::Bool, "input {index} is {}, expected booleans", tensor.ty());
+        Ok(tensor.bytes())
     }
 }

@@ -6,6 +6,7 @@
 mod attrs;
 mod inputs;
 mod list;
+pub mod sizes;
 mod table;
 mod tensor;
 mod text;
@@ -16,7 +17,7 @@ pub use attrs::Attrs;
 pub use inputs::Inputs;
 pub use list::List;
 pub use table::Table;
-use tf2hlo_tensor::Tensor;
+use tf2hlo_tensor::{DType, Tensor};
 
 /// What passes between ops on the host.
 #[derive(Clone)]
@@ -57,6 +58,12 @@ pub fn families() -> impl Iterator<Item = Family> {
 
 pub fn lookup(op: &str) -> Option<Prepare> {
     families().flat_map(|(_, kernels)| kernels).find(|(name, _)| *name == op).map(|&(_, prepare)| prepare)
+}
+
+/// Whether `op` has a kernel that takes these element types. A list or a handle has none.
+pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) -> bool {
+    let mut text = text::FAMILIES.iter().flat_map(|(_, kernels)| *kernels);
+    text.any(|(name, _)| *name == op) || tensor::suits(op, operands, results)
 }
 
 /// What nearly every kernel needs.

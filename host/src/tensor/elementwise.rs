@@ -1,0 +1,149 @@
+//! Comparisons, choices, casts, and arithmetic on integers and booleans.
+
+use std::cmp::Ordering;
+
+use super::prelude::*;
+
+/// Two inputs of one type and the shape they broadcast to. Cycling through either gives its
+/// elements in that shape, so a scalar is not copied.
+fn operands(inputs: Inputs) -> Result<([Tensor; 2], Vec<i64>)> {
+    let [x, y] = inputs.tensors()?;
+    ensure!(x.dtype() == y.dtype(), "the inputs {} and {} differ in type", x.ty(), y.ty());
+    let dims = broadcast_dims(x.dims(), y.dims())?;
+    let spread = |x: &Tensor| if dims.ends_with(x.dims()) { Ok(x.clone()) } else { broadcast(x, &dims) };
+    Ok(([spread(x)?, spread(y)?], dims))
+}
+
+/// `holds` gets no order for NaN and for complex numbers that differ.
+fn compare(inputs: Inputs, holds: fn(Option<Ordering>) -> bool) -> Result<[Tensor; 1]> {
+    let ([x, y], dims) = operands(inputs)?;
+    let strings = x.strings().iter().cycle().zip(y.strings().iter().cycle()).map(|(x, y)| Some(x.cmp(y)));
+    let numbers = flushed(&x).cycle().zip(flushed(&y).cycle()).map(|pair| match pair {
+        (Scalar::Int(x), Scalar::Int(y)) => Some(x.cmp(&y)),
+        (Scalar::Float(x), Scalar::Float(y)) => x.partial_cmp(&y),
+        (x, y) => (x == y).then_some(Ordering::Equal),
+    });
+    Ok([booleans(&dims, strings.chain(numbers).map(holds))?])
+}
+
+/// Tensors whose shapes do not broadcast are simply unequal, if the op allows it.
+fn equality(attrs: &Attrs, holds: fn(Option<Ordering>) -> bool) -> Result<Kernel> {
+    let strict: bool = attrs.get("incompatible_shape_error")?;
+    kernel(move |inputs| {
+        let [x, y] = inputs.tensors()?;
+        if !strict && broadcast_dims(x.dims(), y.dims()).is_err() {
+            return Ok([booleans(&[], [holds(None)])?]);
+        }
+        compare(inputs, holds)
+    })
+}
+
+fn ordering(holds: fn(Option<Ordering>) -> bool) -> Result<Kernel> {
+    kernel(move |inputs| compare(inputs, holds))
+}
+
+/// Each element of the condition chooses an equal run of the elements.
+fn choose(condition: &[u8], yes: &Tensor, no: &Tensor) -> Result<[Tensor; 1]> {
+    Ok([assemble(yes.dtype(), yes.dims(), |out| {
+        let width = yes.count() / condition.len();
+        (condition.chunk_by(|a, b| a == b))
+            .try_for_each(|run| out.push(if run[0] != 0 { yes } else { no }, out.at, run.len() * width))
+    })?])
+}
+
+/// The condition is a scalar, a vector that chooses rows, or of the shape of the choices.
+fn select(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let [condition, yes, no] = inputs.tensors()?;
+    ensure!(yes.dims() == no.dims(), "the choices {} and {} must have one shape", yes.ty(), no.ty());
+    let dims = condition.dims();
+    let fits = dims == yes.dims() || dims.len() <= 1 && yes.dims().starts_with(dims);
+    ensure!(fits, "the condition {} does not fit the choices {}", condition.ty(), yes.ty());
+    choose(inputs.booleans(0)?, yes, no)
+}
+
+fn select_v2(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let ([condition, yes, no], _) = (inputs.tensors()?, inputs.booleans(0)?);
+    let dims = broadcast_dims(condition.dims(), &broadcast_dims(yes.dims(), no.dims())?)?;
+    choose(broadcast(condition, &dims)?.bytes(), &broadcast(yes, &dims)?, &broadcast(no, &dims)?)
+}
+
+/// `Truncate` clears the bits of the significand that the result lacks, for these types only.
+fn cast_op(attrs: &Attrs) -> Result<Kernel> {
+    let (to, truncate) = (attrs.result_dtype(0)?, attrs.get::<bool>("Truncate")?);
+    kernel(move |inputs| {
+        let x = inputs.tensor(0)?;
+        let dropped = match (x.dtype().real(), to.real()) {
+            (DType::F64, DType::F32) if truncate => 29,
+            (DType::F64 | DType::F32, DType::F16) if truncate => 42,
+            (DType::F32, DType::BF16) if truncate && !x.dtype().is_complex() => 45,
+            _ => return Ok([cast(x, to)?]),
+        };
+        let cut = |x: f64| if x.is_nan() { x } else { f64::from_bits(x.to_bits() >> dropped << dropped) };
+        let truncated = x.scalars().map(|scalar| {
+            let mut z = scalar.to_complex();
+            (z.re, z.im) = (cut(z.re), cut(z.im));
+            z
+        });
+        Ok([Tensor::from_scalars(TensorType::new(to, x.dims()), truncated)?])
+    })
+}
+
+/// Results wrap around as they are written.
+fn unary(formula: fn(i128) -> i128) -> Result<Kernel> {
+    kernel(move |inputs| {
+        let x = inputs.tensor(0)?;
+        Ok([Tensor::from_scalars(x.ty().clone(), whole_numbers(x)?.map(formula))?])
+    })
+}
+
+fn combine(inputs: Inputs, formula: fn(i128, i128) -> i128) -> Result<[Tensor; 1]> {
+    let ([x, y], dims) = operands(inputs)?;
+    let ty = TensorType::new(x.dtype(), dims);
+    let pairs = whole_numbers(&x)?.cycle().zip(whole_numbers(&y)?.cycle()).take(ty.count()?);
+    Ok([Tensor::from_scalars(ty, pairs.map(|(x, y)| formula(x, y)))?])
+}
+
+fn binary(formula: fn(i128, i128) -> i128) -> Result<Kernel> {
+    kernel(move |inputs| combine(inputs, formula))
+}
+
+fn divide(formula: fn(i128, i128) -> i128) -> Result<Kernel> {
+    kernel(move |inputs| {
+        let [x, y] = inputs.tensors()?;
+        ensure!(x.count() == 0 || whole_numbers(y)?.all(|y| y != 0), "integer division by zero");
+        combine(inputs, formula)
+    })
+}
+
+/// The remainder with the sign of the divisor.
+fn floor_mod(x: i128, y: i128) -> i128 {
+    (x % y + y) % y
+}
+
+pub const KERNELS: Kernels = &[
+    ("Cast", cast_op),
+    ("Equal", |attrs| equality(attrs, |order| order == Some(Ordering::Equal))),
+    ("Greater", |_| ordering(|order| order.is_some_and(Ordering::is_gt))),
+    ("GreaterEqual", |_| ordering(|order| order.is_some_and(Ordering::is_ge))),
+    ("Less", |_| ordering(|order| order.is_some_and(Ordering::is_lt))),
+    ("LessEqual", |_| ordering(|order| order.is_some_and(Ordering::is_le))),
+    ("NotEqual", |attrs| equality(attrs, |order| order != Some(Ordering::Equal))),
+    ("Select", |_| kernel(select)),
+    ("SelectV2", |_| kernel(select_v2)),
+];
+
+pub const ARITHMETIC: Kernels = &[
+    ("Abs", |_| unary(i128::abs)),
+    ("Add", |_| binary(i128::wrapping_add)),
+    ("AddV2", |_| binary(i128::wrapping_add)),
+    ("FloorDiv", |_| divide(|x, y| (x - floor_mod(x, y)) / y)),
+    ("FloorMod", |_| divide(floor_mod)),
+    ("LogicalAnd", |_| binary(i128::min)),
+    ("LogicalNot", |_| unary(|x| 1 - x)),
+    ("LogicalOr", |_| binary(i128::max)),
+    ("Maximum", |_| binary(i128::max)),
+    ("Minimum", |_| binary(i128::min)),
+    ("Mul", |_| binary(i128::wrapping_mul)),
+    ("Neg", |_| unary(i128::wrapping_neg)),
+    ("Sub", |_| binary(i128::wrapping_sub)),
+];

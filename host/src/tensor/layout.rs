@@ -1,0 +1,86 @@
+//! Ops that report a shape, check one, or give the same elements another.
+
+use tf2hlo_tensor::Shape;
+
+use super::prelude::*;
+use crate::sizes;
+
+/// A list and a table are scalars.
+fn dims_of(value: &Value) -> &[i64] {
+    if let Value::Tensor(tensor) = value { tensor.dims() } else { &[] }
+}
+
+fn shape(attrs: &Attrs) -> Result<Kernel> {
+    let dtype = attrs.result_dtype(0)?;
+    kernel(move |inputs| inputs.0.iter().map(|x| vector(dtype, dims_of(x))).collect::<Result<Vec<_>>>())
+}
+
+fn measure(attrs: &Attrs, of: fn(&[i64]) -> usize) -> Result<Kernel> {
+    let dtype = attrs.result_dtype(0)?;
+    kernel(move |inputs| Ok([integers(dtype, &[], &[of(dims_of(inputs.value(0)?)) as i64])?]))
+}
+
+fn reshape_with(new: impl Fn(&[i64], Inputs) -> Result<Vec<i64>> + Send + Sync + 'static) -> Result<Kernel> {
+    kernel(move |inputs| {
+        let x = inputs.tensor(0)?;
+        Ok([x.reshape(&new(x.dims(), inputs)?)?])
+    })
+}
+
+fn squeeze(attrs: &Attrs) -> Result<Kernel> {
+    let axes: Vec<i64> = attrs.get("squeeze_dims")?;
+    reshape_with(move |old, _| sizes::squeezed(old, &axes))
+}
+
+fn ensure_shape(attrs: &Attrs) -> Result<Kernel> {
+    let shape: Shape = attrs.get("shape")?;
+    reshape_with(move |dims, _| {
+        ensure!(shape.admits(dims), "the input has shape {dims:?}, expected {shape}");
+        Ok(dims.to_vec())
+    })
+}
+
+/// The message shows the first `summarize` elements of each tensor, or all if that is negative.
+fn assert(attrs: &Attrs) -> Result<Kernel> {
+    let shown = usize::try_from(attrs.get::<i64>("summarize")?).unwrap_or(usize::MAX);
+    let summary = move |x: &Tensor| {
+        let strings = x.strings().iter().map(|string| String::from_utf8_lossy(string).into_owned());
+        let items = x.scalars().map(|scalar| scalar.to_string()).chain(strings).take(shown).join(" ");
+        format!("[{items}{}]", if x.count() > shown { "..." } else { "" })
+    };
+    kernel(move |inputs| {
+        let condition = inputs.tensor(0)?;
+        ensure!(
+            matches!(condition.dims(), [] | [1]),
+            "the condition is {}, expected a scalar",
+            condition.ty()
+        );
+        let data = inputs.range(1..inputs.0.len())?;
+        ensure!(inputs.booleans(0)? != [0], "assertion failed: {}", data.into_iter().map(summary).join(" "));
+        Ok(Vec::<Value>::new())
+    })
+}
+
+fn identity(_: &Attrs) -> Result<Kernel> {
+    kernel(|inputs| Ok(inputs.0.to_vec()))
+}
+
+/// These also take lists and tables.
+pub const OF_ANY_VALUE: Kernels = &[
+    ("Identity", identity),
+    ("IdentityN", identity),
+    ("Rank", |attrs| measure(attrs, <[i64]>::len)),
+    ("Shape", shape),
+    ("ShapeN", shape),
+    ("Size", |attrs| measure(attrs, product)),
+    ("Snapshot", identity),
+    ("StopGradient", identity),
+];
+
+pub const KERNELS: Kernels = &[
+    ("Assert", assert),
+    ("EnsureShape", ensure_shape),
+    ("ExpandDims", |_| reshape_with(|old, inputs| sizes::expanded(old, inputs.int(1)?))),
+    ("Reshape", |_| reshape_with(|old, inputs| sizes::reshaped(old, inputs.int_list(1)?))),
+    ("Squeeze", squeeze),
+];

@@ -1,0 +1,91 @@
+//! Reading and making the small integer tensors that kernels steer by.
+
+use super::prelude::*;
+
+/// An axis that may count from the end.
+pub fn axis_in(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for rank {rank}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// Indices that must all be from 0 to under `size`.
+pub fn positions(indices: &[i64], size: i64, name: &str) -> Result<Vec<usize>> {
+    let check = |(at, &index): (usize, &i64)| {
+        ensure!((0..size).contains(&index), "{name}[{at}] = {index} is not in [0, {size})");
+        Ok(index as usize)
+    };
+    indices.iter().enumerate().map(check).collect()
+}
+
+/// The size of the first axis.
+pub fn row_count(x: &Tensor) -> Result<i64> {
+    x.dims().first().copied().ok_or_else(|| invalid!("an input is {}, expected at least one axis", x.ty()))
+}
+
+/// Sizes or indices as a tensor of `dtype`, which must hold them.
+pub fn integers(dtype: DType, dims: &[i64], values: &[i64]) -> Result<Tensor> {
+    let wide = Tensor::new(dims, values)?;
+    if dtype != DType::I32 {
+        return Ok(wide.convert(dtype)?);
+    }
+    let narrow = |&value: &i64| i32::try_from(value).map_err(|_| invalid!("{value} does not fit in i32"));
+    Ok(Tensor::new(dims, &values.iter().map(narrow).collect::<Result<Vec<_>>>()?)?)
+}
+
+pub fn vector(dtype: DType, values: &[i64]) -> Result<Tensor> {
+    integers(dtype, &[values.len() as i64], values)
+}
+
+pub fn booleans(dims: &[i64], values: impl IntoIterator<Item = bool>) -> Result<Tensor> {
+    Tensor::build(TensorType::new(DType::Bool, dims), |bytes| {
+        bytes.iter_mut().zip(values).for_each(|(byte, value)| *byte = value.into());
+        Ok(())
+    })
+}
+
+/// The elements as TensorFlow's kernels compare them: the processor is set to take subnormal numbers
+/// for zero. Half floats are widened first, and so have none.
+pub fn flushed(x: &Tensor) -> impl Iterator<Item = Scalar> + Clone + '_ {
+    let least = if x.dtype().real() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+    x.scalars().map(move |scalar| match scalar {
+        Scalar::Float(x) if x.abs() < least => Scalar::Float(0.0),
+        other => other,
+    })
+}
+
+/// Each element cast to `dtype`.
+pub fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
+    ensure!(
+        x.dtype() == dtype || ![x.dtype(), dtype].contains(&DType::String),
+        "cannot cast {} to {dtype}",
+        x.ty()
+    );
+    let ty = TensorType::new(dtype, x.dims());
+    Ok(match (x.dtype(), dtype) {
+        (from, to) if from == to => x.clone(),
+        (DType::U8, DType::F32) => {
+            Tensor::new(x.dims(), &x.bytes().iter().map(|&x| f32::from(x)).collect_vec())?
+        }
+        (_, DType::Bool) => booleans(x.dims(), flushed(x).map(|x| x.to_f64() != 0.0))?,
+        _ => Tensor::from_scalars(ty, x.scalars())?,
+    })
+}
+
+/// The elements of a tensor of integers or booleans.
+pub fn whole_numbers(x: &Tensor) -> Result<impl Iterator<Item = i128> + Clone + '_> {
+    ensure!(is_whole(x.dtype()), "an input is {}, expected integers or booleans", x.ty());
+    Ok(x.scalars().map(Scalar::to_i128))
+}
+
+pub fn is_whole(dtype: DType) -> bool {
+    dtype.is_integer() || dtype == DType::Bool
+}
+
+/// `count` copies of `value`, or an error if there is no memory for them.
+pub fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count).map_err(|_| invalid!("out of memory for {count} elements"))?;
+    values.resize(count, value);
+    Ok(values)
+}

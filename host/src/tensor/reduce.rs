@@ -1,0 +1,69 @@
+//! Reductions, running sums and ranges of integers and booleans.
+
+use super::prelude::*;
+
+/// Folds from `start`, which is first clamped to the type's range.
+fn reduce(attrs: &Attrs, start: i128, step: fn(i128, i128) -> i128) -> Result<Kernel> {
+    let keep: bool = attrs.get("keep_dims")?;
+    kernel(move |inputs| {
+        let x = inputs.tensor(0)?;
+        let rank = x.dims().len();
+        let axes: Vec<_> = inputs.ints(1)?.into_iter().map(|axis| axis_in(axis, rank)).try_collect()?;
+        ensure!(axes.iter().all_unique(), "the axes {axes:?} have a repeat");
+        let sizes = |reduced: Option<i64>| -> Vec<i64> {
+            (0..rank)
+                .filter_map(|axis| if axes.contains(&axis) { reduced } else { Some(x.dims()[axis]) })
+                .collect()
+        };
+        let (kept, (least, most)) = (sizes(Some(1)), x.dtype().integer_range().unwrap_or((0, 1)));
+        let mut totals = filled(start.clamp(least, most), product(&kept))?;
+        for (value, at) in whole_numbers(x)?.zip(offsets(x.dims(), 0, &broadcast_strides(&kept, rank))) {
+            totals[at] = step(totals[at], value);
+        }
+        Ok([Tensor::from_scalars(TensorType::new(x.dtype(), sizes(keep.then_some(1))), totals)?])
+    })
+}
+
+fn cumsum(attrs: &Attrs) -> Result<Kernel> {
+    let (exclusive, reverse): (bool, bool) = (attrs.get("exclusive")?, attrs.get("reverse")?);
+    kernel(move |inputs| {
+        let x = inputs.tensor(0)?;
+        let axis = axis_in(inputs.int_scalar(1)?, x.dims().len())?;
+        let (mut values, width) = (whole_numbers(x)?.collect_vec(), product(&x.dims()[axis + 1..]));
+        for block in values.chunks_mut(product(&x.dims()[axis..]).max(1)) {
+            let (mut sums, count) = (vec![0; width], block.len());
+            for at in (0..count).map(|at| if reverse { count - 1 - at } else { at }) {
+                let before = sums[at % width];
+                sums[at % width] += block[at];
+                block[at] = if exclusive { before } else { sums[at % width] };
+            }
+        }
+        Ok([Tensor::from_scalars(x.ty().clone(), values)?])
+    })
+}
+
+/// `ceil((limit - start) / delta)`, which is negative if the steps lead away from `limit`.
+pub fn range_count(start: i128, limit: i128, delta: i128) -> Result<i64> {
+    ensure!(delta != 0, "`delta` is zero");
+    let count = (limit - start).unsigned_abs().div_ceil(delta.unsigned_abs()).min(i64::MAX as u128) as i64;
+    Ok(if (limit > start) == (delta > 0) { count } else { -count })
+}
+
+fn range(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let [start, limit, delta] = [inputs.int(0)?, inputs.int(1)?, inputs.int(2)?].map(i128::from);
+    let count = range_count(start, limit, delta)?;
+    ensure!(count >= 0, "steps of {delta} do not lead from {start} to {limit}");
+    let values = (0..count).map(|index| start + i128::from(index) * delta);
+    Ok([Tensor::from_scalars(TensorType::new(inputs.tensor(0)?.dtype(), [count]), values)?])
+}
+
+pub const KERNELS: Kernels = &[
+    ("All", |attrs| reduce(attrs, 1, i128::min)),
+    ("Any", |attrs| reduce(attrs, 0, i128::max)),
+    ("Cumsum", cumsum),
+    ("Max", |attrs| reduce(attrs, i128::MIN, i128::max)),
+    ("Min", |attrs| reduce(attrs, i128::MAX, i128::min)),
+    ("Prod", |attrs| reduce(attrs, 1, i128::wrapping_mul)),
+    ("Range", |_| kernel(range)),
+    ("Sum", |attrs| reduce(attrs, 0, i128::wrapping_add)),
+];

@@ -1,0 +1,136 @@
+//! Combining the rows that share a segment id.
+
+use std::ops::{Add, Mul};
+
+use tf2hlo_tensor::Element;
+
+use super::filter::rows_for;
+use super::prelude::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fold {
+    Sum,
+    Mean,
+    SqrtN,
+    Prod,
+    Min,
+    Max,
+}
+
+/// The types that all real ones are computed in.
+trait Number: Element + PartialOrd {
+    fn of(count: usize) -> Self;
+    fn plus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    fn over(self, count: usize, root: bool) -> Self;
+}
+
+macro_rules! numbers {
+    ($($ty:ty: $plus:ident $times:ident $root:ident),*) => {$(
+        impl Number for $ty {
+            fn of(count: usize) -> Self { count as Self }
+            fn plus(self, other: Self) -> Self { self.$plus(other) }
+            fn times(self, other: Self) -> Self { self.$times(other) }
+            fn over(self, count: usize, root: bool) -> Self {
+                self / if root { Self::of(count).$root() } else { Self::of(count) }
+            }
+        }
+    )*};
+}
+
+numbers!(f32: add mul sqrt, f64: add mul sqrt, i64: wrapping_add wrapping_mul isqrt, u64: wrapping_add wrapping_mul isqrt);
+
+fn fold_as<T: Number>(data: &Tensor, ids: &[i64], dims: &[i64], how: Fold) -> Result<Tensor> {
+    let (wide, width) = (cast(data, T::DTYPE)?, product(&dims[1..]));
+    let mut totals = filled(T::of((how == Fold::Prod).into()), TensorType::new(T::DTYPE, dims).count()?)?;
+    let mut counts = vec![0; if width == 0 { 0 } else { bounded(dims[0], "segments")? }];
+    for (row, &id) in wide.values::<T>()?.chunks(width.max(1)).zip(ids).filter(|(_, id)| **id >= 0) {
+        let (total, count) = (&mut totals[id as usize * width..][..width], &mut counts[id as usize]);
+        let pairs = total.iter_mut().zip(row);
+        let is_nan = |x: T| x.partial_cmp(&x).is_none();
+        match how {
+            _ if *count == 0 => pairs.for_each(|(total, &x)| *total = x),
+            Fold::Sum | Fold::Mean | Fold::SqrtN => pairs.for_each(|(total, &x)| *total = total.plus(x)),
+            Fold::Prod => pairs.for_each(|(total, &x)| *total = total.times(x)),
+            Fold::Min => {
+                pairs.filter(|(total, x)| *x < *total || is_nan(**x)).for_each(|(total, &x)| *total = x)
+            }
+            Fold::Max => {
+                pairs.filter(|(total, x)| *x > *total || is_nan(**x)).for_each(|(total, &x)| *total = x)
+            }
+        }
+        *count += 1;
+    }
+    if matches!(how, Fold::Mean | Fold::SqrtN) {
+        for (total, &count) in totals.chunks_mut(width.max(1)).zip(&counts).filter(|(_, count)| **count > 1) {
+            total.iter_mut().for_each(|x| *x = x.over(count, how == Fold::SqrtN));
+        }
+    }
+    cast(&Tensor::new(dims, &totals)?, data.dtype())
+}
+
+/// Combines each row of `data` into the one of `count` rows that its id names. A negative id drops
+/// its row, and a segment without rows is zeros, or ones in a product.
+pub fn fold(data: &Tensor, ids: &[i64], count: i64, how: Fold) -> Result<Tensor> {
+    ensure!(row_count(data)? == ids.len() as i64, "there are {} segment ids for {}", ids.len(), data.ty());
+    if let Some(id) = ids.iter().find(|&&id| id >= count) {
+        return Err(invalid!("the segment id {id} is not in [0, {count})"));
+    }
+    let dims = with_axis(data.dims(), 0, &[count]);
+    match data.dtype() {
+        DType::F64 => fold_as::<f64>(data, ids, &dims, how),
+        dtype if dtype.is_float() => fold_as::<f32>(data, ids, &dims, how),
+        dtype if dtype.is_signed() => fold_as::<i64>(data, ids, &dims, how),
+        dtype if dtype.is_unsigned() => fold_as::<u64>(data, ids, &dims, how),
+        _ => Err(invalid!("the data is {}, expected real numbers", data.ty())),
+    }
+}
+
+/// Sorted segment ids, and one more than the last.
+fn sorted_ids(inputs: Inputs, index: usize) -> Result<(Vec<i64>, i64)> {
+    let ids = inputs.int_vector(index)?;
+    ensure!(
+        ids.is_sorted() && ids.first().is_none_or(|&id| id >= 0),
+        "the segment ids must be sorted and not negative"
+    );
+    let count = ids.last().map_or(0, |id| id.saturating_add(1));
+    Ok((ids, count))
+}
+
+fn sorted(how: Fold) -> Result<Kernel> {
+    kernel(move |inputs| {
+        let (ids, count) = sorted_ids(inputs, 1)?;
+        Ok([fold(inputs.tensor(0)?, &ids, count, how)?])
+    })
+}
+
+/// Combines `data[indices]`. A fourth input is the number of segments.
+fn sparse(attrs: &Attrs, how: Fold) -> Result<Kernel> {
+    attrs.ignore(&["sparse_gradient"]);
+    kernel(move |inputs| {
+        let (data, (ids, count)) = (inputs.tensor(0)?, sorted_ids(inputs, 2)?);
+        let count = if inputs.0.len() > 3 { inputs.int_scalar(3)? } else { count };
+        let rows = positions(&inputs.int_vector(1)?, row_count(data)?, "indices")?;
+        Ok([fold(&take(data, 0, &rows)?, &ids, count, how)?])
+    })
+}
+
+fn unsorted_sum(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let rows = rows_for(inputs.tensor(0)?, inputs.tensor(1)?)?;
+    Ok([fold(&rows, &inputs.ints(1)?, inputs.int_scalar(2)?, Fold::Sum)?])
+}
+
+pub const KERNELS: Kernels = &[
+    ("SegmentMax", |_| sorted(Fold::Max)),
+    ("SegmentMean", |_| sorted(Fold::Mean)),
+    ("SegmentMin", |_| sorted(Fold::Min)),
+    ("SegmentProd", |_| sorted(Fold::Prod)),
+    ("SegmentSum", |_| sorted(Fold::Sum)),
+    ("SparseSegmentMean", |attrs| sparse(attrs, Fold::Mean)),
+    ("SparseSegmentMeanWithNumSegments", |attrs| sparse(attrs, Fold::Mean)),
+    ("SparseSegmentSqrtN", |attrs| sparse(attrs, Fold::SqrtN)),
+    ("SparseSegmentSqrtNWithNumSegments", |attrs| sparse(attrs, Fold::SqrtN)),
+    ("SparseSegmentSum", |attrs| sparse(attrs, Fold::Sum)),
+    ("SparseSegmentSumWithNumSegments", |attrs| sparse(attrs, Fold::Sum)),
+    ("UnsortedSegmentSum", |_| kernel(unsorted_sum)),
+];
