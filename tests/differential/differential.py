@@ -5,9 +5,11 @@
 
 Each file in families/ registers generators. Where TensorFlow raises an error, tf2hlo must end with
 status 1. A draw that TensorFlow has no kernel for, or rejects as the graph is built, is skipped.
+Strings travel as JSON, so a draw that feeds them beside what JSON cannot spell is skipped too.
 """
 
 import argparse
+import base64
 import faulthandler
 import importlib
 import io
@@ -23,6 +25,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +33,7 @@ import numpy as np
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
 
 import tensorflow as tf
-from draw import GENERATORS, Draw
+from draw import GENERATORS, Draw, as_array
 
 HERE = Path(__file__).parent
 RECORDED_PER_GENERATOR = 3
@@ -50,7 +53,10 @@ class Case:
 
     def files(self) -> dict[str, bytes]:
         tolerances = {name: tolerance(array) for name, array in self.expected.items()}
-        meta = {"fetches": self.fetches, "tolerances": tolerances, "error": self.error}
+        meta: dict[str, Any] = {"fetches": self.fetches, "tolerances": tolerances, "error": self.error}
+        for key, arrays in (("string_inputs", self.inputs), ("expected_strings", self.expected)):
+            if found := strings(arrays):
+                meta[key] = {name: (a.shape, [list(item) for item in a.flat]) for name, a in found.items()}
         return {
             "graph.pb": self.graph,
             "inputs.npz": npz(self.inputs),
@@ -63,12 +69,48 @@ def tolerance(array: np.ndarray) -> float:
     return TOLERANCES.get(array.dtype.name, 0.0)
 
 
+def strings(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: array for name, array in arrays.items() if array.dtype == object}
+
+
+def nested_shape(array: np.ndarray) -> tuple[int, ...]:
+    """As much of the shape as nested lists show."""
+    return array.shape[: array.shape.index(0) + 1] if array.size == 0 else array.shape
+
+
+def fits_json(array: np.ndarray) -> bool:
+    return array.dtype.kind != "c" and nested_shape(array) == array.shape
+
+
+def to_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [to_json(item) for item in value]
+    if isinstance(value, bytes):
+        return {"b64": base64.b64encode(value).decode()}
+    return value if np.isfinite(float(value)) else json.dumps(value)
+
+
+def from_json(value: Any, like: np.ndarray) -> np.ndarray:
+    """JSON has no element types, and no sizes after a zero, so those are taken from `like`."""
+    array = np.array(value, object)
+    if like.dtype == object:
+        items = [base64.b64decode(x["b64"]) if isinstance(x, dict) else x.encode() for x in array.flat]
+        array = np.array(items, object).reshape(array.shape)
+    elif like.dtype.kind == "c" and array.size:
+        array = array.astype(float).view(complex)[..., 0]
+    elif tolerance(like):
+        array = array.astype(float)
+    return (array.reshape(like.shape) if array.shape == nested_shape(like) else array).astype(like.dtype)
+
+
 def npz(arrays: dict[str, np.ndarray]) -> bytes:
+    """The arrays that hold numbers."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
-                np.save(member, array)
+            if array.dtype != object:
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                    np.save(member, array)
     return data.getvalue()
 
 
@@ -82,11 +124,13 @@ def draw_case(name: str, seed: int) -> Case | None:
             fetches = [tensor.name for tensor in tf.nest.flatten(GENERATORS[name](draw))]
         except (ValueError, TypeError):
             return None
+        if strings(draw.feeds) and not all(map(fits_json, draw.feeds.values())):
+            return None
         case = Case(f"{name}/{seed}", graph.as_graph_def().SerializeToString(), fetches, draw.feeds, {}, None)
         with tf.compat.v1.Session(config=config) as session:
             try:
                 outputs = session.run(fetches, {f"{key}:0": value for key, value in draw.feeds.items()})
-                case.expected = {key: np.asarray(value) for key, value in zip(fetches, outputs, strict=True)}
+                case.expected = {key: as_array(value) for key, value in zip(fetches, outputs, strict=True)}
             except (tf.errors.UnimplementedError, tf.errors.NotFoundError):
                 return None
             except tf.errors.OpError as error:
@@ -127,8 +171,12 @@ def judge(case: Case, binary: str, folder: Path) -> tuple[str, str]:
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in case.files().items():
         (folder / name).write_bytes(data)
-    command = [binary, "run", str(folder / "graph.pb"), "--inputs", str(folder / "inputs.npz")]
-    command += ["-o", str(folder / "actual.npz"), "--fetch", *case.fetches]
+    inputs = folder / ("inputs.json" if strings(case.inputs) else "inputs.npz")
+    outputs = folder / ("actual.json" if strings(case.expected) else "actual.npz")
+    if strings(case.inputs):
+        inputs.write_text(json.dumps({"inputs": {k: to_json(v.tolist()) for k, v in case.inputs.items()}}))
+    command = [binary, "run", str(folder / "graph.pb"), "--inputs", str(inputs)]
+    command += ["-o", str(outputs), "--fetch", *case.fetches]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
     except subprocess.TimeoutExpired:
@@ -140,8 +188,12 @@ def judge(case: Case, binary: str, folder: Path) -> tuple[str, str]:
         return ("passed", "") if done.returncode else ("wrong", f"TensorFlow fails with: {case.error}")
     if done.returncode:
         return "refused", message
-    with np.load(folder / "actual.npz") as actual:
-        found = difference(case, dict(actual))
+    if strings(case.expected):
+        lists = json.loads(outputs.read_bytes())["outputs"]
+        found = difference(case, {name: from_json(lists[name], want) for name, want in case.expected.items()})
+    else:
+        with np.load(outputs) as actual:
+            found = difference(case, dict(actual))
     return ("wrong", found) if found else ("passed", "")
 
 

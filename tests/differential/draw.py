@@ -19,6 +19,16 @@ INTEGERS = SIGNED + UNSIGNED
 REALS = FLOATS + INTEGERS
 NUMBERS = REALS + COMPLEX
 ALL = [*NUMBERS, tf.bool]
+WORDS = [b"", b"a", b"b", b"ab", b"A b", b"12", "\u00e9t\u00e9".encode(), b"\xff\x00"]
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Strings become objects of type `bytes`, since NumPy's own string types drop trailing zeros."""
+    if np.asarray(value).dtype.kind not in "OSU":
+        return np.asarray(value)
+    array = np.array(value, object)
+    items = [item.encode() if isinstance(item, str) else bytes(item) for item in array.flat]
+    return np.array(items, object).reshape(array.shape)
 
 
 class Draw:
@@ -51,6 +61,8 @@ class Draw:
         self, shape: Sequence[int], dtype: Any, low: float = -4, high: float = 4, special: bool = True
     ) -> np.ndarray:
         """Values from `low` to `high`. With `special`, sometimes NaN, infinities, zeros or limits too."""
+        if dtype == tf.string:
+            return np.array(np.array(WORDS, object)[self.rng.integers(len(WORDS), size=shape)], object)
         if dtype == tf.bool:
             return np.asarray(self.rng.random(shape) < 0.5)
         if dtype.is_complex:
@@ -70,7 +82,7 @@ class Draw:
 
     def feed(self, array: Any) -> Any:
         """A placeholder that is fed this array."""
-        name, array = f"input{len(self.feeds)}", np.asarray(array)
+        name, array = f"input{len(self.feeds)}", as_array(array)
         self.feeds[name] = array
         return tf.compat.v1.placeholder(tf.as_dtype(array.dtype), array.shape, name)
 
@@ -79,7 +91,11 @@ class Draw:
     ) -> Any:
         """A placeholder with random values, or sometimes a constant, which the compiler evaluates."""
         array = self.array(shape, dtype, low, high, special)
-        return tf.constant(array) if self.chance(0.1) else self.feed(array)
+        return (
+            tf.constant(array, dtype if dtype == tf.string else None)
+            if self.chance(0.1)
+            else self.feed(array)
+        )
 
 
 Generator = Callable[[Draw], Any]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::Deserialize;
-use tf2hlo::{Device, Model, Selection, io};
+use tf2hlo::{Device, Model, Selection, Tensor, io};
 
 use crate::support::{difference, fixture};
 
@@ -16,7 +16,14 @@ struct Case {
     tolerances: HashMap<String, f64>,
     /// TensorFlow's message, if it raised an error.
     error: Option<String>,
+    #[serde(default)]
+    string_inputs: Strings,
+    #[serde(default)]
+    expected_strings: Strings,
 }
+
+/// The shape and the elements of each tensor of strings.
+type Strings = HashMap<String, (Vec<i64>, Vec<Vec<u8>>)>;
 
 fn children(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted().collect()
@@ -24,15 +31,23 @@ fn children(folder: &Path) -> Vec<PathBuf> {
 
 fn failure(folder: &Path, device: &Device) -> Option<String> {
     let case: Case = serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
-    let [inputs, expected] = ["inputs.npz", "expected.npz"].map(|name| io::read(folder.join(name)).unwrap());
+    let [inputs, expected] = [("inputs.npz", case.string_inputs), ("expected.npz", case.expected_strings)]
+        .map(|(file, strings)| {
+            let mut tensors = io::read(folder.join(file)).unwrap();
+            for (name, (dims, elements)) in strings {
+                tensors.insert(name, Tensor::from_strings(&dims, elements).unwrap());
+            }
+            tensors
+        });
     let mut selection = Selection::default();
     selection.fetches = case.fetches;
     let model = Model::open_with(folder.join("graph.pb"), &selection);
     match (model.and_then(|model| model.load(device).run(None, &inputs)), case.error) {
         (Ok(_), Some(error)) => Some(format!("an answer, where TensorFlow fails with: {error}")),
-        (Ok(actual), None) => {
-            expected.iter().find_map(|(name, want)| difference(&actual[name], want, case.tolerances[name]))
-        }
+        (Ok(actual), None) => expected.iter().find_map(|(name, want)| match &actual[name] {
+            got if got.strings() != want.strings() => Some(format!("{got}, expected {want}")),
+            got => difference(got, want, case.tolerances[name]),
+        }),
         (Err(error), None) => Some(error.to_string()),
         (Err(_), Some(_)) => None,
     }
