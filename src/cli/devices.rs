@@ -16,15 +16,24 @@ pub struct Devices {
 
 impl Devices {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
-        let platforms = if self.plugin.plugin.is_some() { &[Platform::Other][..] } else { &Platform::KNOWN };
-        for &platform in platforms {
-            let status = match self.plugin.open(platform.name()) {
-                Ok(device) => format!("{} ({})", device.kind(), device.plugin()),
-                Err(error) => format!("unavailable: {error}{}", compile_only(platform).unwrap_or_default()),
-            };
-            writeln!(out, "{platform:8}{}", status.replace('\n', "\n        "))?;
+        if self.plugin.plugin.is_some() {
+            return self.list(out, Platform::Other.name(), None);
         }
-        Ok(())
+        for platform in Platform::KNOWN {
+            self.list(out, platform.name(), compile_only(platform))?;
+        }
+        // Without the feature, one line says all.
+        let platforms = if cfg!(feature = "xla-rs") { &Platform::KNOWN[..] } else { &[Platform::Cpu] };
+        platforms.iter().try_for_each(|platform| self.list(out, &format!("xla-rs:{platform}"), None))
+    }
+
+    fn list(&self, out: &mut impl Write, name: &str, consolation: Option<String>) -> Result<()> {
+        const WIDTH: usize = 13;
+        let status = match self.plugin.open(name) {
+            Ok(device) => format!("{} ({})", device.kind(), device.plugin()),
+            Err(error) => format!("unavailable: {error}{}", consolation.unwrap_or_default()),
+        };
+        Ok(writeln!(out, "{name:WIDTH$}{}", status.replace('\n', &format!("\n{:WIDTH$}", "")))?)
     }
 }
 
