@@ -112,6 +112,7 @@ impl Compiling {
                 request.inputs = inputs.clone();
                 request.target = Some(self.target.clone());
                 request.unchecked = self.unchecked;
+                request.hlo = self.session.device().wants_hlo();
                 Arc::new(self.session.load(self.model.lower(&request)?)?)
             }
         };

@@ -25,6 +25,7 @@ impl Model {
             mutable: Default::default(),
             assets: self.source.assets(),
             checked: true,
+            platform: None,
         }
     }
 

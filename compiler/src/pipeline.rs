@@ -87,6 +87,7 @@ impl Model {
             outputs: names(&signature.outputs),
             mutable: names(self.variables()).into_iter().collect(),
             checked: !request.unchecked,
+            platform: request.target.as_ref().map(Target::platform),
             ..self.job(&imported, &contents)
         };
         legalize::signature(&job, |b, draft| {

@@ -14,6 +14,8 @@ mod device;
 mod machine;
 mod pjrt;
 mod session;
+#[cfg(feature = "xla-rs")]
+mod xla_rs;
 
 use std::path::PathBuf;
 

@@ -43,13 +43,23 @@ impl Platform {
     /// Hardware is looked for first, so that no plugin is loaded just to find none: libtpu would
     /// ask the network.
     pub fn plugin_to_run(self, chosen: Option<&Path>) -> Result<PathBuf> {
-        if (self == Self::Tpu || chosen.is_some_and(tpu::is_libtpu)) && !tpu::is_present() {
-            return Err(Error(tpu::ABSENT.to_owned()));
-        }
-        if self == Self::Cuda && !cuda::is_present() {
-            return Err(Error(cuda::ABSENT.to_owned()));
-        }
+        if chosen.is_some_and(tpu::is_libtpu) { Self::Tpu } else { self }.check_present()?;
         chosen.map_or_else(|| self.wheels()?.find(true), |path| Ok(path.to_owned()))
+    }
+
+    /// Fails unless this machine has the hardware.
+    pub fn check_present(self) -> Result<()> {
+        match self {
+            Self::Tpu if !tpu::is_present() => Err(Error(tpu::ABSENT.to_owned())),
+            Self::Cuda if !cuda::is_present() => Err(Error(cuda::ABSENT.to_owned())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The variables to set before loading a plugin to run on. A `chosen` one may be libtpu under
+    /// any name, which may ask the network only where there is a TPU.
+    pub fn environment_to_run(chosen: Option<&Path>) -> Vec<(&'static str, &'static str)> {
+        if chosen.is_some() && !tpu::is_present() { tpu::environment() } else { Vec::new() }
     }
 
     /// The plugin to compile with where there is no device, and the environment variables that
@@ -59,8 +69,8 @@ impl Platform {
         chosen: Option<&Path>,
     ) -> Result<(PathBuf, Vec<(&'static str, &'static str)>)> {
         let plugin = chosen.map_or_else(|| self.wheels()?.find(false), |path| Ok(path.to_owned()))?;
-        let is_libtpu = self == Self::Tpu || tpu::is_libtpu(&plugin);
-        Ok((plugin, if is_libtpu { tpu::environment() } else { Vec::new() }))
+        let may_be_libtpu = self == Self::Tpu || chosen.is_some();
+        Ok((plugin, if may_be_libtpu { tpu::environment() } else { Vec::new() }))
     }
 
     /// Options for a PJRT client that has at least `devices` devices, if it can choose.
@@ -84,6 +94,15 @@ impl Platform {
             Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", options::Flag::Off)],
             Self::Other => &[],
         })
+    }
+
+    /// The CPU's flags, which include those of the others, as they are written in `XLA_FLAGS`.
+    pub fn xla_flags() -> String {
+        let text = |&(name, value): &(&str, _)| match value {
+            options::Flag::Off => format!(" --{name}=false"),
+            options::Flag::Text(text) => format!(" --{name}={text}"),
+        };
+        cpu::FLAGS.iter().map(text).collect()
     }
 
     /// How a program's answers differ here from what its types promise.

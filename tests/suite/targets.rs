@@ -132,6 +132,28 @@ fn libtpu_is_never_left_to_ask_the_network() {
 }
 
 #[test]
+fn libtpu_is_known_under_another_name() {
+    let folder = Folder::with("counter");
+    let start =
+        r#"asm(".globl TfTpu_Initialize; TfTpu_Initialize:"); if (!getenv("TPU_SKIP_MDS_QUERY")) exit(40)"#;
+    folder.mock_plugin("renamed.so", 0, "1, 13, 0", start);
+    let run = |line: &str| {
+        let mut command = binary();
+        command
+            .current_dir(folder.path(""))
+            .env_remove("TPU_SKIP_MDS_QUERY")
+            .env("TF2HLO_PLUGIN", "renamed.so");
+        Ended::of(command.args(line.split(' ')))
+    };
+    run("compile model --target cuda:h100 -o m.hlopkg")
+        .is_refused(&["lacks PJRT_TopologyDescription_Create"]);
+    if Platform::Tpu.check_present().is_err() {
+        run("run model --inputs inputs.npz --device plugin").is_refused(&["no TPU"]);
+        run("run model --inputs inputs.npz").is_refused(&["no TPU"]);
+    }
+}
+
+#[test]
 fn accelerators_keep_f32_and_none_of_the_cpus_tuning() {
     let folder = Folder::with("cnn");
     for target in ["cuda:h100", "tpu:v5e:2x2"] {

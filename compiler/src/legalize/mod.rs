@@ -53,6 +53,7 @@ pub struct Job<'c> {
     pub mutable: FxHashSet<String>,
     pub assets: Vec<PathBuf>,
     pub checked: bool,
+    pub platform: Option<tf2hlo_targets::Platform>,
 }
 
 /// The meaning of what the builder's function yields.
@@ -159,21 +160,28 @@ impl<'c> Lowering<'c> {
             expected.len(),
             arguments.len()
         );
-        if self.depth.get() == MAX_NESTING {
-            return Err(Error::Limit(format!("control flow is nested over {MAX_NESTING} deep")));
-        }
         self.items.borrow_mut().extend(expected.into_iter().zip(arguments));
         let (outer, mut ops) = (self.b.location(), block.operations());
         let terminator = ops.pop();
-        self.work.update(|work| work + ops.len());
+        self.nested(ops.len(), || {
+            ops.into_iter().for_each(|op| self.op(op));
+            self.b.set_location(outer);
+            Ok(terminator.map(|op| self.operands(op)).unwrap_or_default())
+        })
+    }
+
+    fn nested<T>(&self, ops: usize, lower: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.depth.get() == MAX_NESTING {
+            return Err(Error::Limit(format!("control flow is nested over {MAX_NESTING} deep")));
+        }
+        self.work.update(|work| work + ops);
         if self.work.get() > MAX_WORK {
             return Err(Error::Limit(format!("lowering the model takes over {MAX_WORK} ops")));
         }
         self.depth.update(|depth| depth + 1);
-        ops.into_iter().for_each(|op| self.op(op));
+        let lowered = lower();
         self.depth.update(|depth| depth - 1);
-        self.b.set_location(outer);
-        Ok(terminator.map(|op| self.operands(op)).unwrap_or_default())
+        lowered
     }
 
     fn operands(&self, op: Operation<'c>) -> Vec<Item<'c>> {

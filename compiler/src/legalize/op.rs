@@ -261,9 +261,16 @@ impl<'c> Op<'c> {
     pub fn call(&self, attr: &'static str, arguments: &[Value<'c>]) -> Result<Vec<Value<'c>>> {
         let name =
             self.attr::<Attr>(attr)?.symbols().pop().ok_or_else(|| invalid!("`{attr}` is not a function"))?;
-        let body = self.lowering.job.module.function(&name)?.body;
-        if body.walk().into_iter().any(|op| op.next().is_some() && crate::resources::has_effects(op)) {
-            return Err(unsupported!("`{attr}` has effects"));
+        self.call_function(&name, arguments)
+    }
+
+    pub fn call_function(&self, name: &str, arguments: &[Value<'c>]) -> Result<Vec<Value<'c>>> {
+        let body = self.lowering.job.module.function(name)?.body;
+        // A module's own rule refuses whatever effects it has.
+        let mut ops =
+            body.walk().into_iter().filter(|op| op.next().is_some() && op.name() != "tf.XlaCallModule");
+        if ops.any(crate::resources::has_effects) {
+            return Err(unsupported!("the function `{name}` has effects"));
         }
         // The status cannot leave a region of scalars, and XLA has no checks there either.
         let before = self.lowering.checkpoint();
@@ -271,6 +278,16 @@ impl<'c> Op<'c> {
         self.lowering.state.replace(before.state);
         self.lowering.checks.borrow_mut().truncate(before.checks);
         results?.iter().map(Item::tensor).collect()
+    }
+
+    /// Lowers a region of so many ops that the rule itself reads, within the limits on depth and work.
+    pub fn nested<T>(&self, ops: usize, lower: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.lowering.nested(ops, lower)
+    }
+
+    /// The target's platform, if there is a target.
+    pub fn platform(&self) -> Option<tf2hlo_targets::Platform> {
+        self.lowering.job.platform
     }
 }
 

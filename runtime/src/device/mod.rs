@@ -92,7 +92,11 @@ impl Device {
 
 fn open_pjrt(platform: Platform, ordinal: usize, plugin: Option<&Path>) -> Result<Arc<dyn Engine>> {
     let path = platform.plugin_to_run(plugin)?;
-    let group = pjrt::Group::open(pjrt::Plugin::load(&path, platform, &[])?, platform, &[ordinal])?;
+    let plugin = pjrt::Plugin::load(&path, platform, &Platform::environment_to_run(plugin))?;
+    if plugin.is_libtpu() {
+        Platform::Tpu.check_present()?;
+    }
+    let group = pjrt::Group::open(plugin, platform, &[ordinal])?;
     check_platform(&path, &group.platform()?, platform)?;
     Ok(Arc::new(group))
 }

@@ -16,8 +16,9 @@ use crate::{Error, Result};
 const OLDEST_STABLEHLO: &[i64] = &[1, 4, 0];
 
 /// The `PJRT_Api` of a loaded and initialized plugin.
+/// The flag says whether it is libtpu.
 #[derive(Clone, Copy)]
-pub struct Plugin(Shared);
+pub struct Plugin(Shared, bool);
 
 impl Plugin {
     /// Sets the `environment`, loads the plugin, and checks its versions.
@@ -39,7 +40,7 @@ impl Plugin {
         let plugin = unsafe {
             let library = Box::leak(Box::new(libloading::Library::new(&path).map_err(explain)?));
             let entry = library.get::<unsafe extern "C" fn() -> Handle>("GetPjrtApi");
-            Self(Shared(entry.map_err(explain)?()))
+            Self(Shared(entry.map_err(explain)?()), library.get::<Handle>("TfTpu_Initialize").is_ok())
         };
         if plugin.0.0.is_null() {
             return Err(fail("GetPjrtApi returned nothing".to_owned()));
@@ -74,6 +75,10 @@ impl Plugin {
             }
             _ => Ok(plugin),
         }
+    }
+
+    pub fn is_libtpu(&self) -> bool {
+        self.1
     }
 
     /// A plugin need not say.

@@ -8,11 +8,14 @@ use crate::rules::prelude::*;
 fn factors<'c>(op: &Op<'c>) -> Result<[Value<'c>; 2]> {
     // This only allows a device to be less exact than it is by default.
     op.ignore(&["precision_config"]);
-    let [lhs, rhs] = op.inputs()?;
+    Ok(widest(op.inputs()?, op.result_dtype(0)?))
+}
+
+pub fn widest([lhs, rhs]: [Value; 2], result: DType) -> [Value; 2] {
     let width = |dtype: DType| (dtype.is_complex(), dtype.is_float(), dtype.size());
     let wider = |a, b| if width(b) > width(a) { b } else { a };
-    let dtype = [lhs.dtype(), rhs.dtype()].into_iter().fold(op.result_dtype(0)?, wider);
-    Ok([lhs.convert(dtype), rhs.convert(dtype)])
+    let dtype = [lhs.dtype(), rhs.dtype()].into_iter().fold(result, wider);
+    [lhs.convert(dtype), rhs.convert(dtype)]
 }
 
 fn dot(op: &Op) -> Lowered {
@@ -26,18 +29,28 @@ fn dot(op: &Op) -> Lowered {
 
 fn convolution(op: &Op) -> Lowered {
     let ([lhs, rhs], n) = (factors(op)?, dimension_numbers::<ConvolutionNumbers>(op)?);
-    let x = lhs.transpose(&axes(&[vec![n.input_batch], n.input_space, vec![n.input_feature]].concat())?)?;
-    let kernel = rhs.transpose(&axes(&[n.kernel_space, vec![n.kernel_input, n.kernel_output]].concat())?)?;
     let how = Convolution {
-        windows: windows(op, kernel.trailing::<2>()?.0, 2, 3, Some([4, 5]))?,
+        windows: windows(op, &rhs.dims_at(&axes(&n.kernel_space)?)?, 2, 3, Some([4, 5]))?,
         feature_groups: op.int(6)?,
         batch_groups: op.optional_attr("batch_group_count")?.unwrap_or(1),
     };
-    let y = x.convolve(kernel, &how)?;
+    op.result(convolve(lhs, rhs, n, &how)?.convert(op.result_dtype(0)?))
+}
+
+/// A convolution in any layout.
+pub fn convolve<'c>(
+    lhs: Value<'c>,
+    rhs: Value<'c>,
+    n: ConvolutionNumbers,
+    how: &Convolution,
+) -> Result<Value<'c>> {
+    let x = lhs.transpose(&axes(&[vec![n.input_batch], n.input_space, vec![n.input_feature]].concat())?)?;
+    let kernel = rhs.transpose(&axes(&[n.kernel_space, vec![n.kernel_input, n.kernel_output]].concat())?)?;
+    let y = x.convolve(kernel, how)?;
     let places = axes(&[vec![n.output_batch], n.output_space, vec![n.output_feature]].concat())?;
     y.check_axes(&places)?;
     let order = (0..places.len()).sorted_by_key(|&axis| places[axis]).collect_vec();
-    op.result(y.transpose(&order)?.convert(op.result_dtype(0)?))
+    y.transpose(&order)
 }
 
 pub const RULES: Rules =

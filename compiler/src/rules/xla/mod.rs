@@ -2,6 +2,7 @@
 //! clamp their indices, and scatters drop what falls outside.
 
 mod contraction;
+mod module;
 mod movement;
 mod numbers;
 mod precision;
@@ -15,5 +16,6 @@ pub const FAMILIES: &[Family] = &[
     ("XLA: slicing, gathering and scattering", movement::RULES),
     ("XLA: reductions and sorting", reduction::RULES),
     ("XLA: precision", precision::RULES),
+    ("XLA: StableHLO modules", module::RULES),
     ("XLA: sharding", sharding::RULES),
 ];

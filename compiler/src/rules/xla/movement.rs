@@ -38,9 +38,15 @@ fn dynamic_update_slice(op: &Op) -> Lowered {
 
 /// The indices with their vectors on the last axis, the operand's axis for each component, and the
 /// axes that slices lack. A batching axis becomes one more component, which counts along it.
-fn index_vectors<'c>(op: &Op<'c>, numbers: &IndexNumbers) -> Result<(Value<'c>, Vec<usize>, Vec<usize>)> {
-    op.ignore(&["indices_are_sorted"]);
-    let ([x, given], vector_axis) = (op.inputs()?, axis(numbers.index_vector_axis)?);
+pub fn index_vectors<'c>(
+    x: Value,
+    given: Value<'c>,
+    numbers: &IndexNumbers,
+) -> Result<(Value<'c>, Vec<usize>, Vec<usize>)> {
+    let (b, vector_axis) = (given.builder(), axis(numbers.index_vector_axis)?);
+    // A narrow type could not count along a batching axis.
+    let narrow = given.dtype().is_integer() && given.dtype().size() < 4;
+    let given = if narrow { given.convert(DType::I32) } else { given };
     let (operand_batch, indices_batch) = (axes(&numbers.operand_batch)?, axes(&numbers.indices_batch)?);
     let fits =
         x.dims_at(&operand_batch)? == given.dims_at(&indices_batch)? && !indices_batch.contains(&vector_axis);
@@ -50,29 +56,30 @@ fn index_vectors<'c>(op: &Op<'c>, numbers: &IndexNumbers) -> Result<(Value<'c>, 
     indices.check_axes(&[vector_axis])?;
     one_component[vector_axis] = 1;
     for &batch_axis in &indices_batch {
-        parts.push(op.b.iota(indices.dtype(), &one_component, batch_axis)?);
+        parts.push(b.iota(indices.dtype(), &one_component, batch_axis)?);
     }
     Ok((
-        op.b.concat(&parts, vector_axis)?.move_axis(vector_axis, indices.rank() - 1)?,
+        b.concat(&parts, vector_axis)?.move_axis(vector_axis, indices.rank() - 1)?,
         [axes(&numbers.index_map)?, operand_batch.clone()].concat(),
         axes(&numbers.collapsed)?.into_iter().merge(operand_batch).collect(),
     ))
 }
 
 fn gather(op: &Op) -> Lowered {
-    let numbers = dimension_numbers(op)?;
-    let (indices, start_index_map, collapsed_slice_dims) = index_vectors(op, &numbers)?;
+    op.ignore(&["indices_are_sorted"]);
+    let ([x, indices], numbers) = (op.inputs()?, dimension_numbers(op)?);
+    let (indices, start_index_map, collapsed_slice_dims) = index_vectors(x, indices, &numbers)?;
     let (offset_dims, slice_sizes) = (axes(&numbers.window)?, op.ints(2)?);
     let how = Gather { offset_dims, collapsed_slice_dims, start_index_map, slice_sizes };
-    op.result(op.input(0)?.gather(indices, &how)?)
+    op.result(x.gather(indices, &how)?)
 }
 
 fn scatter(op: &Op) -> Lowered {
-    let ([x, _, updates], numbers) = (op.inputs()?, dimension_numbers(op)?);
-    let (indices, scatter_dims_to_operand_dims, inserted_window_dims) = index_vectors(op, &numbers)?;
+    let ([x, indices, updates], numbers) = (op.inputs()?, dimension_numbers(op)?);
+    let (indices, scatter_dims_to_operand_dims, inserted_window_dims) = index_vectors(x, indices, &numbers)?;
     let update_window_dims = axes(&numbers.window)?;
     let how = Scatter { update_window_dims, inserted_window_dims, scatter_dims_to_operand_dims };
-    op.ignore(&["update_computation"]);
+    op.ignore(&["indices_are_sorted", "update_computation"]);
     op.result(
         x.scatter(indices, updates, &how, |old, new| call_for_one(op, "update_computation", &[old, new]))?,
     )

@@ -85,18 +85,26 @@ pub fn windows(
     padding: usize,
     dilations: Option<[usize; 2]>,
 ) -> Result<Vec<Window>> {
-    let list = |index: usize, length: usize, default: i64| -> Result<Vec<i64>> {
-        let found = op.ints(index)?;
-        let fits = found.is_empty() || found.len() == length;
-        ensure!(fits, "{} has {} elements, expected {length}", op.input_name(index), found.len());
+    let [bases, gaps] = match dilations {
+        Some([base, window]) => [op.ints(base)?, op.ints(window)?],
+        None => Default::default(),
+    };
+    windows_of(sizes, [op.ints(strides)?, op.ints(padding)?, bases, gaps])
+}
+
+/// Like [`windows`], from the lists themselves.
+pub fn windows_of(sizes: &[i64], [strides, padding, bases, gaps]: [Vec<i64>; 4]) -> Result<Vec<Window>> {
+    let list = |name: &str, found: Vec<i64>, length: usize, default: i64| -> Result<Vec<i64>> {
+        ensure!(
+            found.is_empty() || found.len() == length,
+            "there are {} {name}, expected {length}",
+            found.len()
+        );
         Ok(if found.is_empty() { vec![default; length] } else { found })
     };
     let rank = sizes.len();
-    let (strides, padding) = (list(strides, rank, 1)?, list(padding, 2 * rank, 0)?);
-    let (bases, gaps) = match dilations {
-        Some([base, window]) => (list(base, rank, 1)?, list(window, rank, 1)?),
-        None => (vec![1; rank], vec![1; rank]),
-    };
+    let (strides, padding) = (list("strides", strides, rank, 1)?, list("paddings", padding, 2 * rank, 0)?);
+    let (bases, gaps) = (list("dilations", bases, rank, 1)?, list("dilations", gaps, rank, 1)?);
     let window = |axis: usize| Window {
         size: sizes[axis],
         stride: strides[axis],

@@ -4,15 +4,17 @@ use crate::ir::Attr;
 use crate::rules::prelude::*;
 
 fn reduce_precision(op: &Op) -> Lowered {
-    let x = op.input(0)?;
+    op.result(reduce_to(op.input(0)?, op.attr("exponent_bits")?, op.attr("mantissa_bits")?)?)
+}
+
+pub fn reduce_to(x: Value, exponent: i64, mantissa: i64) -> Result<Value> {
     ensure!(x.dtype().is_float(), "expected floats, found {x}");
-    let width = |name, least| -> Result<(&str, Attr)> {
-        let bits: i64 = op.attr(name)?;
+    let width = |name, bits: i64, least| -> Result<(&str, Attr)> {
         ensure!(bits >= least, "`{name}` is {bits}, expected at least {least}");
         Ok((name, Attr::Int32(bits.min(64) as i32)))
     };
-    let attrs = [width("exponent_bits", 1)?, width("mantissa_bits", 0)?];
-    op.result(op.b.op1("stablehlo.reduce_precision", &[x], &attrs, x.ty().clone())?)
+    let attrs = [width("exponent_bits", exponent, 1)?, width("mantissa_bits", mantissa, 0)?];
+    x.builder().op1("stablehlo.reduce_precision", &[x], &attrs, x.ty().clone())
 }
 
 /// Each `u32` holds four bytes, the most significant first, that span `min_range` to `max_range`.

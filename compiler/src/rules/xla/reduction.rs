@@ -29,7 +29,7 @@ fn select_and_scatter(op: &Op) -> Lowered {
 }
 
 /// A float as an integer that orders -NaN < -inf < -0 < 0 < inf < NaN.
-fn total_order(x: Value) -> Result<Value> {
+pub fn total_order(x: Value) -> Result<Value> {
     let signed = match x.dtype() {
         DType::F16 | DType::BF16 => DType::I16,
         DType::F32 => DType::I32,
