@@ -1,0 +1,58 @@
+"""The parts of against_peers.py in order, inside the environment that it installs."""
+
+import json
+import os
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import growth
+import report
+import stream
+import zoo
+from workers import Refused, Setup
+
+MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    name = info.partition("model name")[2].partition("\n")[0].strip("\t :")
+    vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else "no AVX2"
+    peers = f"TensorFlow {version('tensorflow-cpu')} and ONNX Runtime {version('onnxruntime')}"
+    return f"Measured on {len(os.sched_getaffinity(0))} cores ({name}, {vectors}), against {peers}."
+
+
+def main(options: Namespace) -> None:
+    setup = Setup(options.built, options.zoo, options.cache, options.rounds, options.seconds)
+    saved = options.cache / "results.json"
+    results = json.loads(saved.read_text()) if options.keep else {"models": {}, "failures": {}}
+    results["machine"] = machine()
+
+    def record(into: dict[str, Any], name: str, measure: Callable[[], Any]) -> None:
+        print(f"measuring {name}", file=sys.stderr)
+        into.pop(name, None)
+        results["failures"].pop(name, None)
+        try:
+            into[name] = measure()
+        except Refused as why:
+            results["failures"][name] = str(why)
+        saved.write_text(json.dumps(results, indent=1))
+
+    if "models" in options.parts:
+        others = sorted({path.parent.name for path in options.zoo.glob("*/model.json")} - {*zoo.CONVERTED})
+        for name in options.models or zoo.CONVERTED + others:
+            record(results["models"], name, partial(zoo.Model(setup, name).measure, options.batches))
+    for name, measure in [("stream", stream.measure), ("growth", growth.measure)]:
+        if name in options.parts:
+            record(results, name, partial(measure, setup))
+
+    text = report.markdown(results)
+    print(text)
+    if options.page:
+        options.page.write_text(MARKED.sub(lambda _: text, options.page.read_text()))
