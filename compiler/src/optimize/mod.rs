@@ -2,8 +2,13 @@
 
 mod cleanup;
 mod convolution;
+mod counters;
+mod dilation;
+mod matching;
+mod narrow;
 mod precision;
 mod precompute;
+mod recurrence;
 mod scales;
 mod simplify;
 
@@ -19,6 +24,9 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
     b.drop_assumptions();
     rewrite::apply(b, b.entry(), &[simplify::decided_select])?;
     cleanup::run(b.entry());
+    if tuning != Tuning::default() {
+        save_work(b)?;
+    }
     let passes: [(bool, rewrite::Pattern); 3] = [
         (tuning.prepare_weights, scales::fold),
         (tuning.ungroup_convolutions, convolution::ungroup),
@@ -29,6 +37,17 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
     }
     precompute::run(b, tuning.prepare_weights)?;
     tuning.precision.map_or(Ok(()), |precision| precision::state(b, precision))?;
+    cleanup::run(b.entry());
+    Ok(())
+}
+
+/// Rewrites that leave less to compute, whatever the target.
+fn save_work<'c>(b: &'c Builder<'c>) -> Result<()> {
+    rewrite::apply(b, b.entry(), &[simplify::single_product, dilation::recover])?;
+    counters::run(b)?;
+    recurrence::run(b)?;
+    remove_dead(b.entry());
+    narrow::run(b)?;
     cleanup::run(b.entry());
     Ok(())
 }

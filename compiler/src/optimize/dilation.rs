@@ -1,0 +1,54 @@
+//! Recovering a dilated convolution, which TensorFlow writes as a plain one between SpaceToBatchND
+//! and BatchToSpaceND.
+
+use itertools::{Itertools, chain};
+
+use super::matching::{made_by, producer, unshaped};
+use crate::builder::{Builder, Convolution, Value, Window, axes_of};
+use crate::error::Result;
+use crate::ir::Operation;
+use crate::rewrite::{operands, result};
+
+/// Matches the transposition of BatchToSpaceND. The padding before and the crop after stay.
+pub fn recover<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
+    if op.name() != "stablehlo.transpose" {
+        return Ok(None);
+    }
+    let [phases] = operands(b, op)?;
+    let convolved = unshaped(phases);
+    let (Some(convolution), Some([x, kernel])) =
+        (producer(convolved, "convolution"), made_by(convolved, "convolution"))
+    else {
+        return Ok(None);
+    };
+    let (Some(split), Some([blocked])) =
+        (producer(unshaped(x), "transpose"), made_by(unshaped(x), "transpose"))
+    else {
+        return Ok(None);
+    };
+    // `blocked` is [batch, h, block_h, w, block_w, channels], for `m` spatial axes.
+    let (dims, mut how) = (blocked.dims(), Convolution::of(convolution, kernel));
+    let m = (dims.len() / 2).saturating_sub(1);
+    let to_batch = chain!((1..=m).map(|axis| 2 * axis), [0], (0..=m).map(|axis| 2 * axis + 1));
+    let to_space = chain!([m], (m + 1..=2 * m).interleave(0..m), [2 * m + 1]);
+    let is_plain = |window: &Window| *window == Window { size: window.size, ..Window::UNIT };
+    if !(to_batch.eq(axes_of(split, "permutation")) && to_space.eq(axes_of(op, "permutation")))
+        || !(how.windows.iter().all(is_plain) && how.batch_groups == 1 && m <= how.windows.len())
+    {
+        return Ok(None);
+    }
+    // A convolution over one axis has another of size 1 in front.
+    let units = vec![1; how.windows.len() - m];
+    let (outer, blocks): (Vec<i64>, Vec<i64>) = dims[1..=2 * m].iter().copied().tuples::<(_, _)>().unzip();
+    let (batch, channels) = (&dims[..1], &dims[2 * m + 1..]);
+    let batches = [batch[0] * blocks.iter().product::<i64>()];
+    if x.dims() != [&batches[..], &units, &outer, channels].concat()
+        || phases.dims() != [&blocks[..], batch, &convolved.dims()[1 + units.len()..]].concat()
+    {
+        return Ok(None);
+    }
+    how.windows[units.len()..].iter_mut().zip(&blocks).for_each(|(window, &block)| window.dilation = block);
+    let space = outer.iter().zip(&blocks).map(|(outer, block)| outer * block).collect_vec();
+    let whole = blocked.reshape(&[batch, &units, &space, channels].concat())?;
+    whole.convolve(kernel, &how)?.reshape(result(b, op)?.dims()).map(Some)
+}
