@@ -14,6 +14,8 @@
 pub mod cli;
 mod loaded;
 mod model;
+mod programs;
+mod rehearsal;
 
 pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;

@@ -1,6 +1,7 @@
 //! A model of any kind, before it is on a device.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use itertools::Itertools;
 use tf2hlo_compiler::Summary;
@@ -9,7 +10,7 @@ use tf2hlo_runtime::Backend;
 
 use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
-    Target, Tensors,
+    Target, Tensors, rehearsal,
 };
 
 /// A SavedModel, a GraphDef, TF-dialect MLIR or a bundle.
@@ -122,10 +123,31 @@ impl Model {
         let signatures =
             signatures.into_iter().unique_by(|signature| signature.name.clone()).cloned().collect();
         let mut bundle = Bundle::new(signatures, model.variables().to_vec());
-        for (backend, request) in backends.iter().cartesian_product(requests) {
-            let mut request = request.clone();
-            request.target = Some(backend.target().clone());
-            bundle.add(backend, model.lower(&request)?)?;
+        for request in requests {
+            let Some(plan) = model.plan(request, &[])?.map(Arc::new) else {
+                add_programs(&mut bundle, backends, model, request)?;
+                continue;
+            };
+            let launches = rehearsal::launches(&plan, model.signature(Some(&plan.signature))?, request)?;
+            for (cluster, launches) in plan.clusters.iter().zip(launches) {
+                let (part, name) =
+                    (tf2hlo_compiler::Model::of_cluster(&plan, cluster)?, &cluster.signature.name);
+                if launches.is_empty() {
+                    tracing::warn!("these inputs do not reach {name}, so it is compiled when a call does");
+                }
+                for inputs in launches {
+                    if !bundle
+                        .programs()
+                        .any(|it| it.program.signature == *name && it.program.accepts(&inputs))
+                    {
+                        let mut request = request.clone();
+                        (request.signature, request.shapes, request.inputs) =
+                            (None, Default::default(), inputs);
+                        add_programs(&mut bundle, backends, &part, &request)?;
+                    }
+                }
+            }
+            bundle.add_plan(plan);
         }
         Ok(bundle)
     }
@@ -138,4 +160,18 @@ impl Model {
     pub fn load_with(self, device: &Device, options: &LoadOptions) -> LoadedModel {
         LoadedModel::new(self, device, options)
     }
+}
+
+fn add_programs(
+    bundle: &mut Bundle,
+    backends: &[Backend],
+    model: &tf2hlo_compiler::Model,
+    request: &Request,
+) -> Result<()> {
+    for backend in backends {
+        let mut request = request.clone();
+        request.target = Some(backend.target().clone());
+        bundle.add(backend, model.lower(&request)?)?;
+    }
+    Ok(())
 }

@@ -78,12 +78,7 @@ pub fn program<'c>(
             .into_iter()
             .map(|(name, ty)| Input { fixed: b.fixed_input(&name), name, ty })
             .collect(),
-        defaulted: signature
-            .inputs
-            .iter()
-            .map(|port| port.name.clone())
-            .filter(|name| !imported.inputs.contains(name))
-            .collect(),
+        defaulted: imported.defaulted(signature),
         arguments,
         results: draft.outcomes.into_iter().zip(types).collect(),
         checks: draft.checks,

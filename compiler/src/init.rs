@@ -5,7 +5,7 @@ use tf2hlo_tensor::Tensors;
 
 use crate::error::Result;
 use crate::import::{Imported, MAIN};
-use crate::ir::Context;
+use crate::ir::{Context, Cursor, Module, Operation};
 use crate::legalize::{self, Contents, Job};
 use crate::{Model, passes, resources};
 
@@ -41,9 +41,38 @@ impl Model {
         let saved = self.source.saved_variables(context, &needed)?;
         let mut contents: Resources =
             saved.into_iter().map(|(name, value)| (name, Contents::Variable(value))).collect();
+        contents.extend(self.source.initialized());
         if let Some(init) = &init {
             contents.extend(legalize::init(&self.job(init, &contents))?);
         }
         Ok(contents)
+    }
+
+    /// Fills now the tables that `main` itself fills from constants, and takes those ops out of it.
+    pub(crate) fn fill_tables(&self, imported: &Imported, contents: &mut Resources) -> Result<()> {
+        let main = imported.module.function(MAIN)?;
+        let fills = |op: &Operation| {
+            op.name().starts_with("tf.InitializeTable") || op.name().starts_with("tf.LookupTableImport")
+        };
+        if !main.body.operations().iter().any(fills) {
+            return Ok(());
+        }
+        let module = Module::new(imported.module.context());
+        let copy = main.op.copy_to(Cursor::End(module.body)).regions()[0];
+        for op in copy.operations().into_iter().rev() {
+            match op.next() {
+                None => op.set_operands(&[]),
+                Some(_) if !op.is_used() && !fills(&op) => op.erase(),
+                Some(_) => {}
+            }
+        }
+        if copy.arguments().into_iter().any(|argument| argument.is_used()) {
+            return Ok(());
+        }
+        let job = Job { module, inputs: vec![None; imported.inputs.len()], ..self.job(imported, contents) };
+        let filled = legalize::init(&job)?;
+        contents.extend(filled);
+        main.body.operations().into_iter().filter(fills).for_each(Operation::erase);
+        passes::simplify(imported.module)
     }
 }

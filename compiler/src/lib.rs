@@ -23,6 +23,7 @@ mod registry;
 mod resources;
 mod rewrite;
 mod rules;
+mod split;
 mod summary;
 
 pub use error::{Error, Refusal, Unknown};

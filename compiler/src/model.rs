@@ -16,30 +16,44 @@ pub struct Model {
     pub(crate) source: Box<dyn Source>,
     signatures: Vec<(String, Result<Signature>)>,
     variables: Vec<Port>,
+    /// The signatures that are known to run as one program.
+    whole: Vec<String>,
 }
 
 impl Model {
     pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
         let _span = tracing::info_span!("open model").entered();
-        let mut model =
-            Self { source: import::open(path, selection)?, signatures: Vec::new(), variables: Vec::new() };
+        let source = import::open(path, selection)?;
+        let mut model = Self { source, signatures: Vec::new(), variables: Vec::new(), whole: Vec::new() };
         let mut written = IndexMap::new();
         for (name, signature) in model.source.signatures() {
             let signature = signature.and_then(|signature| model.study(signature, &mut written));
             model.signatures.push((name, signature));
         }
-        model.variables = written.into_values().collect();
         Ok(model)
     }
 
+    /// A part of another model, which has been studied as a whole.
+    pub(crate) fn of_part(source: Box<dyn Source>, variables: Vec<Port>) -> Self {
+        Self { signatures: source.signatures(), source, variables, whole: Vec::new() }
+    }
+
+    pub(crate) fn is_whole(&self, signature: &Signature) -> bool {
+        self.whole.contains(&signature.name)
+    }
+
     /// Marks the inputs that may be left out, and notes the variables that the signature writes.
-    fn study(&self, mut signature: Signature, written: &mut IndexMap<String, Port>) -> Result<Signature> {
+    fn study(&mut self, mut signature: Signature, written: &mut IndexMap<String, Port>) -> Result<Signature> {
         let context = Context::new();
         let imported = self.import(&context, &signature, &|_| false)?;
         let arguments = imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments());
         let used = arguments.filter(|(_, argument)| argument.is_used()).map(|(name, _)| name).collect_vec();
         signature.inputs.iter_mut().for_each(|port| port.optional = !used.contains(&&port.name));
         written.extend(resources::written(imported.module));
+        self.variables = written.values().cloned().collect();
+        if imported.defaulted(&signature).is_empty() && self.fits_one_program(&imported, &signature)? {
+            self.whole.push(signature.name.clone());
+        }
         Ok(signature)
     }
 

@@ -32,6 +32,14 @@ pub struct Request {
     pub hlo: bool,
 }
 
+impl Request {
+    /// The type of an input, from the signature and the shapes that were asked for.
+    #[doc(hidden)]
+    pub fn input_type(&self, signature: &Signature, name: &str) -> Result<TensorType> {
+        Ok(Bound::new(signature, self)?.input(signature.input(name)?)?.1)
+    }
+}
+
 /// A point in the pipeline at which the module can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -15,7 +15,7 @@ pub struct OpDef {
     pub stateful: bool,
     pub inputs: Vec<Parameter>,
     pub outputs: Vec<Parameter>,
-    defaults: Vec<(String, Attr)>,
+    pub defaults: Vec<(String, Attr)>,
 }
 
 /// One of an op's inputs or outputs, which may stand for several tensors.

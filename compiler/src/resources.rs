@@ -80,6 +80,16 @@ pub fn is_pure(op: Operation) -> bool {
     !has_effects(op) && !op.walk().into_iter().any(reads)
 }
 
+/// Whether the op is a constant, a weight or a handle.
+pub fn is_source(op: Operation) -> bool {
+    matches!(op.name(), "tf.Const" | crate::import::WEIGHT) || HANDLES.contains(&op.name())
+}
+
+/// Whether the value is a tensor of data, and not a reference, a handle or a list.
+pub fn is_data(value: Value) -> bool {
+    value.ty().dtype().is_some() && !value.ty().is_ref()
+}
+
 /// The name of the variable or table that this op stands for.
 pub fn name(op: Operation) -> Option<String> {
     HANDLES.contains(&op.name()).then(|| {

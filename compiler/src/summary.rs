@@ -19,6 +19,8 @@ pub struct Summary {
     /// How often each op occurs, once calls are inlined and dead nodes are gone.
     pub ops: BTreeMap<String, usize>,
     pub unsupported: Vec<Refusal>,
+    /// A line for each cluster of the host or a device, unless the signature is one program.
+    pub clusters: Vec<String>,
 }
 
 impl Model {
@@ -26,16 +28,18 @@ impl Model {
         let (context, signature) = (Context::new(), self.signature(Some(name))?);
         let imported = self.import(&context, signature, &|_| false)?;
         let mut summary = Summary::default();
+        let mut request = Request { signature: Some(name.to_owned()), ..Request::default() };
+        let plan = self.plan(&request, &[]);
         for op in imported.module.functions().into_iter().flat_map(|function| function.body.walk()) {
             let name = if op.name() == WEIGHT { "Const" } else { op.name().trim_start_matches("tf.") };
             if op.next().is_some() {
                 *summary.ops.entry(name.to_owned()).or_default() += 1;
             }
-            if !legalize::is_supported(op) {
+            if matches!(plan, Ok(None)) && !legalize::is_supported(op) {
                 summary.add(Refusal {
                     node: op.location().to_string(),
                     op: name.to_owned(),
-                    error: legalize::no_lowering(),
+                    error: legalize::no_lowering(op.name()),
                 });
             }
         }
@@ -56,9 +60,18 @@ impl Model {
             .collect();
         summary.weights.sort_by(|a, b| a.0.cmp(&b.0));
 
+        match plan {
+            Ok(None) => {}
+            Ok(Some(plan)) => return Ok(Summary { clusters: plan.describe(), ..summary }),
+            Err(Error::Nodes { refusals, .. }) => {
+                refusals.into_iter().for_each(|refusal| summary.add(refusal));
+                return Ok(summary);
+            }
+            Err(other) => return Err(other),
+        }
+
         // Attributes and types are judged by the rules, which need shapes. These are guesses, so
         // only what no shape would cure is kept.
-        let mut request = Request { signature: Some(name.to_owned()), ..Request::default() };
         for port in signature.inputs.iter().filter(|port| !port.optional) {
             let guess = port.shape.dims().unwrap_or(&[1]).iter().map(|&size| if size < 0 { 1 } else { size });
             request.shapes.insert(port.name.clone(), Shape::new(&guess.collect::<Vec<_>>()));

@@ -15,6 +15,8 @@ pub struct HostOp {
     pub attrs: BTreeMap<String, Attribute>,
     /// The element type of each result. A list or a table has none.
     pub results: Vec<Option<DType>>,
+    /// Why it cannot run on a device, if it is not on the host merely to save a cluster.
+    pub cause: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

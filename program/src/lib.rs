@@ -4,9 +4,11 @@
 //! format.
 
 mod host_op;
+mod plan;
 mod program;
 mod signature;
 
 pub use host_op::{Attribute, HostOp};
+pub use plan::{Action, Body, Cluster, Constant, Operand, Plan, Step};
 pub use program::{Argument, Check, Input, Outcome, Program, RANDOM_STATE};
 pub use signature::{Port, Signature, SignatureError, choose_signature};

@@ -11,6 +11,7 @@
 mod backend;
 mod bundle;
 mod device;
+mod launch;
 mod machine;
 mod pjrt;
 mod session;
@@ -23,6 +24,8 @@ use std::path::PathBuf;
 pub use backend::Backend;
 pub use bundle::{Bundle, Compiled, LoadedBundle};
 pub use device::Device;
+#[doc(hidden)]
+pub use launch::{Launcher, Turn};
 #[doc(hidden)]
 pub use session::{Executable, Session};
 pub use tf2hlo_program::{Port, Signature};

@@ -77,7 +77,7 @@ impl Bench {
             Some(inputs) => inputs,
             None => inputs.insert(self.inputs(&model, model.signature(name)?)?),
         };
-        let model = model.load_with(&opened, &self.call.load_options());
+        let model = model.load_with(&opened, &self.call.load_options()?);
         let call = || {
             let start = Instant::now();
             model.run(name, inputs).map(|_| milliseconds(start.elapsed()))

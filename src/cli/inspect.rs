@@ -43,6 +43,8 @@ struct SignatureReport<'m> {
     weight_bytes: usize,
     ops: BTreeMap<String, usize>,
     unsupported: Vec<Unsupported>,
+    /// The clusters of the host and of devices, unless the signature is one program.
+    clusters: Vec<String>,
     /// What a bundle was compiled for.
     programs: Vec<String>,
 }
@@ -91,10 +93,16 @@ impl<'m> SignatureReport<'m> {
             self.unsupported = unsupported
                 .map(|it| Unsupported { node: it.node, op: it.op, reason: it.error.to_string() })
                 .collect();
-            self.ops = summary.ops;
+            (self.ops, self.clusters) = (summary.ops, summary.clusters);
             return summary.weights.iter().try_for_each(|(name, ty)| self.add_weight(name, ty));
         };
-        let programs = bundle.programs().filter(|it| it.program.signature == self.name).collect_vec();
+        let plans = bundle.plans().iter().filter(|plan| plan.signature == self.name).collect_vec();
+        self.clusters = plans.iter().flat_map(|plan| plan.describe()).collect();
+        let clusters =
+            plans.iter().flat_map(|plan| &plan.clusters).map(|cluster| cluster.signature.name.as_str());
+        let names = clusters.chain([self.name]).collect_vec();
+        let programs =
+            bundle.programs().filter(|it| names.contains(&it.program.signature.as_str())).collect_vec();
         self.programs = programs
             .iter()
             .map(|it| format!("{} {}", it.program.describe_inputs(), report::placement(it)))
@@ -143,6 +151,7 @@ impl Report<'_> {
                     report::size(signature.weight_bytes)
                 )],
             )?;
+            rows("cluster", signature.clusters.clone())?;
             rows("compiled", signature.programs.clone())?;
             let ops = signature
                 .ops

@@ -81,6 +81,9 @@ pub struct CallOptions {
     /// Make random ops repeatable
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Honour the model's placements, and run what is placed on each of its devices on this one
+    #[arg(long, value_delimiter = ',', value_parser = mapping, value_name = "GPU:0=cuda:1,...")]
+    device_map: Vec<(String, String)>,
     #[command(flatten)]
     precision: PrecisionOption,
     #[command(flatten)]
@@ -88,12 +91,21 @@ pub struct CallOptions {
 }
 
 impl CallOptions {
-    pub fn load_options(&self) -> LoadOptions {
+    pub fn load_options(&self) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
         (options.unchecked, options.seed) = (self.unchecked, self.seed);
         options.precision = self.precision.get();
-        options
+        for (from, to) in &self.device_map {
+            let device = self.plugin.open(to).with_context(|| format!("cannot map `{from}`"))?;
+            options.device_map.push((from.clone(), device));
+        }
+        Ok(options)
     }
+}
+
+fn mapping(text: &str) -> Result<(String, String), &'static str> {
+    let (from, to) = text.split_once('=').ok_or("expected the model's device and ours, as in GPU:0=cpu:1")?;
+    Ok((from.trim().to_owned(), to.trim().to_owned()))
 }
 
 /// Reads inputs for a signature. JSON has no element types, so there they are the signature's.

@@ -42,7 +42,7 @@ impl Run {
         let signature = model.signature(name)?;
         let inputs = self.call.inputs.as_ref().map(|path| read_inputs(path, signature)).transpose()?;
         let inputs = signature.conform(&inputs.unwrap_or_default())?;
-        let model = model.load_with(&self.call.plugin.open(&self.device)?, &self.call.load_options());
+        let model = model.load_with(&self.call.plugin.open(&self.device)?, &self.call.load_options()?);
         if let Some(path) = &self.load_state {
             model.set_state(&io::read(path)?).with_context(|| format!("cannot load {}", path.display()))?;
         }

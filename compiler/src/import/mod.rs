@@ -45,6 +45,14 @@ pub struct Imported<'c> {
     pub constants: Tensors,
 }
 
+impl Imported<'_> {
+    /// The inputs of the signature whose defaults stand in for them.
+    pub fn defaulted(&self, signature: &Signature) -> Vec<String> {
+        let names = signature.inputs.iter().map(|port| port.name.clone());
+        names.filter(|name| !self.inputs.contains(name)).collect()
+    }
+}
+
 /// A model as one kind of file holds it.
 pub trait Source: Send + Sync {
     /// Each signature by name, or why it cannot be used.
@@ -61,6 +69,11 @@ pub trait Source: Send + Sync {
     /// The saved values of those of these variables that have one.
     fn saved_variables(&self, _context: &Context, _names: &[String]) -> Result<Tensors> {
         Ok(Tensors::new())
+    }
+
+    /// Variables and tables that need neither restoring nor the init op.
+    fn initialized(&self) -> Vec<(String, crate::legalize::Contents)> {
+        Vec::new()
     }
 
     /// What runs once after the variables are restored.

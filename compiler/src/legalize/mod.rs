@@ -31,7 +31,7 @@ use crate::rules;
 pub use array::Array;
 pub use item::{Item, Slot, Table};
 pub use list::{List, Pushed};
-pub use op::{Lowered, Op};
+pub use op::{Lowered, Op, check_unread};
 pub use state::Contents;
 
 const MAX_NESTING: usize = 100;
@@ -210,7 +210,7 @@ impl<'c> Lowering<'c> {
         let operands = self.operands(raw);
         let on_lists =
             rules::lookup_on_lists(raw.name()).filter(|_| matches!(operands.first(), Some(Item::List(_))));
-        let rule = on_lists.or(rule_for(raw.name())).ok_or_else(no_lowering);
+        let rule = on_lists.or(rule_for(raw.name())).ok_or_else(|| no_lowering(raw.name()));
         if rule.is_err() || operands.iter().any(|operand| matches!(operand, Item::Failed)) {
             self.report_unsupported_inside(raw);
             return Err(rule.err().unwrap_or_else(Error::reported));
@@ -249,6 +249,15 @@ pub fn is_supported(op: Operation) -> bool {
     op.next().is_none() || rule_for(op.name()).is_some()
 }
 
-pub fn no_lowering() -> Error {
-    unsupported!("it has no lowering")
+pub fn no_lowering(name: &str) -> Error {
+    match name.trim_start_matches("tf.") {
+        "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => {
+            unsupported!("it calls Python, so it has no lowering")
+        }
+        "ReadFile" | "WriteFile" | "MatchingFiles" | "RestoreV2" | "SaveV2" => {
+            unsupported!("it reads or writes files, so it has no lowering")
+        }
+        name if tf2hlo_host::lookup(name).is_some() => unsupported!("it runs only on the host"),
+        _ => unsupported!("it has no lowering"),
+    }
 }

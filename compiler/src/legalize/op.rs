@@ -307,16 +307,7 @@ impl<'c> Op<'c> {
 
     /// The rule's results, once they and the attributes it left unread have been checked.
     pub(super) fn finish(self) -> Result<Vec<Item<'c>>> {
-        for name in self.raw.attr_names() {
-            let accounted =
-                name.starts_with('_') || IRRELEVANT.contains(&name) || self.read.borrow().contains(&name);
-            if !accounted && !self.definition.is_some_and(|definition| definition.is_derived(name)) {
-                let value = self.raw.attr(name).unwrap_or(Attr::Unit);
-                if self.definition.and_then(|definition| definition.default(name)) != Some(&value) {
-                    return Err(unsupported!("attribute `{name}` = {value} is not supported"));
-                }
-            }
-        }
+        check_unread(self.raw, |name| self.read.borrow().contains(&name))?;
         let (declared, results) = (self.raw.results(), self.results.into_inner());
         ensure!(
             declared.len() == results.len(),
@@ -336,4 +327,19 @@ impl<'c> Op<'c> {
         }
         Ok(results)
     }
+}
+
+/// Refuses an attribute that was not read, unless it is at its default or cannot matter.
+pub fn check_unread(op: Operation, was_read: impl Fn(&str) -> bool) -> Result<()> {
+    let definition = registry::lookup(op.name());
+    for name in op.attr_names() {
+        let accounted = name.starts_with('_') || IRRELEVANT.contains(&name) || was_read(name);
+        if !accounted && !definition.is_some_and(|definition| definition.is_derived(name)) {
+            let value = op.attr(name).unwrap_or(Attr::Unit);
+            if definition.and_then(|definition| definition.default(name)) != Some(&value) {
+                return Err(unsupported!("attribute `{name}` = {value} is not supported"));
+            }
+        }
+    }
+    Ok(())
 }

@@ -3,15 +3,19 @@
 use itertools::Itertools;
 use tf2hlo_tensor::Tensors;
 
-use super::{PIPELINE, Pass, calls};
+use super::{PIPELINE, Pass, calls, formation, outlining};
 use crate::builder::Builder;
 use crate::chlo;
 use crate::error::{Result, invalid};
 use crate::import::mlir::Text;
 use crate::ir::{Context, Module};
 
-/// The passes that run after the rules.
-const LATER: &[Pass] = &[Pass { name: "chlo-legalize-to-stablehlo", run: legalize_chlo }];
+/// The passes that split a signature, and the one that runs after the rules.
+const LATER: &[Pass] = &[
+    Pass { name: "tf-device-cluster-formation", run: formation::run },
+    Pass { name: "tf-device-cluster-outlining", run: outlining::run },
+    Pass { name: "chlo-legalize-to-stablehlo", run: legalize_chlo },
+];
 
 fn legalize_chlo(module: Module) -> Result<()> {
     let b = Builder::new(module.context(), Tensors::new());

@@ -6,6 +6,7 @@ use crate::ir::{Cursor, Module};
 pub fn run(module: Module) -> Result<()> {
     for op in module.body.walk() {
         if let ("tf_device.cluster" | "tf_device.launch", [body]) = (op.name(), &op.regions()[..]) {
+            super::inline::inherit_device(op, *body);
             op.replace_with(&body.splice(Cursor::Before(op), &[]));
         }
     }

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
 use crate::error::{Result, unsupported};
-use crate::ir::{Cursor, Function, Module, Operation};
+use crate::ir::{Attr, Block, Cursor, Function, Module, Operation};
 
 const MAX_DEPTH: usize = 200;
 const MAX_OPS: usize = 4_000_000;
@@ -33,6 +33,15 @@ pub fn run(module: Module) -> Result<()> {
 pub fn referenced(function: Function) -> Vec<String> {
     let ops = function.body.walk().into_iter().filter(|op| op.name() != "tf.Const");
     ops.flat_map(Operation::attrs).flat_map(|(_, attr)| attr.symbols()).collect()
+}
+
+/// Places the ops of `body` that have no device where `op` is placed.
+pub fn inherit_device(op: Operation, body: Block) {
+    let device = |op: Operation| op.text_attr("device").filter(|device| !device.is_empty());
+    let Some(inherited) = device(op) else { return };
+    for inner in body.walk().into_iter().filter(|&inner| inner.next().is_some() && device(inner).is_none()) {
+        inner.set_attr("device", &Attr::string(&inherited));
+    }
 }
 
 fn callee(op: Operation) -> Option<String> {
@@ -103,6 +112,7 @@ impl<'c> Inliner<'c> {
             );
         }
         let copy = callee.op.copy_to(Cursor::Before(call));
+        inherit_device(call, copy.regions()[0]);
         let results = copy.regions()[0].splice(Cursor::Before(call), &call.operands());
         copy.erase();
         call.replace_with(&results);

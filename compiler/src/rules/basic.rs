@@ -1,26 +1,17 @@
 //! Constants, identities and assertions.
 
-use tf2hlo_tensor::Tensor;
-
 use super::prelude::*;
 use crate::ir::Attr;
 
-/// The most copies of one string that a constant may hold.
-const MAX_REPEATED_STRINGS: i64 = 1 << 20;
-
 fn constant(op: &Op) -> Lowered {
     match op.attr("value")? {
-        Attr::Dense(strings) if strings.dtype() == DType::String => op.result(Item::Strings(strings)),
-        Attr::Dense(tensor) => op.result(op.b.constant(&tensor)?),
-        Attr::Splat(scalar, dims) => match (scalar.scalars().next(), dims.iter().product()) {
-            (Some(value), _) => op.result(op.b.full(scalar.dtype(), &dims, value)?),
-            (None, count @ ..=MAX_REPEATED_STRINGS) => {
-                let strings = vec![scalar.strings()[0].clone(); count as usize];
-                op.result(Item::Strings(Tensor::from_strings(&dims, strings)?))
-            }
-            (None, count) => Err(unsupported!("a constant of {count} strings is too large")),
+        Attr::Splat(scalar, dims) if scalar.dtype() != DType::String => {
+            op.result(op.b.full(scalar.dtype(), &dims, scalar.scalars().next().unwrap_or(0.into()))?)
+        }
+        other => match other.into_tensor()? {
+            strings if strings.dtype() == DType::String => op.result(Item::Strings(strings)),
+            tensor => op.result(op.b.constant(&tensor)?),
         },
-        other => Err(unsupported!("a constant of {other} is not supported")),
     }
 }
 

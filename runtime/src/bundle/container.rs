@@ -19,7 +19,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 pub const MAGIC: &[u8; 8] = b"\x89HLOPKG\n";
-const VERSION: u64 = 1;
+/// Format 2 adds plans and programs for several devices, and reads format 1 as it is.
+const VERSION: u64 = 2;
 const ALIGNMENT: usize = 64;
 const CHECKSUM_AT: usize = 32;
 const BODY_AT: usize = 40;
@@ -91,9 +92,9 @@ impl Reader {
             return Err(format!("it is truncated: {found} bytes, expected a header of {BODY_AT}"));
         };
         let [version, len, manifest, checksum] = [version, len, manifest, checksum].map(u64::from_le_bytes);
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(format!(
-                "it has format version {version}, expected {VERSION}; it is damaged, or from a newer tf2hlo"
+                "it has format version {version}, expected at most {VERSION}; it is damaged, or from a newer tf2hlo"
             ));
         }
         if found != len {

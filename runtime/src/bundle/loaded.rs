@@ -3,19 +3,33 @@
 use std::sync::{Arc, Mutex};
 
 use itertools::Itertools;
-use tf2hlo_program::{Signature, choose_signature};
+use tf2hlo_program::{Plan, Signature, choose_signature};
 use tf2hlo_tensor::Tensors;
 
 use super::{Bundle, Entry};
 use crate::session::lock;
-use crate::{Device, Error, Executable, Result, Session};
+use crate::{Device, Error, Executable, Launcher, Result, Session, Turn};
 
 /// A bundle that is ready to be called, from any number of threads.
 pub struct LoadedBundle {
     bundle: Bundle,
     session: Session,
     /// The index of each entry with its executable, those that suit the device best first.
-    executables: Vec<(usize, Mutex<Option<Arc<Executable>>>)>,
+    executables: Vec<(usize, Slot<Executable>)>,
+    /// One for each plan.
+    launchers: Vec<Slot<Launcher>>,
+    turn: Turn,
+}
+
+type Slot<T> = Mutex<Option<Arc<T>>>;
+
+/// What the slot holds, which is made on first use.
+fn once<T>(slot: &Slot<T>, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+    let mut slot = lock(slot);
+    match &*slot {
+        Some(made) => Ok(made.clone()),
+        None => Ok(slot.insert(Arc::new(make()?)).clone()),
+    }
 }
 
 impl LoadedBundle {
@@ -24,7 +38,8 @@ impl LoadedBundle {
             .sorted_by_cached_key(|(_, entry)| entry.machine.distance(&device.machine))
             .map(|(index, _)| (index, Mutex::default()))
             .collect();
-        Self { bundle, session: Session::new(device), executables }
+        let launchers = bundle.plans.iter().map(|_| Mutex::default()).collect();
+        Self { bundle, session: Session::new(device), executables, launchers, turn: Turn::default() }
     }
 
     pub fn bundle(&self) -> &Bundle {
@@ -45,26 +60,55 @@ impl LoadedBundle {
 
     /// Calls a signature with inputs of a shape that the bundle was compiled for.
     pub fn run(&self, signature: Option<&str>, inputs: &Tensors) -> Result<Tensors> {
+        self.run_or(signature, inputs, &|plan, index, inputs| {
+            let help =
+                "run the bundle with `tf2hlo` or its library, which compile such a cluster when they need to";
+            Err(self.not_compiled(&plan.clusters[index].signature.name, inputs, help))
+        })
+    }
+
+    /// Like [`Self::run`], and `otherwise` launches a plan's cluster if no program takes its inputs.
+    #[doc(hidden)]
+    pub fn run_or<E: From<Error>>(
+        &self,
+        signature: Option<&str>,
+        inputs: &Tensors,
+        otherwise: &dyn Fn(&Plan, usize, &Tensors) -> Result<Tensors, E>,
+    ) -> Result<Tensors, E> {
         let signature = self.signature(signature)?;
-        let inputs = signature.conform(inputs)?;
-        let candidates = (self.executables.iter().map(|(index, slot)| (&self.bundle.entries[*index], slot)))
-            .filter(|(entry, _)| entry.program.signature == signature.name);
-        let Some((entry, slot)) = candidates.clone().find(|(entry, _)| entry.program.accepts(&inputs)) else {
-            let given = inputs.iter().map(|(name, x)| format!("{name}: {}", x.ty())).join(", ");
-            let expected = candidates.map(|(entry, _)| entry.program.describe_inputs()).unique().join("\n  ");
-            return Err(Error::Input(format!(
-                "the bundle was not compiled for {given}; expected one of:\n  {expected}\n\
-                 help: compile the model again with these inputs' --shape, or with --inputs"
-            )));
+        let inputs = signature.conform(inputs).map_err(Error::from)?;
+        let mut plans = self.bundle.plans.iter().zip(&self.launchers);
+        let Some((plan, slot)) = plans.find(|(plan, _)| plan.accepts(&signature.name, &inputs)) else {
+            let help = "compile the model again with these inputs' --shape, or with --inputs";
+            let outputs = self.turn.share(|| self.call(&signature.name, &inputs))?;
+            return Ok(outputs.ok_or_else(|| self.not_compiled(&signature.name, &inputs, help))?);
         };
-        let executable = {
-            let mut slot = lock(slot);
-            match &*slot {
-                Some(executable) => executable.clone(),
-                None => slot.insert(Arc::new(self.link(entry)?)).clone(),
-            }
-        };
-        self.session.call(&executable, &inputs)
+        let launch =
+            |index: usize, inputs: &Tensors| match self.call(&plan.clusters[index].signature.name, inputs)? {
+                Some(outputs) => Ok(outputs),
+                None => otherwise(plan, index, inputs),
+            };
+        once(slot, || Launcher::new(plan.clone()))?.run(&self.session, &self.turn, &inputs, &launch)
+    }
+
+    fn candidates(&self, signature: &str) -> impl Iterator<Item = (&Entry, &Slot<Executable>)> {
+        let all = self.executables.iter().map(|(index, slot)| (&self.bundle.entries[*index], slot));
+        all.filter(move |(entry, _)| entry.program.signature == signature)
+    }
+
+    /// Calls the program of a signature or a cluster that takes these inputs, if there is one.
+    fn call(&self, signature: &str, inputs: &Tensors) -> Result<Option<Tensors>> {
+        let found = self.candidates(signature).find(|(entry, _)| entry.program.accepts(inputs));
+        found.map(|(entry, slot)| self.session.call(&*once(slot, || self.link(entry))?, inputs)).transpose()
+    }
+
+    fn not_compiled(&self, signature: &str, inputs: &Tensors, help: &str) -> Error {
+        let given = inputs.iter().map(|(name, x)| format!("{name}: {}", x.ty())).join(", ");
+        let expected = self.candidates(signature).map(|(entry, _)| entry.program.describe_inputs());
+        Error::Input(format!(
+            "the bundle was not compiled for {given}; expected one of:\n  {}\nhelp: {help}",
+            expected.unique().join("\n  ")
+        ))
     }
 
     fn link(&self, entry: &Entry) -> Result<Executable> {

@@ -2,17 +2,18 @@
 
 mod container;
 mod loaded;
+mod stored;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use tf2hlo_program::{Port, Program, Signature};
-use tf2hlo_tensor::{Tensor, TensorType, io};
+use tf2hlo_program::{Plan, Port, Program, Signature};
+use tf2hlo_tensor::io;
 
 use crate::machine::Machine;
 use crate::{Backend, Device, Error, Result};
-use container::{Blob, Reader, Writer};
+use container::{Reader, Writer};
 pub use loaded::LoadedBundle;
 
 /// Signatures with their programs, machine code and weights.
@@ -22,7 +23,9 @@ pub use loaded::LoadedBundle;
 pub struct Bundle {
     signatures: Vec<Signature>,
     variables: Vec<Port>,
+    /// The programs of signatures, and of the clusters of plans.
     entries: Vec<Entry>,
+    plans: Vec<Arc<Plan>>,
 }
 
 #[derive(Clone)]
@@ -43,29 +46,11 @@ pub struct Compiled<'b> {
     pub memory: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    producer: String,
-    signatures: Vec<Signature>,
-    variables: Vec<Port>,
-    programs: Vec<StoredEntry>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredEntry {
-    program: Program<(TensorType, Blob)>,
-    stablehlo: Blob,
-    target: String,
-    machine: Machine,
-    memory: Option<u64>,
-    executable: Blob,
-}
-
 impl Bundle {
     /// A bundle with no programs yet. `variables` are those that the model's signatures write.
     #[doc(hidden)]
     pub fn new(signatures: Vec<Signature>, variables: Vec<Port>) -> Self {
-        Self { signatures, variables, entries: Vec::new() }
+        Self { signatures, variables, entries: Vec::new(), plans: Vec::new() }
     }
 
     /// Compiles a program that was lowered for the back end's target.
@@ -83,6 +68,23 @@ impl Bundle {
         Ok(())
     }
 
+    /// Adds the plan of a signature that is not one program, unless it is there already.
+    #[doc(hidden)]
+    pub fn add_plan(&mut self, plan: Arc<Plan>) {
+        if !self
+            .plans
+            .iter()
+            .any(|known| known.signature == plan.signature && known.defaulted == plan.defaulted)
+        {
+            self.plans.push(plan);
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn plans(&self) -> &[Arc<Plan>] {
+        &self.plans
+    }
+
     /// Whether a file is meant as a bundle, by its name or its first bytes.
     pub fn is_bundle(path: &Path) -> bool {
         path.extension().is_some_and(|extension| extension == "hlopkg")
@@ -93,51 +95,14 @@ impl Bundle {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let _span = tracing::info_span!("open bundle").entered();
         let path = path.as_ref();
-        Self::read(io::map(path)?).map_err(|reason| Error::Bundle { path: path.to_owned(), reason })
-    }
-
-    fn read(bytes: Bytes) -> Result<Self, String> {
-        let reader = Reader::new(bytes)?;
-        let manifest: Manifest = serde_json::from_slice(reader.manifest())
-            .map_err(|error| format!("its manifest is not valid: {error}"))?;
-        let mut entries = Vec::new();
-        for stored in manifest.programs {
-            let mut program = stored.program.map_tensors(|(ty, blob)| {
-                Tensor::from_bytes(ty.clone(), reader.get(*blob)?).map_err(|error| error.to_string())
-            })?;
-            program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
-            let executable = reader.get(stored.executable)?;
-            let StoredEntry { target, machine, memory, .. } = stored;
-            entries.push(Entry { program, target, machine, memory, executable });
-        }
-        Ok(Self { signatures: manifest.signatures, variables: manifest.variables, entries })
+        let bundle = Reader::new(io::map(path)?).and_then(|reader| stored::read(&reader));
+        bundle.map_err(|reason| Error::Bundle { path: path.to_owned(), reason })
     }
 
     /// Writes the bundle, replacing the file whole or not at all.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let _span = tracing::info_span!("write bundle").entered();
-        Ok(io::replace(path.as_ref(), |file| {
-            let mut writer = Writer::new(file)?;
-            let mut programs = Vec::new();
-            for entry in &self.entries {
-                let mut store = |x: &Tensor| writer.put(x.bytes()).map(|blob| (x.ty().clone(), blob));
-                programs.push(StoredEntry {
-                    program: entry.program.map_tensors(&mut store)?,
-                    stablehlo: writer.put(entry.program.stablehlo.as_bytes())?,
-                    target: entry.target.clone(),
-                    machine: entry.machine.clone(),
-                    memory: entry.memory,
-                    executable: writer.put(&entry.executable)?,
-                });
-            }
-            let manifest = Manifest {
-                producer: concat!("tf2hlo ", env!("CARGO_PKG_VERSION")).to_owned(),
-                signatures: self.signatures.clone(),
-                variables: self.variables.clone(),
-                programs,
-            };
-            Ok(writer.finish(&serde_json::to_vec(&manifest)?)?)
-        })?)
+        Ok(io::replace(path.as_ref(), |file| Ok(stored::write(self, Writer::new(file)?)?))?)
     }
 
     pub fn signatures(&self) -> &[Signature] {

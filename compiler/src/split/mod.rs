@@ -1,0 +1,153 @@
+//! Splitting a signature into ops on the host and clusters on devices.
+//!
+//! Each op gets a place. The passes that form and outline clusters then make functions of the
+//! devices' ops, and what is left of `main` is the host's plan. None of this needs shapes.
+
+mod cluster;
+mod device_map;
+mod export;
+mod host_op;
+mod place;
+mod sizes;
+
+use itertools::Itertools;
+use tf2hlo_program::{Plan, Signature};
+
+use tf2hlo_tensor::DType;
+
+use crate::error::{Error, Refusal, Result};
+use crate::import::{Imported, MAIN};
+use crate::ir::{Attr, Context, Cursor, Module, Operation};
+use crate::passes::formation::{self, ALONE, CUT, LAUNCH};
+use crate::passes::outlining;
+use crate::{Model, Request, resources};
+use device_map::DeviceMap;
+use export::Exporter;
+use place::{Place, Placement};
+
+/// The `device` of ops that run on the device that the model was loaded on.
+const OWN_DEVICE: &str = "device";
+
+impl Model {
+    /// The plan of a signature, unless it runs as one program. `device_map` gives the device for
+    /// each of TensorFlow's, and without it their placements are ignored.
+    pub fn plan(&self, request: &Request, device_map: &[(String, String)]) -> Result<Option<Plan>> {
+        let signature = self.signature(request.signature.as_deref())?;
+        if device_map.is_empty() && self.is_whole(signature) {
+            return Ok(None);
+        }
+        let _span = tracing::info_span!("split").entered();
+        let (context, map) = (Context::new(), DeviceMap::new(device_map)?);
+        let given = request.inputs.keys().chain(request.shapes.keys());
+        let given: Vec<_> =
+            given.map(|name| signature.input(name).map(|port| port.name.as_str())).try_collect()?;
+        let imported = self.import(&context, signature, &|name| given.contains(&name))?;
+        let main = imported.module.function(MAIN)?.body;
+        let mut contents = self.initialize(&context, &imported)?;
+        self.fill_tables(&imported, &mut contents)?;
+        if request.unchecked {
+            main.walk().into_iter().filter(|op| op.name() == "tf.Assert").for_each(Operation::erase);
+        }
+
+        let placement = self.place(&imported, signature)?;
+        let is_mapped = mark(imported.module, &placement, &map)?;
+        if placement.is_whole() && !is_mapped && !has_strings(signature) {
+            return Ok(None);
+        }
+        let defaulted = imported.defaulted(signature);
+        let inputs = imported.inputs.iter().zip(main.arguments());
+        let plan = Plan {
+            signature: signature.name.clone(),
+            inputs: inputs.map(|(name, argument)| argument.is_used().then(|| name.clone())).collect(),
+            defaulted,
+            outputs: signature.outputs.iter().map(|port| port.name.clone()).collect(),
+            ..Plan::default()
+        };
+        formation::run(imported.module)?;
+        let launches = main.walk().into_iter().filter(|op| op.name() == LAUNCH).collect_vec();
+        launches.iter().for_each(|&launch| copy_constants(launch, &placement));
+        // A resource that starts out empty lives only as long as one program runs.
+        let temporary =
+            launches.iter().flat_map(|launch| launch.walk().into_iter().filter_map(resources::name).unique());
+        let shared = temporary.filter(|name| !contents.contains_key(name)).duplicates().next();
+        outlining::run(imported.module)?;
+
+        let mut exporter = Exporter {
+            imported: &imported,
+            placement: &placement,
+            contents: &contents,
+            state: self.variables(),
+            plan,
+            operands: Default::default(),
+            refusals: Vec::new(),
+        };
+        exporter.plan.body = exporter.body(main);
+        let error = match (shared, exporter.refusals) {
+            (None, refusals) if refusals.is_empty() => return Ok(Some(exporter.plan)),
+            (Some(name), refusals) if refusals.is_empty() => Error::Unsupported(format!(
+                "`{name}` has no saved value, so several clusters cannot share it"
+            )),
+            (_, refusals) => Error::Nodes { scope: format!("signature `{}`", signature.name), refusals },
+        };
+        if placement.is_optional() && !is_mapped && !has_strings(signature) { Ok(None) } else { Err(error) }
+    }
+
+    /// Whether one program on one device can do all of an imported signature.
+    pub(crate) fn fits_one_program(&self, imported: &Imported, signature: &Signature) -> Result<bool> {
+        Ok(!has_strings(signature) && self.place(imported, signature)?.is_whole())
+    }
+
+    fn place<'c>(&self, imported: &Imported<'c>, signature: &Signature) -> Result<Placement<'c>> {
+        let ports: Vec<_> = imported.inputs.iter().map(|name| signature.input(name)).try_collect()?;
+        Ok(Placement::of(imported.module.function(MAIN)?.body, &ports, self.variables()))
+    }
+}
+
+fn has_strings(signature: &Signature) -> bool {
+    signature.inputs.iter().chain(&signature.outputs).any(|port| port.dtype == DType::String)
+}
+
+fn refusal(op: Operation, error: Error) -> Refusal {
+    Refusal { node: op.location().to_string(), op: op.name().trim_start_matches("tf.").to_owned(), error }
+}
+
+/// Writes each op's place into its attributes, and tells whether the map assigned any.
+fn mark<'c>(module: Module<'c>, placement: &Placement<'c>, map: &DeviceMap) -> Result<bool> {
+    let mut is_mapped = false;
+    for op in module.body.walk() {
+        let placed = op.text_attr("device").unwrap_or_default();
+        op.remove_attr("device");
+        match placement.places.get(&op) {
+            Some(Place::Alone) => op.set_attr(ALONE, &Attr::Unit),
+            Some(Place::Device { cuts }) if !cuts.is_empty() => op.set_attr(CUT, &Attr::Ints(cuts.clone())),
+            Some(Place::Device { .. }) => {}
+            _ => continue,
+        }
+        let mapped =
+            map.lookup(&placed).map_err(|error| error.within(format!("node `{}`", op.location())))?;
+        // All state is kept on one device, whichever signature uses it.
+        let mapped =
+            mapped.filter(|_| !placement.uses_state(op) && !op.walk().into_iter().any(sizes::is_random));
+        is_mapped |= mapped.is_some();
+        op.set_attr("device", &Attr::string(mapped.unwrap_or(OWN_DEVICE)));
+    }
+    Ok(is_mapped)
+}
+
+/// Gives a launch its own copy of each constant, weight and handle that it uses.
+fn copy_constants<'c>(launch: Operation<'c>, placement: &Placement<'c>) {
+    let region = launch.regions()[0];
+    loop {
+        let sources =
+            formation::inputs(launch).into_iter().filter_map(|value| Some((value, value.producer()?)));
+        let sources = sources.filter(|&(_, source)| placement.is_anywhere(source)).collect_vec();
+        if sources.is_empty() {
+            return;
+        }
+        for (value, source) in sources {
+            let copy = source.copy_to(Cursor::start(region)).results()[value.index()];
+            let inside = value.uses().into_iter().filter(|(user, _)| region.encloses(user.block()));
+            inside.for_each(|(user, position)| user.set_operand(position, copy));
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The manifest, and how a bundle's parts go into blobs and come back.
+
+use std::io::{self, Seek, Write};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tf2hlo_program::{Plan, Port, Program, Signature};
+use tf2hlo_tensor::{DType, Tensor, TensorType};
+
+use super::container::{Blob, Reader, Writer};
+use super::{Bundle, Entry};
+use crate::machine::Machine;
+
+type StoredTensor = (TensorType, Blob);
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    producer: String,
+    signatures: Vec<Signature>,
+    variables: Vec<Port>,
+    programs: Vec<StoredEntry>,
+    /// Format 1 has none.
+    #[serde(default)]
+    plans: Vec<StoredPlan>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredEntry {
+    program: Program<StoredTensor>,
+    stablehlo: Blob,
+    target: String,
+    machine: Machine,
+    memory: Option<u64>,
+    executable: Blob,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPlan {
+    plan: Plan,
+    tensors: Vec<StoredTensor>,
+}
+
+pub fn read(reader: &Reader) -> Result<Bundle, String> {
+    let manifest: Manifest = serde_json::from_slice(reader.manifest())
+        .map_err(|error| format!("its manifest is not valid: {error}"))?;
+    let mut bundle = Bundle::new(manifest.signatures, manifest.variables);
+    for stored in manifest.programs {
+        let mut program = stored.program.map_tensors(|stored| read_tensor(reader, stored))?;
+        program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
+        let executable = reader.get(stored.executable)?;
+        let StoredEntry { target, machine, memory, .. } = stored;
+        bundle.entries.push(Entry { program, target, machine, memory, executable });
+    }
+    for StoredPlan { mut plan, tensors } in manifest.plans {
+        plan.tensors = tensors.iter().map(|stored| read_tensor(reader, stored)).collect::<Result<_, _>>()?;
+        bundle.plans.push(Arc::new(plan));
+    }
+    Ok(bundle)
+}
+
+pub fn write(bundle: &Bundle, mut writer: Writer<impl Write + Seek>) -> io::Result<()> {
+    let mut manifest = Manifest {
+        producer: concat!("tf2hlo ", env!("CARGO_PKG_VERSION")).to_owned(),
+        signatures: bundle.signatures.clone(),
+        variables: bundle.variables.clone(),
+        programs: Vec::new(),
+        plans: Vec::new(),
+    };
+    for entry in &bundle.entries {
+        manifest.programs.push(StoredEntry {
+            program: entry.program.map_tensors(|tensor| write_tensor(&mut writer, tensor))?,
+            stablehlo: writer.put(entry.program.stablehlo.as_bytes())?,
+            target: entry.target.clone(),
+            machine: entry.machine.clone(),
+            memory: entry.memory,
+            executable: writer.put(&entry.executable)?,
+        });
+    }
+    for plan in &bundle.plans {
+        let tensors =
+            plan.tensors.iter().map(|tensor| write_tensor(&mut writer, tensor)).collect::<io::Result<_>>()?;
+        manifest.plans.push(StoredPlan { plan: Plan::clone(plan), tensors });
+    }
+    writer.finish(&serde_json::to_vec(&manifest)?)
+}
+
+/// Each string is its length in eight bytes, and then itself.
+fn write_tensor(writer: &mut Writer<impl Write + Seek>, tensor: &Tensor) -> io::Result<StoredTensor> {
+    let strings = tensor
+        .strings()
+        .iter()
+        .flat_map(|text| (text.len() as u64).to_le_bytes().into_iter().chain(text.iter().copied()));
+    let blob = match tensor.dtype() {
+        DType::String => writer.put(&strings.collect::<Vec<_>>())?,
+        _ => writer.put(tensor.bytes())?,
+    };
+    Ok((tensor.ty().clone(), blob))
+}
+
+fn read_tensor(reader: &Reader, (ty, blob): &StoredTensor) -> Result<Tensor, String> {
+    let bytes = reader.get(*blob)?;
+    let tensor = if ty.dtype == DType::String {
+        let mut rest = &bytes[..];
+        let next = || {
+            let (len, tail) = rest.split_first_chunk()?;
+            let (text, tail) = tail.split_at_checked(u64::from_le_bytes(*len) as usize)?;
+            rest = tail;
+            Some(text.to_vec())
+        };
+        Tensor::from_strings(&ty.dims, std::iter::from_fn(next).collect())
+    } else {
+        Tensor::from_bytes(ty.clone(), bytes)
+    };
+    tensor.map_err(|error| error.to_string())
+}

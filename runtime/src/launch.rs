@@ -1,0 +1,237 @@
+//! Following a plan: the host's ops run here, and each device cluster is launched in its turn.
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use tf2hlo_host::{Attrs, Inputs, Kernel, Table, Value};
+use tf2hlo_program::{Action, Body, Constant, HostOp, Operand, Plan, Step};
+use tf2hlo_tensor::{DType, Tensor, Tensors};
+
+use crate::{Error, Result, Session};
+
+/// A plan with its kernels and tables made.
+pub struct Launcher {
+    plan: Arc<Plan>,
+    constants: Vec<Value>,
+    kernels: Kernels,
+}
+
+/// What each step of a body needs: an op its kernel, and control flow those of its bodies.
+#[derive(Default)]
+struct Kernels {
+    ops: HashMap<usize, Kernel>,
+    bodies: HashMap<usize, Vec<Kernels>>,
+}
+
+/// Runs the cluster of this index on these inputs.
+pub type Launch<'a, E> = dyn Fn(usize, &Tensors) -> Result<Tensors, E> + 'a;
+
+/// Keeps other calls out while a plan is between two uses of the variables.
+#[derive(Default)]
+pub struct Turn(RwLock<()>);
+
+impl Turn {
+    /// Runs a call that is one program.
+    pub fn share<T>(&self, call: impl FnOnce() -> T) -> T {
+        let _shared = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        call()
+    }
+}
+
+fn damaged() -> Error {
+    Error::Input("the plan is not valid".to_owned())
+}
+
+fn failure(op: &HostOp, message: impl ToString) -> Error {
+    Error::Check { node: op.node.clone(), op: op.op.clone(), message: message.to_string() }
+}
+
+impl Launcher {
+    pub fn new(plan: Arc<Plan>) -> Result<Self> {
+        let _span = tracing::info_span!("prepare host ops").entered();
+        let tensor = |index: usize| plan.tensors.get(index).ok_or_else(damaged);
+        let constant = |constant: &Constant| match *constant {
+            Constant::Tensor(index) => Ok(tensor(index)?.clone().into()),
+            Constant::Table { keys, values } => {
+                let table = Table::new(tensor(keys)?, tensor(values)?).map_err(|_| damaged())?;
+                Ok(Value::Table(Arc::new(table)))
+            }
+        };
+        let constants = plan.constants.iter().map(constant).collect::<Result<_>>()?;
+        Ok(Self { constants, kernels: Kernels::of(&plan.body)?, plan })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Runs the plan on inputs that it accepts. If any step fails, the variables stay as they were.
+    pub fn run<E: From<Error>>(
+        &self,
+        session: &Session,
+        turn: &Turn,
+        inputs: &Tensors,
+        launch: &Launch<E>,
+    ) -> Result<Tensors, E> {
+        let plan = &self.plan;
+        let has_state = plan.clusters.iter().any(|cluster| !cluster.state.is_empty());
+        let _exclusive = has_state.then(|| turn.0.write().unwrap_or_else(PoisonError::into_inner));
+        let before = self.fallback_state(session)?;
+
+        let mut call = Call { launcher: self, launch, slots: vec![None; plan.slots] };
+        for (name, &slot) in plan.inputs.iter().zip(&plan.body.arguments) {
+            let input = name.as_ref().and_then(|name| inputs.get(name));
+            *call.slots.get_mut(slot).ok_or_else(damaged)? = input.cloned().map(Value::Tensor);
+        }
+        let outputs = call.body(&plan.body, &self.kernels, Vec::new());
+        if let (Err(_), Some(before)) = (&outputs, before) {
+            let ports: Vec<_> = plan.clusters.iter().flat_map(|cluster| cluster.state.clone()).collect();
+            session.set_state(&ports, &before)?;
+        }
+        Ok(plan
+            .outputs
+            .iter()
+            .cloned()
+            .zip(outputs?)
+            .map(|(name, value)| Ok((name, tensor(value)?)))
+            .collect::<Result<_>>()?)
+    }
+
+    /// The variables to go back to, if a step can fail after they were written.
+    fn fallback_state(&self, session: &Session) -> Result<Option<Tensors>> {
+        let last = self.plan.body.steps.last().map(|step| &step.action);
+        let clusters = self.plan.clusters.iter().enumerate();
+        let mut writers = clusters
+            .filter(|(index, cluster)| {
+                cluster.writes_state && !matches!(last, Some(Action::Launch(at)) if at == index)
+            })
+            .peekable();
+        if writers.peek().is_none() {
+            return Ok(None);
+        }
+        let (current, mut state) = (session.state()?, Tensors::new());
+        for (_, cluster) in writers {
+            for (name, initial) in &cluster.resources {
+                if let (Constant::Tensor(index), true) =
+                    (initial, cluster.state.iter().any(|port| port.name == *name))
+                {
+                    let value = current.get(name).or(self.plan.tensors.get(*index)).ok_or_else(damaged)?;
+                    state.insert(name.clone(), value.clone());
+                }
+            }
+        }
+        Ok(Some(state))
+    }
+}
+
+impl Kernels {
+    fn of(body: &Body) -> Result<Self> {
+        let mut kernels = Self::default();
+        for (index, step) in body.steps.iter().enumerate() {
+            let bodies = match &step.action {
+                Action::Op(op) => {
+                    let prepare = tf2hlo_host::lookup(&op.op)
+                        .ok_or_else(|| failure(op, "this version of tf2hlo has no host kernel for it"))?;
+                    kernels.ops.insert(index, prepare(&Attrs::new(op)).map_err(|error| failure(op, error))?);
+                    continue;
+                }
+                Action::Launch(_) => continue,
+                Action::Branch { bodies, .. } => bodies.iter().collect(),
+                Action::Loop { condition, body, .. } => vec![condition, body],
+            };
+            kernels.bodies.insert(index, bodies.into_iter().map(Self::of).collect::<Result<_>>()?);
+        }
+        Ok(kernels)
+    }
+}
+
+struct Call<'a, E> {
+    launcher: &'a Launcher,
+    launch: &'a Launch<'a, E>,
+    slots: Vec<Option<Value>>,
+}
+
+impl<E: From<Error>> Call<'_, E> {
+    fn body(&mut self, body: &Body, kernels: &Kernels, arguments: Vec<Value>) -> Result<Vec<Value>, E> {
+        self.store(&body.arguments, arguments)?;
+        for (index, step) in body.steps.iter().enumerate() {
+            let results = self.step(step, index, kernels)?;
+            self.store(&step.results, results)?;
+        }
+        Ok(self.load(&body.results)?)
+    }
+
+    fn step(&mut self, step: &Step, index: usize, kernels: &Kernels) -> Result<Vec<Value>, E> {
+        let mut operands = self.load(&step.operands)?;
+        match &step.action {
+            Action::Op(op) => {
+                let results = kernels.ops[&index](Inputs(&operands)).map_err(|error| failure(op, error))?;
+                let dtypes = results
+                    .iter()
+                    .map(|value| if let Value::Tensor(x) = value { Some(x.dtype()) } else { None });
+                if !dtypes.eq(op.results.iter().copied()) {
+                    return Err(
+                        failure(op, "its results do not have the types that the model declares").into()
+                    );
+                }
+                Ok(results)
+            }
+            Action::Launch(cluster) => {
+                let signature = &self.launcher.plan.clusters.get(*cluster).ok_or_else(damaged)?.signature;
+                let inputs = signature
+                    .inputs
+                    .iter()
+                    .zip(operands)
+                    .map(|(port, value)| Ok((port.name.clone(), tensor(value)?)));
+                let mut outputs = (self.launch)(*cluster, &inputs.collect::<Result<_>>()?)?;
+                let outputs =
+                    signature.outputs.iter().map(|port| outputs.swap_remove(&port.name).map(Value::Tensor));
+                Ok(outputs.collect::<Option<_>>().ok_or_else(damaged)?)
+            }
+            Action::Branch { node, bodies } => {
+                let chosen = choice(node, operands)?.min(bodies.len().saturating_sub(1));
+                self.body(
+                    bodies.get(chosen).ok_or_else(damaged)?,
+                    &kernels.bodies[&index][chosen],
+                    Vec::new(),
+                )
+            }
+            Action::Loop { node, condition, body } => {
+                let kernels = &kernels.bodies[&index];
+                while choice(node, self.body(condition, &kernels[0], operands.clone())?)? == 0 {
+                    operands = self.body(body, &kernels[1], operands)?;
+                }
+                Ok(operands)
+            }
+        }
+    }
+
+    fn load(&self, operands: &[Operand]) -> Result<Vec<Value>> {
+        let value = |operand: &Operand| match *operand {
+            Operand::Slot(slot) => self.slots.get(slot)?.clone(),
+            Operand::Constant(index) => self.launcher.constants.get(index).cloned(),
+        };
+        operands.iter().map(value).collect::<Option<_>>().ok_or_else(damaged)
+    }
+
+    fn store(&mut self, slots: &[usize], values: Vec<Value>) -> Result<()> {
+        for (&slot, value) in slots.iter().zip(values) {
+            *self.slots.get_mut(slot).ok_or_else(damaged)? = Some(value);
+        }
+        Ok(())
+    }
+}
+
+fn tensor(value: Value) -> Result<Tensor> {
+    if let Value::Tensor(tensor) = value { Ok(tensor) } else { Err(damaged()) }
+}
+
+/// The index of the body that a condition or a Case's index chooses.
+fn choice(node: &str, values: Vec<Value>) -> Result<usize> {
+    let selector = tensor(values.into_iter().next().ok_or_else(damaged)?)?;
+    match (selector.scalars().next(), selector.count()) {
+        (Some(flag), 1) if selector.dtype() == DType::Bool => Ok(usize::from(!flag.is_nonzero())),
+        (Some(index), 1) => Ok(index.to_i128().try_into().unwrap_or(usize::MAX)),
+        _ => Err(Error::Input(format!("the condition of `{node}` is {}, expected a scalar", selector.ty()))),
+    }
+}

@@ -1,0 +1,50 @@
+//! The programs that a model has compiled on one device, for the shapes it has met.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tf2hlo_runtime::{Executable, Session};
+
+use crate::{LoadOptions, Request, Result, Tensors};
+
+/// The most programs that are kept for one signature or cluster. The least recently used goes first.
+const MAX_PROGRAMS: usize = 32;
+
+/// Those of one signature or cluster.
+#[derive(Default)]
+pub struct Programs(Mutex<VecDeque<Arc<Executable>>>);
+
+impl Programs {
+    /// Calls a signature, after compiling it if no program takes these inputs.
+    pub fn call(
+        &self,
+        session: &Session,
+        options: &LoadOptions,
+        model: &tf2hlo_compiler::Model,
+        signature: &str,
+        inputs: &Tensors,
+    ) -> Result<Tensors> {
+        let executable = {
+            let mut programs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let found = programs.iter().position(|executable| executable.program().accepts(inputs));
+            let executable = match found.and_then(|index| programs.remove(index)) {
+                Some(executable) => executable,
+                None => Arc::new(session.load(model.lower(&request(session, options, signature, inputs))?)?),
+            };
+            programs.truncate(MAX_PROGRAMS - 1);
+            programs.push_front(executable.clone());
+            executable
+        };
+        Ok(session.call(&executable, inputs)?)
+    }
+}
+
+pub fn request(session: &Session, options: &LoadOptions, signature: &str, inputs: &Tensors) -> Request {
+    let mut request = Request::default();
+    request.signature = Some(signature.to_owned());
+    request.inputs = inputs.clone();
+    request.target = Some(session.device().target().clone().with_precision(options.precision));
+    request.unchecked = options.unchecked;
+    request.hlo = session.device().wants_hlo();
+    request
+}
