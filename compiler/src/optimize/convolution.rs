@@ -1,6 +1,7 @@
 //! Other forms of convolution, for the cases in which XLA's own code for the CPU is slow.
 
 use itertools::Itertools;
+use tf2hlo_tensor::DType;
 
 use crate::builder::{Builder, Convolution, Dot, Value, Window};
 use crate::error::Result;
@@ -9,6 +10,7 @@ use crate::rewrite::{operands, result};
 
 /// Past this many terms, XLA's compile time outweighs the gain.
 const MAX_TERMS: i64 = 128;
+const MAX_PHASES: i64 = 16;
 
 fn parts<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<(Value<'c>, Value<'c>, Convolution)>> {
     if op.name() != "stablehlo.convolution" {
@@ -16,6 +18,44 @@ fn parts<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<(Value<'c>,
     }
     let [x, kernel] = operands(b, op)?;
     Ok(Some((x, kernel, Convolution::of(op, kernel))).filter(|(.., how)| how.batch_groups == 1))
+}
+
+/// A transposed convolution spreads its input out by `s`, and so multiplies mostly zeros. Results that
+/// are equal modulo `s` meet the input through every `s`-th tap, so they are a plain convolution with
+/// those taps. This takes one axis, and the next hop takes the next.
+pub fn split_phases<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
+    let Some((x, kernel, how)) = parts(b, op)? else { return Ok(None) };
+    let phases = how.windows.iter().fold(1, |count: i64, window| count.saturating_mul(window.base_dilation));
+    let is_spread = |w: &Window| w.base_dilation > 1 && w.stride == 1 && w.dilation == 1;
+    let is_wanted = phases <= MAX_PHASES && x.dtype() == DType::F32 && kernel.is_fixed();
+    let Some(axis) = how.windows.iter().position(is_spread).filter(|_| is_wanted) else { return Ok(None) };
+    let (Window { size, padding: [before, _], base_dilation: step, .. }, mut dims) =
+        (how.windows[axis], result(b, op)?.dims().to_vec());
+    let length = dims[axis + 1];
+    dims[axis + 1] = (length + step - 1) / step;
+    let phase = |phase: i64| {
+        let (mut starts, mut strides) = (vec![0; kernel.rank()], vec![1; kernel.rank()]);
+        (starts[axis], strides[axis]) = ((before - phase).rem_euclid(step), step);
+        if starts[axis] >= size {
+            return b.full(x.dtype(), &dims, 0);
+        }
+        let (taps, mut how) = (kernel.slice(&starts, kernel.dims(), &strides)?, how.clone());
+        let (size, before) = (taps.dims()[axis], (before - phase).div_euclid(step));
+        let after = dims[axis + 1] + size - 1 - x.dims()[axis + 1] - before;
+        how.windows[axis] = Window { size, padding: [before, after], ..Window::UNIT };
+        x.convolve(taps, &how)
+    };
+    let woven = b.stack(&(0..step).map(phase).collect::<Result<Vec<_>>>()?, axis + 2)?;
+    dims[axis + 1] *= step;
+    woven.reshape(&dims)?.slice_axis(axis + 1, 0..length).map(Some)
+}
+
+/// Like [`ungroup`], but leaves a depthwise convolution as it is.
+pub fn split_groups<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
+    match parts(b, op)? {
+        Some((_, kernel, _)) if kernel.trailing::<2>()?.1[0] > 1 => ungroup(b, op),
+        _ => Ok(None),
+    }
 }
 
 /// A depthwise convolution becomes a sum over its taps, and any other grouped one a convolution

@@ -1,0 +1,101 @@
+//! Convolutions and matrix products with fixed weights.
+
+use tf2hlo_kernels::{Axis, Kernel, Method, PANEL};
+use tf2hlo_tensor::Tensor;
+
+use super::epilogue::Epilogue;
+use super::image::Image;
+use super::weights::{Cache, Weights, packed_bias};
+use super::{MIN_WORK, is_data};
+use crate::builder::{Builder, Convolution, Dot, Value};
+use crate::error::Result;
+use crate::ir::Operation;
+use crate::rewrite::{operands, result};
+
+const LANES: i64 = PANEL as i64;
+/// With fewer tiles, reading Winograd's larger weights takes the time that it saves.
+const MIN_TILES: i64 = 40;
+
+/// With few rows, the time goes into reading the weights.
+fn is_large(rows: i64, weights: Value) -> bool {
+    rows.max(4).saturating_mul(weights.count()) >= MIN_WORK
+}
+
+pub fn convolution<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
+    let ([x, filter], sum) = (operands(b, op)?, result(b, op)?);
+    let how = Convolution::of(op, filter);
+    let image =
+        Image::new(x, &how.windows).filter(|_| is_data(x) && filter.is_fixed() && how.batch_groups == 1);
+    let Some(mut image) = image else { return Ok(()) };
+    let ([batch, height, width, columns], [.., inputs, _]) = (sum.shape()?, filter.shape::<4>()?);
+    let taps = filter.count() / inputs / columns;
+    if !is_large(batch * height * width, filter) || taps == 1 && columns < LANES / 2 {
+        return Ok(());
+    }
+    if let Some((inner, 0.0)) = image.unpadded() {
+        image = inner;
+    }
+    if how.feature_groups > 1 {
+        let is_depthwise = inputs == 1 && columns == how.feature_groups && columns >= LANES;
+        return if is_depthwise { depthwise(image, filter, sum) } else { Ok(()) };
+    }
+    let gate = if taps == 1 { image.take_gate()? } else { None };
+    let mut operands = image.parts()?;
+    let is_wide = columns >= LANES && operands.iter().all(|part| part.dims()[3] >= LANES);
+    let is_plain = image.axes.iter().all(|axis| [axis.taps, axis.stride, axis.dilation] == [3, 1, 1]);
+    let method = winograd(batch, height, width).filter(|_| is_wide && is_plain).unwrap_or(Method::Dense);
+    let Some(packed) = cache.get(Weights { value: filter, taps, columns, transposed: false }, method)? else {
+        return Ok(());
+    };
+    let (kernel, epilogue) = (
+        Kernel { parts: operands.len(), ..Kernel::new(method, image.axes) },
+        Epilogue::after(sum, columns, true)?,
+    );
+    operands.extend([packed[0], packed_bias(b, &epilogue.bias)?].iter().chain(&packed[1..]));
+    epilogue.replace(kernel, operands, gate, sum.dims())
+}
+
+/// The size of tile that needs the fewest products, if any saves a third of them.
+fn winograd(batch: i64, height: i64, width: i64) -> Option<Method> {
+    let tiles = |side: i64| batch * ((height + side - 1) / side) * ((width + side - 1) / side);
+    let products = |side: i64| tiles(side).saturating_mul((side + 2).pow(2));
+    let side =
+        [2, 4].into_iter().filter(|&side| tiles(side) >= MIN_TILES).min_by_key(|&side| products(side))?;
+    (products(side) / 6 <= batch * height * width).then_some(Method::Winograd(side as usize))
+}
+
+fn depthwise<'c>(image: Image<'c>, filter: Value<'c>, sum: Value<'c>) -> Result<()> {
+    let (b, channels) = (sum.builder(), sum.dim(3)?);
+    let Some(weights) = filter.compute() else { return Ok(()) };
+    // The kernel skips the padding, which only an infinite weight or NaN would notice.
+    if !weights.values::<f32>()?.iter().all(|weight| weight.is_finite()) {
+        return Ok(());
+    }
+    let epilogue = Epilogue::after(sum, channels, false)?;
+    let bias = b.constant(&Tensor::new(&[1, 1, 1, channels], &epilogue.bias)?)?;
+    let operands = vec![image.value, b.constant(&weights)?, bias];
+    epilogue.replace(Kernel::new(Method::Depthwise, image.axes), operands, None, sum.dims())
+}
+
+pub fn product<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
+    let ([x, factor], sum, Dot { batch, contract }) = (operands(b, op)?, result(b, op)?, Dot::of(op));
+    if !batch[0].is_empty() || !is_data(x) || !factor.is_fixed() || factor.count() == 0 {
+        return Ok(());
+    }
+    let depth: i64 = x.dims_at(&contract[0])?.iter().product();
+    let (rows, columns) = (x.count() / depth, factor.count() / depth);
+    if !is_large(rows, factor) || columns < LANES / 2 || rows > i32::MAX.into() {
+        return Ok(());
+    }
+    let free = factor.other_axes(&contract[1]);
+    let transposed = [&free[..], &contract[1]].concat().is_sorted();
+    let value = if transposed { factor } else { factor.transpose(&[&contract[1][..], &free].concat())? };
+    let Some(packed) = cache.get(Weights { value, taps: 1, columns, transposed }, Method::Dense)? else {
+        return Ok(());
+    };
+    let left = x.transpose(&[&x.other_axes(&contract[0])[..], &contract[0]].concat())?;
+    let epilogue = Epilogue::after(sum, columns, true)?;
+    let operands = vec![left.reshape(&[1, 1, rows, depth])?, packed[0], packed_bias(b, &epilogue.bias)?];
+    let kernel = Kernel::new(Method::Dense, [Axis::unit(1), Axis::unit(rows as usize)]);
+    epilogue.replace(kernel, operands, None, &[1, 1, rows, columns])
+}

@@ -1,0 +1,93 @@
+//! Fixed weights, packed for the kernels.
+
+use rustc_hash::FxHashMap;
+use tf2hlo_kernels::{Matrix, Method, PANEL, transform_weights};
+use tf2hlo_tensor::{DType, Tensor, TensorType};
+
+use super::epilogue::per_column;
+use super::made_by;
+use crate::builder::{Builder, Value, axes_of};
+use crate::error::Result;
+use crate::ir;
+
+/// Weights whose elements, in order, are a matrix or its transpose.
+#[derive(Clone, Copy)]
+pub struct Weights<'c> {
+    pub value: Value<'c>,
+    pub taps: i64,
+    pub columns: i64,
+    pub transposed: bool,
+}
+
+/// Ops that share weights share their packed form too.
+#[derive(Default)]
+pub struct Cache<'c>(FxHashMap<(ir::Value<'c>, [i64; 2], bool, usize), Vec<Value<'c>>>);
+
+impl<'c> Cache<'c> {
+    /// The packed weights, and then the transformed ones if the method has any. Nothing is returned
+    /// if the weights cannot be computed now.
+    pub fn get(&mut self, weights: Weights<'c>, method: Method) -> Result<Option<Vec<Value<'c>>>> {
+        let side = if let Method::Winograd(side) = method { side } else { 0 };
+        let key = (weights.value.raw(), [weights.taps, weights.columns], weights.transposed, side);
+        if let Some(values) = self.0.get(&key) {
+            return Ok(Some(values.clone()));
+        }
+        let Some(packed) = weights.pack()? else { return Ok(None) };
+        let (b, &[panels, _, channels, lanes]) = (weights.value.builder(), packed.dims()) else {
+            return Ok(None);
+        };
+        let mut values = vec![b.weight(format!("{}/packed", b.location()), &packed)];
+        if side > 0 {
+            let from = packed.values::<f32>()?;
+            let dims = [(side as i64 + 2).pow(2), panels, channels, lanes];
+            let transformed = build(dims, |to| transform_weights(side, channels as usize, &from, to))?;
+            values.push(b.weight(format!("{}/winograd{side}", b.location()), &transformed));
+        }
+        self.0.insert(key, values.clone());
+        Ok(Some(values))
+    }
+}
+
+impl Weights<'_> {
+    /// Scaling and transposing are done on the way, which saves the evaluator a pass over the weights.
+    fn pack(self) -> Result<Option<Tensor>> {
+        let Self { mut value, taps, columns, mut transposed } = self;
+        let mut scales = None;
+        if let Some((_, [plain, factor])) = made_by(value, "multiply").filter(|_| !transposed) {
+            scales = per_column(factor, columns);
+            value = if scales.is_some() { plain } else { value };
+        }
+        if let Some((op, [source])) = made_by(value, "transpose")
+            && axes_of(op, "permutation") == [1, 0]
+            && value.dims()[usize::from(!transposed)] == columns
+        {
+            (value, transposed) = (source, !transposed);
+        }
+        let Some(tensor) = value.compute() else { return Ok(None) };
+        let matrix = Matrix {
+            data: &tensor.values()?,
+            columns: columns as usize,
+            transposed,
+            scales: scales.as_deref(),
+        };
+        let dims = [panels(columns), taps, value.count() / columns / taps, PANEL as i64];
+        build(dims, |packed| matrix.pack(packed)).map(Some)
+    }
+}
+
+/// A bias, filled up to whole panels.
+pub fn packed_bias<'c>(b: &'c Builder<'c>, bias: &[f32]) -> Result<Value<'c>> {
+    let dims = [1, 1, panels(bias.len() as i64), PANEL as i64];
+    b.constant(&build(dims, |packed| packed[..bias.len()].copy_from_slice(bias))?)
+}
+
+fn panels(columns: i64) -> i64 {
+    (columns as usize).div_ceil(PANEL) as i64
+}
+
+fn build(dims: [i64; 4], fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
+    Tensor::build(TensorType::new(DType::F32, dims), |bytes| {
+        fill(bytemuck::cast_slice_mut(bytes));
+        Ok(())
+    })
+}

@@ -1,0 +1,135 @@
+//! A kernel with its buffers, checked against each other.
+
+use crate::{Activation, Kernel, Method, PANEL, dense, depthwise, pooling, winograd};
+
+/// A row-major array.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub dims: [usize; 4],
+    pub data: &'a [f32],
+}
+
+/// Some of the image's channels.
+pub(crate) struct Part<'a> {
+    pub data: &'a [f32],
+    pub dims: [usize; 4],
+    /// The image is larger than this part by two to these powers.
+    pub shifts: [u32; 2],
+}
+
+impl Part<'_> {
+    /// Where the channels of one of the image's pixels start.
+    #[inline(always)]
+    pub fn index(&self, image: usize, y: usize, x: usize) -> usize {
+        let [_, height, width, channels] = self.dims;
+        ((image * height + (y >> self.shifts[0])) * width + (x >> self.shifts[1])) * channels
+    }
+}
+
+/// The result, which several threads write at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Output(pub *mut f32);
+
+// SAFETY: each task writes only its own part.
+unsafe impl Sync for Output {}
+
+/// Operands that a kernel does not have are empty.
+pub(crate) struct Call<'a> {
+    pub kernel: &'a Kernel,
+    pub parts: Vec<Part<'a>>,
+    /// Of all the parts.
+    pub channels: usize,
+    pub weights: &'a [f32],
+    pub bias: &'a [f32],
+    pub transformed: &'a [f32],
+    pub residual: &'a [f32],
+    pub gate: &'a [f32],
+    pub dims: [usize; 4],
+    pub output: Output,
+}
+
+impl Kernel {
+    /// Fills `result`, which has the sizes `dims`. Any number of threads may call at once.
+    pub fn run(&self, operands: &[Operand], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+        let call = self.bind(operands, dims, result).ok_or_else(|| {
+            let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
+            format!("operands {shapes:?} and result {dims:?} do not fit {self:?}")
+        })?;
+        match self.method {
+            Method::Dense => dense::run(&call),
+            Method::Winograd(2) => winograd::run::<2, 4>(&call),
+            Method::Winograd(_) => winograd::run::<4, 6>(&call),
+            Method::Depthwise => depthwise::run(&call),
+            Method::Max { .. } | Method::Sum => pooling::run(&call),
+        }
+        Ok(())
+    }
+
+    fn bind<'a>(
+        &'a self,
+        operands: &[Operand<'a>],
+        dims: [usize; 4],
+        result: &'a mut [f32],
+    ) -> Option<Call<'a>> {
+        let holds =
+            |dims: [usize; 4], len| len > 0 && dims.into_iter().try_fold(1, usize::checked_mul) == Some(len);
+        let whole = operands.iter().all(|operand| holds(operand.dims, operand.data.len()));
+        if !whole || !holds(dims, result.len()) || self.parts == 0 {
+            return None;
+        }
+        let ([batch, .., outputs], [rows, columns]) = (dims, self.axes);
+        let (parts, rest) = operands.split_at_checked(self.parts)?;
+        let part = |&Operand { dims, data }: &Operand<'a>| {
+            let shift = |length: usize, size: usize| {
+                Some((length / size).checked_ilog2()?).filter(|&shift| size << shift == length)
+            };
+            let shifts = [shift(rows.length, dims[1])?, shift(columns.length, dims[2])?];
+            (dims[0] == batch).then_some(Part { data, dims, shifts })
+        };
+        let parts: Vec<_> = parts.iter().map(part).collect::<Option<_>>()?;
+        let channels: usize = parts.iter().map(|part| part.dims[3]).sum();
+
+        let is_wide = outputs >= PANEL && parts.iter().all(|part| part.dims[3] >= PANEL);
+        let by_channel = is_wide && channels == outputs && self.parts == 1 && parts[0].shifts == [0; 2];
+        let by_channel = by_channel && !self.residual && !self.gate;
+        let panels = outputs.div_ceil(PANEL);
+        let packed = [[panels, rows.taps * columns.taps, channels, PANEL], [1, 1, panels, PANEL]].map(Some);
+        let (fits, [weights, bias], transformed) = match self.method {
+            Method::Dense => (true, packed, None),
+            Method::Winograd(side @ (2 | 4)) => {
+                let is_plain =
+                    self.axes.iter().all(|axis| [axis.taps, axis.stride, axis.dilation] == [3, 1, 1]);
+                (
+                    is_wide && is_plain && !self.gate,
+                    packed,
+                    Some([(side + 2).pow(2), panels, channels, PANEL]),
+                )
+            }
+            Method::Winograd(_) => return None,
+            Method::Depthwise => {
+                (by_channel, [[rows.taps, columns.taps, 1, channels], [1, 1, 1, channels]].map(Some), None)
+            }
+            Method::Max { .. } | Method::Sum => {
+                (by_channel && self.activation == Activation::Identity, [None; 2], None)
+            }
+        };
+        let mut rest = rest.iter();
+        let mut take = |wanted: Option<[usize; 4]>| match wanted {
+            Some(dims) => rest.next().filter(|operand| operand.dims == dims).map(|operand| operand.data),
+            None => Some(&[][..]),
+        };
+        let call = Call {
+            kernel: self,
+            parts,
+            channels,
+            weights: take(weights)?,
+            bias: take(bias)?,
+            transformed: take(transformed)?,
+            residual: take(self.residual.then_some(dims))?,
+            gate: take(self.gate.then_some([batch, 1, 1, channels]))?,
+            dims,
+            output: Output(result.as_mut_ptr()),
+        };
+        (fits && rest.next().is_none()).then_some(call)
+    }
+}

@@ -1,0 +1,45 @@
+//! Vectorized f32 kernels that programs for the CPU reach through one custom call.
+//!
+//! The compiler describes a [`Kernel`] and packs its weights; the runtime hands [`execute`] the
+//! buffers. Bundles store both the description and the packed weights, so neither depends on the
+//! processor, and a change to either needs a new [`TARGET`].
+//!
+//! The inner loops use raw pointers. All of them rest on one argument: `Kernel::run` checks every
+//! operand's sizes against the description, coordinates outside an image are never dereferenced, and
+//! the tasks of one call write disjoint parts of its result.
+#![allow(unsafe_code)]
+
+mod activation;
+mod call;
+mod dense;
+mod depthwise;
+mod kernel;
+mod pack;
+mod pooling;
+mod product;
+mod simd;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod winograd;
+
+pub use activation::Activation;
+pub use call::Operand;
+pub use kernel::{Axis, Kernel, Method};
+pub use pack::{Matrix, PANEL};
+pub use winograd::transform_weights;
+
+/// The name of the custom call.
+pub const TARGET: &str = "tf2hlo.kernel.v1";
+
+/// Runs the kernel that `code` describes, to fill `result`, which has the sizes `dims`. Any number of
+/// threads may call at once.
+pub fn execute(
+    code: &[i64],
+    operands: &[Operand],
+    dims: [usize; 4],
+    result: &mut [f32],
+) -> Result<(), String> {
+    let kernel = Kernel::decode(code).ok_or_else(|| format!("there is no kernel {code:?}"))?;
+    kernel.run(operands, dims, result)
+}

@@ -1,0 +1,275 @@
+//! Each kernel against plain loops in f64, on random shapes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fastrand::Rng;
+
+use crate::*;
+
+/// Makes the kernels use the architecture's least instruction set, which has the narrowest vectors.
+pub static BASELINE: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone)]
+struct Array([usize; 4], Vec<f32>);
+
+impl Array {
+    fn random(rng: &mut Rng, dims: [usize; 4]) -> Self {
+        Self(dims, (0..dims.iter().product()).map(|_| rng.f32() * 2.0 - 1.0).collect())
+    }
+
+    fn zeros(dims: [usize; 4]) -> Self {
+        Self(dims, vec![0.0; dims.iter().product()])
+    }
+
+    fn at(&self, index: [usize; 4]) -> f64 {
+        self.1[index.iter().zip(self.0).fold(0, |flat, (index, size)| flat * size + index)].into()
+    }
+}
+
+struct Case {
+    kernel: Kernel,
+    parts: Vec<Array>,
+    /// `[height, width, inputs, outputs]`.
+    weights: Array,
+    bias: Array,
+    residual: Array,
+    gate: Array,
+}
+
+impl Case {
+    fn random(rng: &mut Rng, method: Method) -> Self {
+        let is_dense = matches!(method, Method::Dense | Method::Winograd(_));
+        let is_product = method == Method::Dense && rng.bool();
+        let mut axis = || {
+            let length = rng.usize(1..9) * rng.usize(1..3);
+            let (taps, stride, dilation) = match method {
+                _ if is_product => return (Axis::unit(length), length),
+                Method::Winograd(_) => (3, 1, 1),
+                _ => ([1, 2, 3, 3, 5, 7][rng.usize(..6)], rng.usize(1..4), 1 + rng.usize(..5) / 4),
+            };
+            (
+                Axis { length, taps, stride, dilation, before: rng.isize(-1..4) },
+                length / stride + rng.usize(1..3),
+            )
+        };
+        let ((down, height), (across, width), batch) = (axis(), axis(), rng.usize(1..3));
+        let (least, most) =
+            (if method == Method::Dense { 1 } else { PANEL }, if is_product { 600 } else { 40 });
+        let parts: Vec<_> = (0..if is_dense && rng.u8(..3) == 0 { 2 } else { 1 })
+            .map(|_| {
+                let [height, width] = [down, across].map(|axis| {
+                    axis.length >> u8::from(is_dense && axis.length % 2 == 0 && rng.u8(..4) == 0)
+                });
+                let channels = rng.usize(least..most);
+                Array::random(rng, [batch, height, width, channels])
+            })
+            .collect();
+        let channels = parts.iter().map(|part| part.0[3]).sum();
+        let (inputs, outputs) =
+            if is_dense { (channels, rng.usize(least..most / 4 + 40)) } else { (1, channels) };
+        let activations = [
+            Activation::Identity,
+            Activation::Clamp { low: 0.0, high: 1.5 },
+            Activation::Leaky { slope: 0.2 },
+            Activation::Swish { linear: 1.0, cubic: 0.0 },
+            Activation::Swish { linear: 1.6, cubic: 0.07 },
+            Activation::HardSwish { slope: 0.2, offset: 0.5, high: 1.0 },
+            Activation::Gelu,
+        ];
+        let kernel = Kernel {
+            parts: parts.len(),
+            residual: is_dense && rng.bool(),
+            gate: method == Method::Dense && rng.u8(..4) == 0,
+            activation: activations[if is_dense || method == Method::Depthwise { rng.usize(..7) } else { 0 }],
+            ..Kernel::new(method, [down, across])
+        };
+        Self {
+            kernel,
+            parts,
+            weights: Array::random(rng, [down.taps, across.taps, inputs, outputs]),
+            bias: Array::random(rng, [1, 1, 1, outputs]),
+            residual: Array::random(rng, [batch, height, width, outputs]),
+            gate: Array::random(rng, [batch, 1, 1, channels]),
+        }
+    }
+
+    fn operands(&self) -> Vec<Array> {
+        let (mut operands, [height, width, channels, columns]) = (self.parts.clone(), self.weights.0);
+        let panels = columns.div_ceil(PANEL);
+        let pack = |from: &Array, dims| {
+            let mut packed = Array::zeros(dims);
+            Matrix { data: &from.1, columns, transposed: false, scales: None }.pack(&mut packed.1);
+            packed
+        };
+        match self.kernel.method {
+            Method::Max { .. } | Method::Sum => {}
+            Method::Depthwise => operands.extend([self.weights.clone(), self.bias.clone()]),
+            method => {
+                let packed = pack(&self.weights, [panels, height * width, channels, PANEL]);
+                operands.extend([packed.clone(), pack(&self.bias, [1, 1, panels, PANEL])]);
+                if let Method::Winograd(side) = method {
+                    let mut transformed = Array::zeros([(side + 2).pow(2), panels, channels, PANEL]);
+                    transform_weights(side, channels, &packed.1, &mut transformed.1);
+                    operands.push(transformed);
+                }
+            }
+        }
+        operands.extend(self.kernel.residual.then(|| self.residual.clone()));
+        operands.extend(self.kernel.gate.then(|| self.gate.clone()));
+        operands
+    }
+
+    fn run(&self, operands: &[Array]) -> Result<Vec<f32>, String> {
+        let operands: Vec<_> =
+            operands.iter().map(|Array(dims, data)| Operand { dims: *dims, data }).collect();
+        let mut result = vec![12345.0; self.residual.1.len()];
+        Kernel::decode(&self.kernel.encode()).unwrap().run(&operands, self.residual.0, &mut result)?;
+        Ok(result)
+    }
+
+    /// The channels under each tap at one position, or none for padding.
+    fn window(&self, image: usize, y: usize, x: usize) -> Vec<Option<Vec<f64>>> {
+        let [down, across] = self.kernel.axes;
+        let source = |axis: Axis, position: usize, tap: usize| {
+            (position * axis.stride + tap * axis.dilation)
+                .checked_add_signed(-axis.before)
+                .filter(|&at| at < axis.length)
+        };
+        let pixel = |tap| {
+            let (y, x) = (source(down, y, tap / across.taps)?, source(across, x, tap % across.taps)?);
+            let values = self.parts.iter().flat_map(|part| {
+                let (y, x) = (y * part.0[1] / down.length, x * part.0[2] / across.length);
+                (0..part.0[3]).map(move |channel| part.at([image, y, x, channel]))
+            });
+            let gate = |channel| if self.kernel.gate { self.gate.at([image, 0, 0, channel]) } else { 1.0 };
+            Some(values.enumerate().map(|(channel, value)| value * gate(channel)).collect())
+        };
+        (0..down.taps * across.taps).map(pixel).collect()
+    }
+
+    /// One result, and the sum of its terms' magnitudes.
+    fn expected(&self, window: &[Option<Vec<f64>>], index: [usize; 4]) -> (f64, f64) {
+        let (column, [.., inputs, outputs]) = (index[3], self.weights.0);
+        let own =
+            |fill: f32| window.iter().map(move |tap| tap.as_ref().map_or(fill.into(), |tap| tap[column]));
+        let weight = |row: usize| f64::from(self.weights.1[row * outputs + column]);
+        let mut terms = vec![self.bias.at([0, 0, 0, column])];
+        match self.kernel.method {
+            Method::Max { floor, fill } => return (own(fill).fold(floor.into(), f64::max), 0.0),
+            Method::Sum => terms = own(0.0).collect(),
+            Method::Depthwise => terms.extend(own(0.0).enumerate().map(|(tap, value)| value * weight(tap))),
+            _ => terms.extend(window.iter().enumerate().flat_map(|(tap, values)| {
+                values
+                    .iter()
+                    .flatten()
+                    .enumerate()
+                    .map(move |(input, value)| value * weight(tap * inputs + input))
+            })),
+        }
+        terms.extend(self.kernel.residual.then(|| self.residual.at(index)));
+        (activate(self.kernel.activation, terms.iter().sum()), terms.iter().map(|term| term.abs()).sum())
+    }
+
+    fn check(&self) {
+        let (result, [_, height, width, outputs]) = (self.run(&self.operands()).unwrap(), self.residual.0);
+        // Winograd's rounding is in proportion to the whole tile, which has more terms than a corner.
+        let slack = if matches!(self.kernel.method, Method::Winograd(_)) { 100.0 } else { 1.0 };
+        for (pixel, found) in result.chunks(outputs).enumerate() {
+            let [image, y, x] = [pixel / width / height, pixel / width % height, pixel % width];
+            let window = self.window(image, y, x);
+            for (column, &found) in found.iter().enumerate() {
+                let ((wanted, size), found) =
+                    (self.expected(&window, [image, y, x, column]), f64::from(found));
+                let agrees = match wanted.is_finite() {
+                    true => (found - wanted).abs() <= 1e-6 * (size + slack),
+                    false => found == wanted || found.is_nan() && wanted.is_nan(),
+                };
+                assert!(agrees, "{found} for {wanted} at {:?} of {:?}", [image, y, x, column], self.kernel);
+            }
+        }
+    }
+}
+
+fn activate(activation: Activation, x: f64) -> f64 {
+    let f = f64::from;
+    match activation {
+        Activation::Identity => x,
+        Activation::Clamp { low, high } => x.clamp(f(low), f(high)),
+        Activation::Leaky { slope } => x * if x > 0.0 { 1.0 } else { f(slope) },
+        Activation::Swish { linear, cubic: 0.0 } => x / (1.0 + (-x * f(linear)).exp()),
+        Activation::Swish { linear, cubic } => x / (1.0 + (-x * (f(linear) + f(cubic) * x * x)).exp()),
+        Activation::HardSwish { slope, offset, high } => x * (f(slope) * x + f(offset)).clamp(0.0, f(high)),
+        Activation::Gelu => x * libm::erfc(-x / 2_f64.sqrt()) / 2.0,
+    }
+}
+
+const METHODS: [Method; 7] = [
+    Method::Dense,
+    Method::Winograd(2),
+    Method::Winograd(4),
+    Method::Depthwise,
+    Method::Max { floor: f32::MIN, fill: f32::MIN },
+    Method::Max { floor: f32::MIN, fill: 0.0 },
+    Method::Sum,
+];
+
+fn cases(seed: u64, count: usize) -> impl Iterator<Item = Case> {
+    let mut rng = Rng::with_seed(seed);
+    (0..count).flat_map(|_| METHODS).map(move |method| Case::random(&mut rng, method))
+}
+
+#[test]
+fn kernels_agree_with_plain_loops() {
+    cases(1, 60).for_each(|case| case.check());
+    BASELINE.store(true, Ordering::Relaxed);
+    cases(2, 15).for_each(|case| case.check());
+    BASELINE.store(false, Ordering::Relaxed);
+}
+
+#[test]
+fn an_outlier_reaches_only_the_windows_that_cover_it() {
+    let mut rng = Rng::with_seed(3);
+    for mut case in cases(4, 30) {
+        let values = &mut case.parts[0].1;
+        let at = rng.usize(..values.len());
+        values[at] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e9, -1e30][rng.usize(..5)];
+        case.check();
+    }
+}
+
+#[test]
+fn several_callers_share_the_helpers() {
+    std::thread::scope(|scope| {
+        for seed in 5..9 {
+            scope.spawn(move || cases(seed, 5).for_each(|case| case.check()));
+        }
+    });
+}
+
+#[test]
+fn operands_of_other_sizes_are_refused() {
+    for case in cases(9, 3) {
+        let operands = case.operands();
+        assert!(case.run(&operands[1..]).is_err());
+        for index in 0..operands.len() {
+            let mut operands = operands.clone();
+            operands[index].0[0] += 1;
+            assert!(case.run(&operands).is_err());
+            operands[index] = Array::zeros(operands[index].0);
+            assert!(case.run(&operands).unwrap_err().contains("do not fit"));
+        }
+    }
+}
+
+/// Bundles hold these numbers.
+#[test]
+fn the_stored_forms_do_not_change() {
+    let axes = [Axis { length: 9, taps: 3, stride: 2, dilation: 1, before: -1 }, Axis::unit(7)];
+    let activation = Activation::Leaky { slope: 2.0 };
+    let kernel = Kernel { residual: true, activation, ..Kernel::new(Method::Depthwise, axes) };
+    assert_eq!(kernel.encode(), [2, 0, 0, 0, 0, 2, 1 << 30, 0, 0, 0, 9, 3, 2, 1, -1, 7, 1, 1, 1, 0, 1, 1, 0]);
+
+    let (data, mut packed) = ([1.0, 2.0, 3.0, 4.0], [9.0; 2 * PANEL]);
+    Matrix { data: &data, columns: 2, transposed: true, scales: Some(&[1.0, 10.0]) }.pack(&mut packed);
+    assert_eq!([&packed[..3], &packed[PANEL..PANEL + 3]], [[1.0, 30.0, 0.0], [2.0, 40.0, 0.0]]);
+}

@@ -1,0 +1,126 @@
+//! The CPU's kernels, against the same programs without them.
+
+use std::fs;
+use std::path::Path;
+
+use itertools::Itertools;
+use tf2hlo::{Tensor, Tensors, io};
+
+use crate::support::{Ended, binary, difference, tf2hlo};
+
+const CALL: &str = "tf2hlo.kernel.v1";
+const IMAGE: [i64; 4] = [2, 24, 24, 32];
+
+/// A function of an image, in the TensorFlow dialect.
+#[derive(Default)]
+struct Graph(Vec<String>);
+
+/// A value's name and type.
+type Value = (String, String);
+
+fn tensor(dims: &[i64], element: &str) -> String {
+    format!("tensor<{}{element}>", dims.iter().map(|size| format!("{size}x")).join(""))
+}
+
+impl Graph {
+    fn op(&mut self, name: &str, operands: &[&Value], attrs: &str, ty: String) -> Value {
+        let (names, types): (Vec<_>, Vec<_>) = operands.iter().copied().cloned().unzip();
+        let (result, names, types) = (format!("%{}", self.0.len()), names.join(", "), types.join(", "));
+        self.0.push(format!("{result} = \"tf.{name}\"({names}) {{{attrs}}} : ({types}) -> {ty}"));
+        (result, ty)
+    }
+
+    fn constant(&mut self, text: String, ty: String) -> Value {
+        self.op("Const", &[], &format!("value = dense<{text}> : {ty}"), ty)
+    }
+
+    fn ints(&mut self, values: &[i64]) -> Value {
+        self.constant(format!("{values:?}"), tensor(&[values.len() as i64], "i32"))
+    }
+
+    fn weights(&mut self, dims: &[i64]) -> Value {
+        let values = noise(dims, self.0.len(), 0.1);
+        let digits = values.bytes().iter().map(|byte| format!("{byte:02X}")).join("");
+        self.constant(format!("\"0x{digits}\""), tensor(dims, "f32"))
+    }
+
+    fn unary(&mut self, name: &str, x: &Value) -> Value {
+        self.op(name, &[x], "", x.1.clone())
+    }
+
+    fn binary(&mut self, name: &str, x: &Value, y: &Value) -> Value {
+        self.op(name, &[x, y], "", x.1.clone())
+    }
+
+    /// A convolution of 32 channels with a bias.
+    fn layer(&mut self, name: &str, x: &Value, filter: [i64; 4]) -> Value {
+        let (filter, bias) = (self.weights(&filter), self.weights(&[32]));
+        let sum = self.op(name, &[x, &filter], r#"padding = "SAME", strides = [1, 1, 1, 1]"#, x.1.clone());
+        self.binary("BiasAdd", &sum, &bias)
+    }
+}
+
+fn noise(dims: &[i64], seed: usize, scale: f32) -> Tensor {
+    let values =
+        (0..dims.iter().product::<i64>() as usize).map(|i| ((i * i + seed) % 1009) as f32 / 504.0 - 1.0);
+    Tensor::new(dims, &values.map(|value| value * scale).collect_vec()).unwrap()
+}
+
+/// Six ops that become kernels, with each kind of op that they take over.
+fn network() -> String {
+    let (mut g, x) = (Graph::default(), ("%x".to_owned(), tensor(&IMAGE, "f32")));
+    let y = g.layer("Conv2D", &x, [3, 3, 32, 32]);
+    let y = g.unary("Relu6", &y);
+    let y = g.layer("DepthwiseConv2dNative", &y, [3, 3, 32, 1]);
+    let sigmoid = g.unary("Sigmoid", &y);
+    let (y, axes) = (g.binary("Mul", &y, &sigmoid), g.ints(&[1, 2]));
+    let gate = g.op("Mean", &[&y, &axes], "keep_dims = true", tensor(&[2, 1, 1, 32], "f32"));
+    let y = g.binary("Mul", &y, &gate);
+    let y = g.layer("Conv2D", &y, [1, 1, 32, 32]);
+    let y = g.binary("AddV2", &y, &x);
+    let window = r#"ksize = [1, 2, 2, 1], strides = [1, 2, 2, 1], padding = "VALID""#;
+    let (y, dims) = (g.op("MaxPool", &[&y], window, tensor(&[2, 12, 12, 32], "f32")), g.ints(&[72, 128]));
+    let (y, weights) = (g.op("Reshape", &[&y, &dims], "", tensor(&[72, 128], "f32")), g.weights(&[50, 128]));
+    let y = g.op("MatMul", &[&y, &weights], "transpose_b = true", tensor(&[72, 50], "f32"));
+    let (name, ty) = g.unary("Erf", &y);
+    format!("func.func @main(%x: {}) -> {ty} {{\n{}\nreturn {name} : {ty}\n}}", x.1, g.0.join("\n"))
+}
+
+fn calls(file: &Path) -> usize {
+    String::from_utf8_lossy(&fs::read(file).unwrap()).matches(&format!("call_target_name = \"{CALL}")).count()
+}
+
+#[test]
+fn kernels_give_the_answers_of_plain_ops() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [model, inputs, bundle, outputs] =
+        ["model.mlir", "inputs.npz", "model.hlopkg", "outputs.npz"].map(|name| scratch.path().join(name));
+    fs::write(&model, network()).unwrap();
+    // The second image has a NaN, which must stay out of the first.
+    let mut image = noise(&IMAGE, 0, 2.0).values::<f32>().unwrap().into_owned();
+    image[30_000] = f32::NAN;
+    io::write(&inputs, &Tensors::from([("arg0".to_owned(), Tensor::new(&IMAGE, &image).unwrap())])).unwrap();
+
+    let [with, without] = [("1", 6), ("0", 0)].map(|(switch, expected)| {
+        let mut compile = binary();
+        Ended::of(compile.env("TF2HLO_KERNELS", switch).arg("compile").arg(&model).arg("-o").arg(&bundle))
+            .succeeds();
+        assert_eq!(calls(&bundle), expected);
+        tf2hlo(&[&"run", &bundle, &"--inputs", &inputs, &"-o", &outputs]).succeeds();
+        let result = &io::read(&outputs).unwrap()["result0"];
+        Tensor::new(result.dims(), &result.values::<f32>().unwrap()).unwrap()
+    });
+    assert_eq!(difference(&with, &without, 1e-5), None);
+}
+
+#[test]
+fn text_has_no_custom_calls() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [model, text] = ["model.mlir", "text"].map(|name| scratch.path().join(name));
+    fs::write(&model, network()).unwrap();
+    for stage in ["stablehlo", "hlo"] {
+        tf2hlo(&[&"compile", &model, &"--target", &"cpu", &"--emit", &stage, &"-o", &text]).succeeds();
+        let text = fs::read_to_string(&text).unwrap();
+        assert!(text.contains("convolution") && !text.contains(CALL));
+    }
+}
