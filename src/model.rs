@@ -171,6 +171,7 @@ fn add_programs(
     for backend in backends {
         let mut request = request.clone();
         request.target = Some(backend.target().clone());
+        request.kernels = backend.wants_kernels();
         bundle.add(backend, model.lower(&request)?)?;
     }
     Ok(())

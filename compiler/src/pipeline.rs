@@ -30,6 +30,9 @@ pub struct Request {
     /// The program's text is HLO, for a device that wants that.
     #[doc(hidden)]
     pub hlo: bool,
+    /// The device has the kernels of `tf2hlo-kernels`, so the program may call them.
+    #[doc(hidden)]
+    pub kernels: bool,
 }
 
 impl Request {
@@ -101,8 +104,13 @@ impl Model {
         legalize::signature(&job, |b, draft| {
             optimize::remove_dead(b.entry());
             if stage != Stage::Chlo {
+                let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
+                tuning.call_kernels &= request.kernels;
+                if tuning.call_kernels {
+                    optimize::kernels::hold_error_functions(b)?;
+                }
                 chlo::legalize(b, b.entry())?;
-                optimize::run(b, request.target.as_ref().map(Target::tuning).unwrap_or_default())?;
+                optimize::run(b, tuning)?;
                 emit::verify_stablehlo(b.entry())?;
             }
             emit::program(

@@ -56,6 +56,10 @@ impl Backend {
         &self.target
     }
 
+    pub fn wants_kernels(&self) -> bool {
+        matches!(&self.means, Means::Device(device) if device.wants_kernels())
+    }
+
     pub(crate) fn compile(&self, program: &Program) -> Result<Code> {
         let (name, target, platform) = (&program.signature, &self.target, self.target.platform());
         let fail = |why| Error::Device(format!("cannot compile signature `{name}` for {target}: {why}"));

@@ -16,6 +16,7 @@ pub const TUNING: Tuning = Tuning {
     prepare_weights: true,
     ungroup_convolutions: true,
     pointwise_as_dot: true,
+    call_kernels: true,
     // The CPU keeps f32 anyway, but an accelerator may have to compile a bundle made for the CPU.
     precision: Some(Precision::F32),
 };

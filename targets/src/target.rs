@@ -54,6 +54,8 @@ pub struct Tuning {
     pub ungroup_convolutions: bool,
     /// Write a 1x1 convolution as a matrix product.
     pub pointwise_as_dot: bool,
+    /// Call `tf2hlo-kernels` for large convolutions, products and poolings, if the device has them.
+    pub call_kernels: bool,
     /// State this precision on each matrix product and convolution.
     pub precision: Option<Precision>,
 }

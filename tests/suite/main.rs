@@ -7,6 +7,7 @@ mod files;
 mod formats;
 mod hlo;
 mod jax;
+mod kernels;
 mod mlir;
 mod models;
 mod ops;

@@ -4,6 +4,7 @@ mod cleanup;
 mod convolution;
 mod counters;
 mod dilation;
+pub mod kernels;
 mod matching;
 mod narrow;
 mod precision;
@@ -27,8 +28,13 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
     if tuning != Tuning::default() {
         save_work(b)?;
     }
-    let passes: [(bool, rewrite::Pattern); 3] = [
-        (tuning.prepare_weights, scales::fold),
+    if tuning.prepare_weights {
+        rewrite::apply(b, b.entry(), &[chlo::expand, scales::fold])?;
+    }
+    if tuning.call_kernels {
+        kernels::run(b)?;
+    }
+    let passes: [(bool, rewrite::Pattern); 2] = [
         (tuning.ungroup_convolutions, convolution::ungroup),
         (tuning.pointwise_as_dot, convolution::pointwise_as_dot),
     ];

@@ -59,6 +59,11 @@ pub trait Engine: Send + Sync {
         false
     }
 
+    /// Whether programs can call `tf2hlo-kernels`. They are registered by the time this returns.
+    fn has_kernels(&self) -> bool {
+        false
+    }
+
     /// The same back end, bound to the devices with these ordinals.
     fn group(&self, ordinals: &[usize]) -> Result<Arc<dyn Engine>> {
         Err(Error::Device(format!("this back end has one device, and {} are needed", ordinals.len())))

@@ -58,6 +58,22 @@ impl Device {
         self.engine.wants_hlo()
     }
 
+    /// Whether programs for this device should call `tf2hlo-kernels`.
+    #[doc(hidden)]
+    pub fn wants_kernels(&self) -> bool {
+        std::env::var_os("TF2HLO_KERNELS").is_none_or(|value| value != "0") && self.engine.has_kernels()
+    }
+
+    fn provide_kernels(&self, program: &Program) -> Result<()> {
+        if !program.stablehlo.contains(tf2hlo_kernels::TARGET) || self.engine.has_kernels() {
+            return Ok(());
+        }
+        Err(Error::Device(format!(
+            "the program calls tf2hlo's CPU kernels, which `{self}` cannot\n\
+             help: compile the model for this device, or with TF2HLO_KERNELS=0"
+        )))
+    }
+
     /// What to compile for, to run here.
     pub fn target(&self) -> &Target {
         &self.target
@@ -80,12 +96,14 @@ impl Device {
                 "`{self}` takes HLO text, and a bundle holds StableHLO\nhelp: run the model itself there"
             )));
         }
+        self.provide_kernels(program)?;
         note_caveat(self.target.platform(), program);
         self.engine.compile(program)
     }
 
     pub(crate) fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
         let _span = tracing::info_span!("PJRT load").entered();
+        self.provide_kernels(program)?;
         self.engine.deserialize(program, bytes)
     }
 }

@@ -38,6 +38,10 @@ impl Engine for Group {
         Ok((self.client.plugin.identity(&self.platform()?)?, self.client.describe(self.devices[0])?))
     }
 
+    fn has_kernels(&self) -> bool {
+        self.client.platform == Platform::Cpu && super::kernels::offer(self.client.plugin)
+    }
+
     fn group(&self, ordinals: &[usize]) -> Result<Arc<dyn Engine>> {
         let client = &self.client;
         // A CPU client has just the devices that were asked for, and any other has all there are.

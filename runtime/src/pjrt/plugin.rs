@@ -127,8 +127,21 @@ impl Plugin {
     /// The pointers in `arguments` are valid as the header asks for that function.
     pub(super) unsafe fn call<C: Call>(&self, mut arguments: C) -> Result<C> {
         let error: Handle = unsafe { self.function()?(&mut arguments) };
+        unsafe { self.check(error, C::NAME) }.map(|()| arguments)
+    }
+
+    /// The head of the plugin's list of extensions.
+    pub(super) fn extensions(&self) -> Handle {
+        self.header().extension_start
+    }
+
+    /// Consumes what the function of this name returned.
+    ///
+    /// # Safety
+    /// `error` is null or an error of this plugin, and is not used again.
+    pub(super) unsafe fn check(&self, error: Handle, name: &str) -> Result<()> {
         if error.is_null() {
-            return Ok(arguments);
+            return Ok(());
         }
         let mut message = ffi::ErrorMessage { error, ..Default::default() };
         let reason = unsafe {
@@ -136,7 +149,7 @@ impl Plugin {
             text(message.message, message.message_size)
         };
         unsafe { self.function::<_, ()>()?(&mut ffi::ErrorDestroy { error, ..Default::default() }) };
-        Err(Error::Device(format!("{} failed: {reason}", C::NAME)))
+        Err(Error::Device(format!("{name} failed: {reason}")))
     }
 
     /// Waits for an event and destroys it.
