@@ -148,7 +148,6 @@ impl LoadedModel {
     fn launch(&self, plan: &Plan, index: usize, inputs: &Tensors) -> Result<Tensors> {
         let planned = &plan.clusters[index];
         let name = &planned.signature.name;
-        let _span = tracing::info_span!("launch", name, device = planned.device).entered();
         let cluster = {
             let mut clusters = lock(&self.clusters);
             match clusters.get(name) {
@@ -163,6 +162,7 @@ impl LoadedModel {
         };
         let session =
             planned.device.as_ref().and_then(|name| self.mapped.get(name)).unwrap_or(self.session());
+        let _span = tracing::info_span!("launch", name = format!("{name} on {}", session.device())).entered();
         cluster.programs.call(session, &self.options, &cluster.model, name, inputs)
     }
 

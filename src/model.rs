@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tf2hlo_compiler::Summary;
-use tf2hlo_program::choose_signature;
+use tf2hlo_program::{Plan, choose_signature};
 use tf2hlo_runtime::Backend;
 
 use crate::{
@@ -91,7 +91,33 @@ impl Model {
 
     /// The MLIR text of a stage, and the weights that it names unless they are embedded.
     pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
-        Ok(self.source("printing a stage")?.emit(request, stage, embed_weights)?)
+        let model = self.source("printing a stage")?;
+        model.emit(request, stage, embed_weights).map_err(|error| match model.plan(request, &[]) {
+            Ok(Some(plan)) if matches!(error, tf2hlo_compiler::Error::Nodes { .. }) => {
+                tf2hlo_compiler::Error::Unsupported(format!("{error}\n{}", how_to_feed(&plan))).into()
+            }
+            _ => error.into(),
+        })
+    }
+
+    /// Like [`Self::emit`], for one device cluster of a signature that is not one program.
+    pub(crate) fn emit_cluster(
+        &self,
+        request: &Request,
+        index: usize,
+        stage: Stage,
+        embed_weights: bool,
+    ) -> Result<(String, Tensors)> {
+        let model = self.source("printing a stage")?;
+        let missing = |why: &str| {
+            tf2hlo_compiler::Error::Invalid(format!("there is no cluster {index} to print: {why}"))
+        };
+        let plan = model.plan(request, &[])?.ok_or_else(|| missing("the signature is one program"))?;
+        let launches = rehearsal::launches(&Arc::new(plan), model, request)?.into_iter().nth(index);
+        let (cluster, launches) =
+            launches.ok_or_else(|| missing("`tf2hlo inspect` lists those there are"))?;
+        let inputs = launches.into_iter().next().ok_or_else(|| missing("these inputs do not reach it"))?;
+        Ok(cluster.emit(&rehearsal::narrow(request, inputs), stage, embed_weights)?)
     }
 
     /// Compiles a bundle for machines like `device`, with one program for each request.
@@ -128,24 +154,8 @@ impl Model {
                 add_programs(&mut bundle, backends, model, request)?;
                 continue;
             };
-            let launches = rehearsal::launches(&plan, model.signature(Some(&plan.signature))?, request)?;
-            for (cluster, launches) in plan.clusters.iter().zip(launches) {
-                let (part, name) =
-                    (tf2hlo_compiler::Model::of_cluster(&plan, cluster)?, &cluster.signature.name);
-                if launches.is_empty() {
-                    tracing::warn!("these inputs do not reach {name}, so it is compiled when a call does");
-                }
-                for inputs in launches {
-                    if !bundle
-                        .programs()
-                        .any(|it| it.program.signature == *name && it.program.accepts(&inputs))
-                    {
-                        let mut request = request.clone();
-                        (request.signature, request.shapes, request.inputs) =
-                            (None, Default::default(), inputs);
-                        add_programs(&mut bundle, backends, &part, &request)?;
-                    }
-                }
+            for (part, launches) in rehearsal::launches(&plan, model, request)? {
+                add_launches(&mut bundle, backends, &part, request, launches)?;
             }
             bundle.add_plan(plan);
         }
@@ -162,6 +172,17 @@ impl Model {
     }
 }
 
+fn how_to_feed(plan: &Plan) -> String {
+    let clusters = plan.clusters.iter().enumerate().map(|(index, cluster)| {
+        let inputs = cluster.signature.inputs.iter().map(|port| format!("`{}`", port.name)).join(", ");
+        format!("\n  --cluster {index} prints {} ops, which are fed {inputs}", cluster.ops)
+    });
+    format!(
+        "help: text holds one program, and `run` and bundles put such ops on the host{}",
+        clusters.format("")
+    )
+}
+
 fn add_programs(
     bundle: &mut Bundle,
     backends: &[Backend],
@@ -173,6 +194,26 @@ fn add_programs(
         request.target = Some(backend.target().clone());
         request.kernels = backend.wants_kernels();
         bundle.add(backend, model.lower(&request)?)?;
+    }
+    Ok(())
+}
+
+/// Adds programs for a cluster until there is one for each of these inputs.
+fn add_launches(
+    bundle: &mut Bundle,
+    backends: &[Backend],
+    cluster: &tf2hlo_compiler::Model,
+    request: &Request,
+    launches: Vec<Tensors>,
+) -> Result<()> {
+    let name = &cluster.signature(None)?.name;
+    if launches.is_empty() {
+        tracing::warn!("these inputs do not reach {name}, so it is compiled when a call does");
+    }
+    for inputs in launches {
+        if !bundle.programs().any(|it| it.program.signature == *name && it.program.accepts(&inputs)) {
+            add_programs(bundle, backends, cluster, &rehearsal::narrow(request, inputs))?;
+        }
     }
     Ok(())
 }

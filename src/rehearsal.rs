@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use tf2hlo_compiler::Model;
 use tf2hlo_program::{Action, Plan};
 use tf2hlo_runtime::{Launcher, Session, Turn};
 
 use crate::programs::Programs;
-use crate::{DType, Device, Error, LoadOptions, Request, Result, Signature, Tensor, TensorType, Tensors};
+use crate::{DType, Device, Error, LoadOptions, Request, Result, Tensor, TensorType, Tensors};
 
 /// The most launches of one cluster, as in a loop, that are kept.
 const MAX_LAUNCHES: usize = 32;
@@ -24,9 +25,10 @@ impl<E: Into<Error>> From<E> for Stop {
     }
 }
 
-/// The inputs of each cluster's launches. Where the request gives only a shape, the input is
+/// Each cluster, with the inputs of its launches. Where the request gives only a shape, the input is
 /// zeros or empty strings, and if the model rejects those, the later clusters are not reached.
-pub fn launches(plan: &Arc<Plan>, signature: &Signature, request: &Request) -> Result<Vec<Vec<Tensors>>> {
+pub fn launches(plan: &Arc<Plan>, model: &Model, request: &Request) -> Result<Vec<(Model, Vec<Tensors>)>> {
+    let signature = model.signature(Some(&plan.signature))?;
     let mut inputs = signature.conform_some(&request.inputs)?;
     let missing: Vec<_> = plan.inputs.iter().flatten().filter(|name| !inputs.contains_key(*name)).collect();
     for &name in &missing {
@@ -39,14 +41,12 @@ pub fn launches(plan: &Arc<Plan>, signature: &Signature, request: &Request) -> R
     });
     let found = RefCell::new(vec![Vec::new(); plan.clusters.len()]);
     if plan.clusters.is_empty() {
-        return Ok(found.into_inner());
+        return Ok(Vec::new());
     }
     let (session, mut options) = (Session::new(&Device::open("cpu")?), LoadOptions::default());
     options.unchecked = request.unchecked;
-    let models = plan
-        .clusters
-        .iter()
-        .map(|cluster| Ok((tf2hlo_compiler::Model::of_cluster(plan, cluster)?, Programs::default())));
+    let models =
+        plan.clusters.iter().map(|cluster| Ok((Model::of_cluster(plan, cluster)?, Programs::default())));
     let models = models.collect::<Result<Vec<_>>>()?;
     let launch = |index: usize, inputs: &Tensors| {
         let found = &mut found.borrow_mut()[index];
@@ -70,7 +70,14 @@ pub fn launches(plan: &Arc<Plan>, signature: &Signature, request: &Request) -> R
         }
         Err(Stop::Failed(error)) => return Err(error),
     }
-    Ok(found.into_inner())
+    Ok(models.into_iter().map(|(model, _)| model).zip(found.into_inner()).collect())
+}
+
+/// The request for a signature, made into one for a cluster with these inputs.
+pub fn narrow(request: &Request, inputs: Tensors) -> Request {
+    let mut request = request.clone();
+    (request.signature, request.shapes, request.inputs) = (None, Default::default(), inputs);
+    request
 }
 
 fn blank(ty: TensorType) -> Result<Tensor> {

@@ -37,6 +37,9 @@ pub struct Compile {
     /// What to write
     #[arg(long, default_value = "bundle")]
     emit: Emit,
+    /// For a signature that needs the host, the device cluster to write as text
+    #[arg(long, value_name = "N")]
+    cluster: Option<usize>,
     /// Put weights into the text, and not into a .safetensors file beside it
     #[arg(long)]
     embed_weights: bool,
@@ -84,7 +87,10 @@ impl Compile {
         };
         ensure!(targets.len() <= 1, "text holds one program, so give at most one target");
         request.target = targets.pop();
-        let (text, weights) = model.emit(request, stage, self.embed_weights)?;
+        let (text, weights) = match self.cluster {
+            Some(index) => model.emit_cluster(request, index, stage, self.embed_weights)?,
+            None => model.emit(request, stage, self.embed_weights)?,
+        };
         if self.output == Path::new("-") {
             return Ok(out.write_all(text.as_bytes())?);
         }
@@ -119,6 +125,7 @@ impl Compile {
             self.output != Path::new("-"),
             "a bundle cannot be printed; name a file, or pass --emit stablehlo"
         );
+        ensure!(self.cluster.is_none(), "a bundle holds every cluster, so --cluster needs --emit");
         let targets = if targets.is_empty() { &[Target::Cpu] } else { targets };
         let bundle = model.compile_for(targets, requests, self.plugin.plugin.as_deref())?;
         bundle.write(&self.output)?;

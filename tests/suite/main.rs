@@ -1,6 +1,7 @@
 //! Every test that needs the compiler, in one binary, since each binary links MLIR.
 
 mod cli;
+mod clusters;
 mod damage;
 mod endurance;
 mod files;
