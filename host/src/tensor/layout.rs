@@ -61,6 +61,13 @@ fn assert(attrs: &Attrs) -> Result<Kernel> {
     })
 }
 
+/// A scalar is true unless it is zero or the empty string, and any other tensor unless it is empty.
+fn to_bool(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let x = inputs.tensor(0)?;
+    let is_set = || flushed(x).any(Scalar::is_nonzero) || x.strings().iter().any(|string| !string.is_empty());
+    Ok([booleans(&[], [if x.dims().is_empty() { is_set() } else { x.count() > 0 }])?])
+}
+
 fn identity(_: &Attrs) -> Result<Kernel> {
     kernel(|inputs| Ok(inputs.0.to_vec()))
 }
@@ -83,4 +90,5 @@ pub const KERNELS: Kernels = &[
     ("ExpandDims", |_| reshape_with(|old, inputs| sizes::expanded(old, inputs.int(1)?))),
     ("Reshape", |_| reshape_with(|old, inputs| sizes::reshaped(old, inputs.int_list(1)?))),
     ("Squeeze", squeeze),
+    ("ToBool", |_| kernel(to_bool)),
 ];

@@ -1,5 +1,6 @@
 //! Ops whose sizes depend on data, and the index arithmetic and data movement around them.
 
+mod count;
 mod elementwise;
 mod filter;
 mod gather;
@@ -8,9 +9,11 @@ mod movement;
 mod numbers;
 mod ragged;
 mod reduce;
+mod resize;
 mod runs;
 mod segment;
 mod sparse;
+mod suppression;
 
 pub(crate) use numbers::axis_in;
 use prelude::*;
@@ -25,8 +28,12 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Integer and boolean arithmetic", reduce::KERNELS),
     ("Masks, sets and partitions", filter::KERNELS),
     ("Segments and counts", segment::KERNELS),
+    ("Segments and counts", count::KERNELS),
     ("Sparse and ragged tensors", sparse::KERNELS),
     ("Sparse and ragged tensors", ragged::KERNELS),
+    ("Boxes and resizing", suppression::KERNELS),
+    ("Boxes and resizing", resize::KERNELS),
+    ("Tensor lists", crate::list::KERNELS),
 ];
 
 /// Whether `op` has a kernel here that takes these types.
@@ -37,8 +44,18 @@ pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) ->
         _ if !FAMILIES.iter().any(|(_, kernels)| among(kernels)) => false,
         _ if among(layout::OF_ANY_VALUE) => true,
         _ if among(elementwise::ARITHMETIC) || among(reduce::KERNELS) => all(is_whole),
-        _ if among(segment::KERNELS) => all(|dtype| dtype.is_integer() || dtype.is_float()),
+        _ if among(segment::KERNELS) || among(count::KERNELS) => {
+            all(|dtype| dtype.is_integer() || dtype.is_float())
+        }
         "Cast" | "OnesLike" => all(|dtype| dtype != DType::String),
+        "SparseTensorDenseMatMul" => results.iter().flatten().all(|dtype| dtype.is_float()),
+        // A list cannot hold lists.
+        "TensorListFromTensor" => operands.iter().all(Option::is_some),
+        "TensorListPushBack" | "TensorListSetItem" => operands.last().is_some_and(Option::is_some),
+        "TensorListGetItem" | "TensorListPopBack" | "TensorListStack" => {
+            results.last().is_some_and(Option::is_some)
+        }
+        _ if among(crate::list::KERNELS) => true,
         "ResourceGather" => results.iter().all(Option::is_some),
         _ => all(|_| true),
     }

@@ -109,12 +109,6 @@ fn concat_v2(inputs: Inputs) -> Result<[Tensor; 1]> {
     Ok([concat(&inputs.range(0..last)?, axis_in(inputs.int(last)?, inputs.tensor(0)?.dims().len())?)?])
 }
 
-/// Each position of an axis, without that axis.
-pub fn unstack(x: &Tensor, axis: usize) -> Result<Vec<Tensor>> {
-    let (dims, count) = (with_axis(x.dims(), axis, &[]), bounded(x.dims()[axis], "pieces")?);
-    (0..count as i64).map(|index| Ok(narrow(x, axis, index, 1)?.reshape(&dims)?)).collect()
-}
-
 fn unpack(attrs: &Attrs) -> Result<Kernel> {
     let (axis, count) = (attrs.get("axis")?, attrs.result_count() as i64);
     kernel(move |inputs| {

@@ -1,6 +1,8 @@
 //! Ragged tensors: flat values, and for each ragged axis a vector that parts them into rows.
 
 use super::prelude::*;
+use super::reduce::range_count;
+use super::sparse::matrix;
 
 /// Row splits, which must not fall from their start at 0.
 pub fn splits(inputs: Inputs, index: usize) -> Result<Vec<i64>> {
@@ -10,6 +12,36 @@ pub fn splits(inputs: Inputs, index: usize) -> Result<Vec<i64>> {
         "the row splits of input {index} must rise from 0"
     );
     Ok(splits)
+}
+
+/// The row of each item.
+pub fn row_ids(splits: &[i64]) -> impl Iterator<Item = i64> + '_ {
+    (0..).zip(splits.windows(2)).flat_map(|(row, ends)| (ends[0]..ends[1]).map(move |_| row))
+}
+
+/// The splits in the first `levels` inputs, each of which must end within the items of the next.
+/// The values come after them.
+fn nested_splits(inputs: Inputs, levels: usize) -> Result<Vec<Vec<i64>>> {
+    let nested: Vec<_> = (0..levels).map(|level| splits(inputs, level)).try_collect()?;
+    ensure!(levels > 0, "there are no row splits");
+    for (level, splits) in nested.iter().enumerate() {
+        let items = row_count(inputs.tensor(level + 1)?)? - i64::from(level + 1 < levels);
+        ensure!(
+            splits.last() <= Some(&items),
+            "the row splits of input {level} reach past its {items} items"
+        );
+    }
+    Ok(nested)
+}
+
+/// The splits of rows of these lengths, and their total.
+fn splits_of(lengths: impl IntoIterator<Item = i64>) -> Result<(Vec<i64>, usize)> {
+    let (mut splits, mut total) = (vec![0], 0_i64);
+    for length in lengths {
+        total = total.saturating_add(length);
+        splits.push(total);
+    }
+    Ok((splits, bounded(total, "values")?))
 }
 
 /// The runs of items that a row partition makes, each as its row and its length.
@@ -78,4 +110,110 @@ fn to_tensor(attrs: &Attrs) -> Result<Kernel> {
     })
 }
 
-pub const KERNELS: Kernels = &[("RaggedTensorToTensor", to_tensor)];
+/// One range for each element of the inputs, which are vectors of one length or scalars.
+fn range(attrs: &Attrs) -> Result<Kernel> {
+    let splits_type = attrs.result_dtype(0)?;
+    kernel(move |inputs| {
+        let given = inputs.tensors::<3>()?;
+        let shapes = given.iter().map(|x| x.dims()).filter(|dims| !dims.is_empty()).dedup().collect_vec();
+        let rows = match *shapes {
+            [] => 1,
+            [&[rows]] => rows as usize,
+            _ => {
+                return Err(invalid!(
+                    "the inputs have the shapes {shapes:?}, expected scalars or one length"
+                ));
+            }
+        };
+        let (dtype, columns) =
+            (given[0].dtype(), given.map(|x| x.scalars().cycle().take(rows).collect_vec()));
+        ensure!(columns.iter().all(|column| column.len() == rows), "the inputs must be numbers");
+        let [starts, limits, deltas] = &columns;
+        let round = |x: f64| Scalar::Float(x).cast(dtype).to_f64();
+        let length = |row: usize| match [starts[row], limits[row], deltas[row]] {
+            [Scalar::Int(start), Scalar::Int(limit), Scalar::Int(delta)] => {
+                Ok(range_count(start, limit, delta)?.max(0))
+            }
+            [start, limit, delta] => {
+                let steps = round(round(limit.to_f64() - start.to_f64()) / delta.to_f64());
+                ensure!(
+                    delta.is_nonzero() && !steps.is_nan(),
+                    "steps of {delta} do not lead from {start} to {limit}"
+                );
+                Ok(steps.ceil().max(0.0) as i64)
+            }
+        };
+        let lengths: Vec<_> = (0..rows).map(length).try_collect()?;
+        let (splits, total) = splits_of(lengths.iter().copied())?;
+        // Floats are rounded after each step.
+        let values = (0..rows).flat_map(|row| {
+            let next = move |value: &Scalar| match (*value, deltas[row]) {
+                (Scalar::Int(value), Scalar::Int(delta)) => Some(Scalar::Int(value + delta)),
+                (value, delta) => Some(round(value.to_f64() + delta.to_f64()).into()),
+            };
+            std::iter::successors(Some(starts[row]), next).take(lengths[row] as usize)
+        });
+        Ok([
+            vector(splits_type, &splits)?,
+            Tensor::from_scalars(TensorType::new(dtype, [total as i64]), values)?,
+        ])
+    })
+}
+
+/// The inputs are the splits, the values and the indices. Each axis of the indices after the first
+/// becomes a ragged one with rows of one length.
+fn gather(attrs: &Attrs) -> Result<Kernel> {
+    let (dtype, results) = (attrs.result_dtype(0)?, attrs.result_count());
+    kernel(move |inputs| {
+        let levels = inputs.0.len().saturating_sub(2);
+        let (nested, dims) = (nested_splits(inputs, levels)?, inputs.tensor(levels + 1)?.dims());
+        ensure!(levels + dims.len() == results, "indices of shape {dims:?} do not fit OUTPUT_RAGGED_RANK");
+        let mut items = positions(&inputs.ints(levels + 1)?, nested[0].len() as i64 - 1, "indices")?;
+        let mut outputs = Vec::new();
+        for axis in 1..dims.len() {
+            let rows = bounded(product(&dims[..axis]) as i64, "rows")?;
+            outputs.push(vector(dtype, &splits_of(std::iter::repeat_n(dims[axis], rows))?.0)?);
+        }
+        for splits in &nested {
+            outputs
+                .push(vector(dtype, &splits_of(items.iter().map(|&row| splits[row + 1] - splits[row]))?.0)?);
+            items = items.iter().flat_map(|&row| splits[row] as usize..splits[row + 1] as usize).collect();
+        }
+        outputs.push(take(inputs.tensor(levels)?, 0, &items)?);
+        // A scalar index picks one row, and so needs no splits for it.
+        Ok(outputs.split_off(dims.is_empty().into()))
+    })
+}
+
+fn to_sparse(inputs: Inputs) -> Result<[Tensor; 3]> {
+    let levels = inputs.0.len().saturating_sub(1);
+    let (nested, values) = (nested_splits(inputs, levels)?, inputs.tensor(levels)?);
+    let (count, inner) = (row_count(values)?, &values.dims()[1..]);
+    ensure!(nested[levels - 1].ends_with(&[count]), "the row splits must end at {count}");
+    let widths =
+        nested.iter().map(|splits| splits.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0));
+    let dims =
+        [nested[0].len() as i64 - 1].into_iter().chain(widths).chain(inner.iter().copied()).collect_vec();
+    let mut flat = filled(0, values.count().saturating_mul(dims.len()))?;
+    for (element, index) in flat.chunks_mut(dims.len()).enumerate() {
+        let mut rest = element as i64;
+        for (at, size) in index.iter_mut().rev().zip(inner.iter().rev()) {
+            (*at, rest) = (rest % size, rest / size);
+        }
+        for (level, splits) in nested.iter().enumerate().rev() {
+            let row = splits.partition_point(|&start| start <= rest) - 1;
+            ensure!(row + 1 < splits.len(), "the row splits of input {level} leave out item {rest}");
+            (index[level + 1], rest) = (rest - splits[row], row as i64);
+        }
+        index[0] = rest;
+    }
+    let count = values.count();
+    Ok([matrix(count, dims.len(), flat)?, values.reshape(&[count as i64])?, vector(DType::I64, &dims)?])
+}
+
+pub const KERNELS: Kernels = &[
+    ("RaggedGather", gather),
+    ("RaggedRange", range),
+    ("RaggedTensorToSparse", |_| kernel(to_sparse)),
+    ("RaggedTensorToTensor", to_tensor),
+];

@@ -130,6 +130,12 @@ pub fn narrow(x: &Tensor, axis: usize, start: i64, count: i64) -> Result<Tensor>
     view(x, &with_axis(x.dims(), axis, &[count]), start * strides[axis], &strides)
 }
 
+/// Each position of an axis, without that axis.
+pub fn unstack(x: &Tensor, axis: usize) -> Result<Vec<Tensor>> {
+    let (dims, count) = (with_axis(x.dims(), axis, &[]), bounded(x.dims()[axis], "pieces")?);
+    (0..count as i64).map(|index| Ok(narrow(x, axis, index, 1)?.reshape(&dims)?)).collect()
+}
+
 /// `dims` with one axis replaced by any number of them.
 pub fn with_axis(dims: &[i64], axis: usize, sizes: &[i64]) -> Vec<i64> {
     [&dims[..axis], sizes, &dims[axis + 1..]].concat()

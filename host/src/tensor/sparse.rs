@@ -1,6 +1,8 @@
 //! Sparse tensors: a matrix of indices, a vector of values and a shape.
 
+use super::gather::flat_position;
 use super::prelude::*;
+use super::segment::{Fold, fold};
 
 /// A matrix with one index in each row.
 pub struct Indices {
@@ -103,5 +105,123 @@ fn reshape(inputs: Inputs) -> Result<[Tensor; 2]> {
     Ok([matrix(indices.count, new.len(), flat)?, vector(DType::I64, &new)?])
 }
 
-pub const KERNELS: Kernels =
-    &[("SparseFillEmptyRows", |_| kernel(fill_empty_rows)), ("SparseReshape", |_| kernel(reshape))];
+/// The indices may also be a vector or a scalar, and one value may serve for all. A later one wins.
+fn to_dense(attrs: &Attrs) -> Result<Kernel> {
+    let validate: bool = attrs.get("validate_indices")?;
+    kernel(move |inputs| {
+        let ([given, _, values], dims) = (inputs.tensors()?, inputs.int_vector(1)?);
+        let size = |axis: usize| given.dims().get(axis).copied().unwrap_or(1);
+        let (count, default) = (bounded(size(0), "indices")?, inputs.ranked(3, 0)?);
+        let each = !values.dims().is_empty();
+        let fits =
+            given.dims().len() <= 2 && size(1) == dims.len() as i64 && (!each || values.dims() == [size(0)]);
+        ensure!(
+            fits,
+            "the indices {} do not fit the values {} and the shape {dims:?}",
+            given.ty(),
+            values.ty()
+        );
+        TensorType::new(values.dtype(), &*dims).count()?;
+        let indices = Indices { flat: inputs.ints(0)?, count, rank: dims.len() };
+        let places: Vec<_> = indices.rows().map(|index| flat_position(index, &dims)).try_collect()?;
+        if let Some(at) = places.windows(2).position(|pair| validate && pair[0] >= pair[1]) {
+            return Err(invalid!(
+                "indices[{}] = {:?} is repeated or out of order",
+                at + 1,
+                indices.row(at + 1)
+            ));
+        }
+        Ok([assemble(values.dtype(), &dims, |out| {
+            out.fill(default)?;
+            places
+                .iter()
+                .enumerate()
+                .try_for_each(|(from, &at)| out.put(at, values, if each { from } else { 0 }, 1))
+        })?])
+    })
+}
+
+/// The given entries of a sparse tensor.
+fn pick(indices: &Indices, values: &Tensor, entries: &[usize]) -> Result<[Tensor; 2]> {
+    let flat = entries.iter().flat_map(|&at| indices.row(at)).copied();
+    Ok([matrix(entries.len(), indices.rank, flat)?, take(values, 0, entries)?])
+}
+
+/// The entries in row-major order.
+fn ordered(indices: &Indices, values: &Tensor) -> Result<[Tensor; 2]> {
+    pick(indices, values, &(0..indices.count).sorted_by_key(|&at| indices.row(at)).collect_vec())
+}
+
+fn reorder(inputs: Inputs) -> Result<[Tensor; 2]> {
+    let (indices, values, _) = sparse(inputs, [0, 1, 2])?;
+    ordered(&indices, values)
+}
+
+fn concat_op(attrs: &Attrs) -> Result<Kernel> {
+    let axis = attrs.get("concat_dim")?;
+    kernel(move |inputs| {
+        let (count, first) = (inputs.0.len() / 3, inputs.int_vector(inputs.0.len() / 3 * 2)?);
+        let axis = axis_in(axis, first.len())?;
+        let (mut all, mut length) = (Indices { flat: Vec::new(), count: 0, rank: first.len() }, 0_i64);
+        for part in 0..count {
+            let (mut indices, _, dims) = sparse(inputs, [part, count + part, 2 * count + part])?;
+            let fits =
+                dims.len() == first.len() && with_axis(&dims, axis, &[]) == with_axis(&first, axis, &[]);
+            ensure!(fits, "cannot join the shapes {first:?} and {dims:?} on axis {axis}");
+            dense_count(&dims)?;
+            indices.flat.iter_mut().skip(axis).step_by(all.rank).for_each(|at| *at = at.wrapping_add(length));
+            all.flat.extend(indices.flat);
+            all.count += indices.count;
+            length = length.checked_add(dims[axis]).ok_or_else(|| invalid!("axis {axis} is too long"))?;
+        }
+        let [indices, values] = ordered(&all, &concat(&inputs.range(count..2 * count)?, 0)?)?;
+        Ok([indices, values, vector(DType::I64, &with_axis(&first, axis, &[length]))?])
+    })
+}
+
+/// A slice that reaches past the end of an axis is cut short.
+fn slice(inputs: Inputs) -> Result<[Tensor; 3]> {
+    let ((mut indices, values, dims), start, size) =
+        (sparse(inputs, [0, 1, 2])?, inputs.int_vector(3)?, inputs.int_vector(4)?);
+    ensure!([start.len(), size.len()] == [dims.len(); 2], "`start` and `size` do not fit the shape {dims:?}");
+    let cut = (0..dims.len())
+        .map(|axis| dims[axis].saturating_sub(start[axis]).max(0).min(size[axis]))
+        .collect_vec();
+    dense_count(&dims).and(dense_count(&cut))?;
+    indices.flat.iter_mut().zip(start.iter().cycle()).for_each(|(at, &start)| *at = at.saturating_sub(start));
+    let inside = |index: &[i64]| index.iter().zip(&size).all(|(at, &size)| (0..size).contains(at));
+    let [indices, values] = pick(&indices, values, &indices.rows().positions(inside).collect_vec())?;
+    Ok([indices, values, vector(DType::I64, &cut)?])
+}
+
+/// Each entry scales a row of `b`, which is added to a row of the result.
+fn dense_product(attrs: &Attrs) -> Result<Kernel> {
+    let (row, flip_b) = (usize::from(attrs.get::<bool>("adjoint_a")?), attrs.get::<bool>("adjoint_b")?);
+    kernel(move |inputs| {
+        let ((indices, values, dims), b) = (sparse(inputs, [0, 1, 2])?, inputs.ranked(3, 2)?);
+        let fits = dims.len() == 2 && dims[1 - row] == b.dims()[usize::from(flip_b)];
+        ensure!(fits, "cannot multiply a sparse matrix of shape {dims:?} and {}", b.ty());
+        let column = |axis: usize| indices.rows().map(|index| index[axis]).collect_vec();
+        positions(&column(row), dims[row], "the rows of indices")?;
+        let picked =
+            take(b, flip_b.into(), &positions(&column(1 - row), dims[1 - row], "the columns of indices")?)?;
+        let (count, width) = (indices.count as i64, b.dims()[usize::from(!flip_b)]);
+        let rows = view(&picked, &[count, width], 0, &if flip_b { [1, count] } else { [width, 1] })?;
+        let scales = values.scalars().flat_map(|value| std::iter::repeat_n(value.to_f64(), width as usize));
+        let terms = Tensor::from_scalars(
+            rows.ty().clone(),
+            rows.scalars().zip(scales).map(|(x, scale)| x.to_f64() * scale),
+        )?;
+        Ok([fold(&terms, &column(row), dims[row], Fold::Sum)?])
+    })
+}
+
+pub const KERNELS: Kernels = &[
+    ("SparseConcat", concat_op),
+    ("SparseFillEmptyRows", |_| kernel(fill_empty_rows)),
+    ("SparseReorder", |_| kernel(reorder)),
+    ("SparseReshape", |_| kernel(reshape)),
+    ("SparseSlice", |_| kernel(slice)),
+    ("SparseTensorDenseMatMul", dense_product),
+    ("SparseToDense", to_dense),
+];
