@@ -107,6 +107,18 @@ fn binary(formula: fn(i128, i128) -> i128) -> Result<Kernel> {
     kernel(move |inputs| combine(inputs, formula))
 }
 
+/// Strings are joined.
+fn add(inputs: Inputs) -> Result<[Tensor; 1]> {
+    if inputs.tensor(0)?.dtype() != DType::String {
+        return combine(inputs, i128::wrapping_add);
+    }
+    let ([x, y], dims) = operands(inputs)?;
+    let count = bounded(TensorType::new(DType::String, &*dims).count()? as i64, "strings")?;
+    let pairs = || x.strings().iter().cycle().zip(y.strings().iter().cycle()).take(count);
+    check_string_bytes(pairs().map(|(x, y)| x.len() + y.len()).sum())?;
+    Ok([Tensor::from_strings(&dims, pairs().map(|(x, y)| [&x[..], &y[..]].concat()).collect())?])
+}
+
 fn divide(formula: fn(i128, i128) -> i128) -> Result<Kernel> {
     kernel(move |inputs| {
         let [x, y] = inputs.tensors()?;
@@ -134,8 +146,8 @@ pub const KERNELS: Kernels = &[
 
 pub const ARITHMETIC: Kernels = &[
     ("Abs", |_| unary(i128::abs)),
-    ("Add", |_| binary(i128::wrapping_add)),
-    ("AddV2", |_| binary(i128::wrapping_add)),
+    ("Add", |_| kernel(add)),
+    ("AddV2", |_| kernel(add)),
     ("FloorDiv", |_| divide(|x, y| (x - floor_mod(x, y)) / y)),
     ("FloorMod", |_| divide(floor_mod)),
     ("LogicalAnd", |_| binary(i128::min)),

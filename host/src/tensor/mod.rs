@@ -43,6 +43,7 @@ pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) ->
     match op {
         _ if !FAMILIES.iter().any(|(_, kernels)| among(kernels)) => false,
         _ if among(layout::OF_ANY_VALUE) => true,
+        "Add" | "AddV2" => all(|dtype| dtype.is_integer() || dtype == DType::String),
         _ if among(elementwise::ARITHMETIC) || among(reduce::KERNELS) => all(is_whole),
         _ if among(segment::KERNELS) || among(count::KERNELS) => {
             all(|dtype| dtype.is_integer() || dtype.is_float())

@@ -13,6 +13,11 @@ pub fn bounded(count: i64, what: &str) -> Result<usize> {
     Ok(count as usize)
 }
 
+pub fn check_string_bytes(bytes: usize) -> Result<()> {
+    ensure!(bytes <= MAX_STRING_BYTES, "its strings are over the limit of 4 GiB");
+    Ok(())
+}
+
 /// A tensor that is being made. It starts as zeros or empty strings.
 pub struct Writer<'a> {
     dtype: DType,
@@ -30,7 +35,7 @@ impl Writer<'_> {
         if self.dtype == DType::String {
             let run = &source.strings()[from..][..count];
             self.string_bytes += run.iter().map(Vec::len).sum::<usize>();
-            ensure!(self.string_bytes <= MAX_STRING_BYTES, "its strings are over the limit of 4 GiB");
+            check_string_bytes(self.string_bytes)?;
             self.strings[self.at..][..count].clone_from_slice(run);
         } else {
             let size = self.dtype.size();
