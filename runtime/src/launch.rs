@@ -78,7 +78,7 @@ impl Launcher {
         let _exclusive = has_state.then(|| turn.0.write().unwrap_or_else(PoisonError::into_inner));
         let before = self.fallback_state(session)?;
 
-        let mut call = Call { launcher: self, launch, slots: vec![None; plan.slots] };
+        let mut call = Call { launcher: self, launch, slots: vec![None; plan.slots], iteration: None };
         for (name, &slot) in plan.inputs.iter().zip(&plan.body.arguments) {
             let input = name.as_ref().and_then(|name| inputs.get(name));
             *call.slots.get_mut(slot).ok_or_else(damaged)? = input.cloned().map(Value::Tensor);
@@ -149,6 +149,8 @@ struct Call<'a, E> {
     launcher: &'a Launcher,
     launch: &'a Launch<'a, E>,
     slots: Vec<Option<Value>>,
+    /// Of the innermost loop, which in a `map_fn` is the row.
+    iteration: Option<u64>,
 }
 
 impl<E: From<Error>> Call<'_, E> {
@@ -165,7 +167,11 @@ impl<E: From<Error>> Call<'_, E> {
         let mut operands = self.load(&step.operands)?;
         match &step.action {
             Action::Op(op) => {
-                let results = kernels.ops[&index](Inputs(&operands)).map_err(|error| failure(op, error))?;
+                let results =
+                    kernels.ops[&index](Inputs(&operands)).map_err(|error| match self.iteration {
+                        Some(row) => failure(op, format!("at row {row} of its loop: {error}")),
+                        None => failure(op, error),
+                    })?;
                 let dtypes = results
                     .iter()
                     .map(|value| if let Value::Tensor(x) = value { Some(x.dtype()) } else { None });
@@ -198,9 +204,12 @@ impl<E: From<Error>> Call<'_, E> {
             }
             Action::Loop { node, condition, body } => {
                 let kernels = &kernels.bodies[&index];
+                let outer = self.iteration.replace(0);
                 while choice(node, self.body(condition, &kernels[0], operands.clone())?)? == 0 {
                     operands = self.body(body, &kernels[1], operands)?;
+                    self.iteration = self.iteration.map(|count| count + 1);
                 }
+                self.iteration = outer;
                 Ok(operands)
             }
         }

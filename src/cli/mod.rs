@@ -12,7 +12,7 @@ mod run;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Compile TensorFlow models to StableHLO and run them on PJRT devices
 #[derive(Parser)]
@@ -42,6 +42,8 @@ enum Command {
     /// Manage PJRT plugins
     #[command(subcommand)]
     Plugin(devices::Plugin),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs a command, whose first argument is the program's name, and returns its exit status.
@@ -57,6 +59,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Opt(command) => command.run(out),
         Command::Devices(command) => command.run(out),
         Command::Plugin(command) => command.run(out),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tf2hlo", &mut script);
+            out.write_all(&script).map_err(Into::into)
+        }
     };
     match outcome {
         Ok(()) => 0,

@@ -11,7 +11,7 @@ mod tpu;
 
 pub use options::{Setting, Settings};
 pub use platform::Platform;
-pub use plugin::Wheels;
+pub use plugin::{Wheels, search_packages};
 pub use target::{Accelerator, Precision, Target, Topology, Tuning};
 
 /// Why a target or its plugin cannot be used.

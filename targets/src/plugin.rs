@@ -3,8 +3,17 @@
 use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use crate::{Error, Result};
+
+/// The folders in which Python has its packages, when this runs inside Python.
+static PACKAGES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// Lets plugins also be found among the packages that pip put into these folders.
+pub fn search_packages(folders: Vec<PathBuf>) {
+    PACKAGES.get_or_init(|| folders);
+}
 
 /// The pinned wheel that holds a plugin, and those that the plugin needs.
 #[derive(Debug)]
@@ -20,6 +29,9 @@ pub struct Wheels {
 impl Wheels {
     /// The path of the installed plugin, which must have its `libraries` beside it to run.
     pub fn find(&self, libraries: bool) -> Result<PathBuf> {
+        if let Some(library) = self.among_packages(libraries) {
+            return Ok(library);
+        }
         let (full, wanted) =
             (self.folder(true)?.join(self.library), self.folder(libraries)?.join(self.library));
         if let Some(library) = [&full, &wanted].into_iter().find(|library| library.is_file()) {
@@ -31,6 +43,22 @@ impl Wheels {
             "the {platform} plugin is not installed{what}: expected {}\nhelp: run `{command}`",
             wanted.display()
         )))
+    }
+
+    fn requirements(&self, libraries: bool) -> Vec<String> {
+        let others = self.to_compile.iter().chain(if libraries { self.to_run } else { &[] });
+        std::iter::once(format!("{}=={}", self.package, self.version))
+            .chain(others.map(|&it| it.to_owned()))
+            .collect()
+    }
+
+    fn among_packages(&self, libraries: bool) -> Option<PathBuf> {
+        let record =
+            |requirement: &String| format!("{}.dist-info", requirement.replace('-', "_").replace("==", "-"));
+        let has_all = |folder: &&PathBuf| {
+            self.requirements(libraries).iter().all(|it| folder.join(record(it)).is_dir())
+        };
+        Some(PACKAGES.get()?.iter().find(has_all)?.join(self.library))
     }
 
     /// The command that installs the plugin.
@@ -63,9 +91,7 @@ impl Wheels {
             // No Python code of the wheels is used, so the version of Python must not matter.
             .args(["--python-version=3.13", "--target"])
             .arg(&unpacked)
-            .arg(&requirement)
-            .args(self.to_compile)
-            .args(if libraries { self.to_run } else { &[] })
+            .args(self.requirements(libraries))
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .stdin(Stdio::null())
             .stdout(std::io::stderr())
@@ -94,4 +120,19 @@ fn plugins_folder() -> Result<PathBuf> {
     let home = variable("TF2HLO_HOME").or_else(|| Some(data()?.join("tf2hlo")));
     home.map(|home| home.join("plugins"))
         .ok_or_else(|| Error("there is no home folder for plugins; set TF2HLO_HOME".to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{cpu, cuda, tpu};
+
+    #[test]
+    fn the_python_package_depends_on_the_same_wheels() {
+        let project = include_str!("../../pyproject.toml");
+        for requirement in
+            [cpu::WHEELS, cuda::WHEELS, tpu::WHEELS].iter().flat_map(|it| it.requirements(true))
+        {
+            assert!(project.contains(&format!("\"{requirement}\"")), "{requirement}");
+        }
+    }
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::Result;
-use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Value};
+use crate::ir::{Attr, Block, Cursor, Element, Module, NewOp, Operation, Value};
 use crate::resources;
 
 pub const LAUNCH: &str = "tf_device.launch";
@@ -48,7 +48,7 @@ fn cuts(op: Operation<'_>) -> Vec<Value<'_>> {
 fn is_ordered(op: Operation, written: &FxHashSet<String>) -> bool {
     let may_change = |value: Value| match value.producer() {
         Some(producer) => resources::name(producer).is_some_and(|name| written.contains(&name)),
-        None => value.ty().element() == Some(&crate::ir::Element::Resource),
+        None => value.ty().element().map(Element::plain) == Some(Element::Resource),
     };
     let is_unknown = crate::registry::lookup(op.name()).is_none() && op.regions().is_empty();
     is_unknown && resources::has_effects(op)

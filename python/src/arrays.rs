@@ -1,0 +1,50 @@
+//! Tensors as Python hands them over and takes them back: a name, a dtype, sizes and elements.
+
+use pyo3::buffer::PyBuffer;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyByteArray, PyBytes};
+use serde::Deserialize;
+use serde::de::value::{self, StrDeserializer};
+use tf2hlo::{DType, Tensor, TensorType, Tensors};
+
+use crate::errors::Error;
+
+#[derive(FromPyObject)]
+pub struct Given(String, String, Vec<i64>, Elements);
+
+#[derive(FromPyObject)]
+enum Elements {
+    Numbers(PyBuffer<u8>),
+    Strings(Vec<PyBackedBytes>),
+}
+
+pub type Returned<'py> = (String, String, Vec<i64>, Bound<'py, PyByteArray>, Vec<Bound<'py, PyBytes>>);
+
+/// The elements are copied, since Python may change them once the interpreter's lock is released.
+pub fn tensors(py: Python, given: Vec<Given>) -> PyResult<Tensors> {
+    let tensor = |dtype: &str, dims: Vec<i64>, elements| -> Result<Tensor, Box<dyn std::error::Error>> {
+        let dtype = DType::deserialize(StrDeserializer::<value::Error>::new(dtype))?;
+        match elements {
+            Elements::Strings(strings) => {
+                Ok(Tensor::from_strings(&dims, strings.iter().map(|text| text.to_vec()).collect())?)
+            }
+            Elements::Numbers(buffer) => {
+                Tensor::build(TensorType::new(dtype, dims), |bytes| Ok(buffer.copy_to_slice(py, bytes)?))
+            }
+        }
+    };
+    let named = |Given(name, dtype, dims, elements)| match tensor(&dtype, dims, elements) {
+        Ok(tensor) => Ok((name, tensor)),
+        Err(error) => Err(Error::new_err(format!("`{name}`: {error}"))),
+    };
+    given.into_iter().map(named).collect()
+}
+
+pub fn arrays(py: Python<'_>, tensors: Tensors) -> Vec<Returned<'_>> {
+    let array = |(name, x): (String, Tensor)| {
+        let strings = x.strings().iter().map(|text| PyBytes::new(py, text)).collect();
+        (name, x.dtype().to_string(), x.dims().to_vec(), PyByteArray::new(py, x.bytes()), strings)
+    };
+    tensors.into_iter().map(array).collect()
+}

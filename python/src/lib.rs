@@ -1,0 +1,140 @@
+//! The native part of the Python module. `python/tf2hlo` gives it its shape and its types.
+
+mod arrays;
+mod errors;
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use tf2hlo::{Device, LoadOptions, LoadedModel, Model, Precision, Request, Selection, Shape, Target};
+
+use arrays::{Given, Returned};
+use errors::{CheckError, Error, detached};
+
+/// A model's path, and the tags or the fetches that select a part of it.
+#[derive(FromPyObject)]
+struct Source(PathBuf, Vec<String>, Vec<String>);
+
+impl Source {
+    fn open(self) -> tf2hlo::Result<Model> {
+        let mut selection = Selection::default();
+        (selection.tags, selection.fetches) = (self.1, self.2);
+        Model::open_with(self.0, &selection)
+    }
+}
+
+fn precision(name: &str) -> PyResult<Precision> {
+    match name {
+        "f32" => Ok(Precision::F32),
+        "tf32" => Ok(Precision::Tf32),
+        "bf16" => Ok(Precision::Bf16),
+        _ => Err(Error::new_err(format!("there is no precision `{name}`; expected f32, tf32 or bf16"))),
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    device: String,
+    device_map: Vec<(String, String)>,
+    plugin: Option<PathBuf>,
+    precision: String,
+    seed: Option<u64>,
+    unchecked: bool,
+}
+
+#[pyclass(frozen)]
+struct Loaded {
+    model: LoadedModel,
+    #[pyo3(get)]
+    names: Vec<String>,
+}
+
+#[pymethods]
+impl Loaded {
+    #[new]
+    fn new(py: Python, source: Source, given: Options) -> PyResult<Self> {
+        let mut options = LoadOptions::default();
+        (options.precision, options.seed, options.unchecked) =
+            (precision(&given.precision)?, given.seed, given.unchecked);
+        detached(py, || {
+            let (model, open) = (source.open()?, |name| Device::open_with(name, given.plugin.as_deref()));
+            for (from, to) in &given.device_map {
+                options.device_map.push((from.clone(), open(to)?));
+            }
+            let names = model.signature_names().into_iter().map(str::to_owned).collect();
+            Ok(Self { model: model.load_with(&open(&given.device)?, &options), names })
+        })
+    }
+
+    /// The signature as JSON.
+    fn signature(&self, py: Python, name: Option<&str>) -> PyResult<String> {
+        detached(py, || Ok(serde_json::json!(self.model.signature(name)?).to_string()))
+    }
+
+    fn run<'py>(&self, py: Python<'py>, name: &str, inputs: Vec<Given>) -> PyResult<Vec<Returned<'py>>> {
+        let inputs = arrays::tensors(py, inputs)?;
+        Ok(arrays::arrays(py, detached(py, || self.model.run(Some(name), &inputs))?))
+    }
+
+    fn state<'py>(&self, py: Python<'py>) -> PyResult<Vec<Returned<'py>>> {
+        Ok(arrays::arrays(py, detached(py, || self.model.state())?))
+    }
+
+    fn set_state(&self, py: Python, state: Vec<Given>) -> PyResult<()> {
+        let state = arrays::tensors(py, state)?;
+        detached(py, || self.model.set_state(&state))
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Build {
+    targets: Vec<String>,
+    plugin: Option<PathBuf>,
+    precision: String,
+    unchecked: bool,
+}
+
+/// A signature's name, and shapes and example values of its inputs.
+#[derive(FromPyObject)]
+struct Wanted(Option<String>, HashMap<String, Vec<i64>>, Vec<Given>);
+
+#[pyfunction]
+fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, build: Build) -> PyResult<()> {
+    let mut requests = Vec::new();
+    for Wanted(signature, shapes, inputs) in programs {
+        let mut request = Request::default();
+        (request.signature, request.inputs) = (signature, arrays::tensors(py, inputs)?);
+        request.shapes = shapes.into_iter().map(|(name, dims)| (name, Shape::new(&dims))).collect();
+        request.unchecked = build.unchecked;
+        requests.push(request);
+    }
+    let precision = precision(&build.precision)?;
+    detached(py, || {
+        let targets = build.targets.iter().map(|name| Ok(name.parse::<Target>()?.with_precision(precision)));
+        let targets = targets.collect::<Result<Vec<_>, tf2hlo_runtime::Error>>()?;
+        Ok(source.open()?.compile_for(&targets, &requests, build.plugin.as_deref())?.write(output)?)
+    })
+}
+
+#[pyfunction]
+fn main(py: Python, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| tf2hlo::cli::main(arguments))
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    let py = module.py();
+    tf2hlo_targets::search_packages(
+        py.import("sys")?.getattr("path")?.try_iter()?.filter_map(|path| path.ok()?.extract().ok()).collect(),
+    );
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", py.get_type::<Error>())?;
+    module.add("CheckError", py.get_type::<CheckError>())?;
+    module.add_class::<Loaded>()?;
+    module.add_function(wrap_pyfunction!(compile, module)?)?;
+    module.add_function(wrap_pyfunction!(main, module)?)
+}

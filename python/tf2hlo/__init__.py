@@ -1,0 +1,18 @@
+"""Compile TensorFlow models to StableHLO and run them on PJRT devices, without TensorFlow.
+
+>>> model = tf2hlo.load("saved_model")
+>>> outputs = model.signatures["serving_default"](image=pixels)
+"""
+
+import os
+
+from ._arrays import Port
+from ._compile import compile
+from ._model import Model, Signature, load
+from ._native import VERSION, CheckError, Error
+
+# XLA's plugins otherwise log what is merely informative.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+
+__version__ = VERSION
+__all__ = ["CheckError", "Error", "Model", "Port", "Signature", "compile", "load"]

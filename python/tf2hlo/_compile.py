@@ -1,0 +1,46 @@
+"""Compiling a model ahead of time."""
+
+from collections.abc import Mapping, Sequence
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Given, given
+from ._model import Path, Precision, names
+
+Shapes = Mapping[str, Sequence[int]]
+Inputs = Mapping[str, ArrayLike]
+
+
+def compile(
+    path: Path,
+    output: Path,
+    *,
+    shapes: Shapes | Sequence[Shapes] = (),
+    inputs: Inputs | Sequence[Inputs] = (),
+    signature: str | Sequence[str] = (),
+    target: str | Sequence[str] = "cpu",
+    tags: str | Sequence[str] = (),
+    fetch: str | Sequence[str] = (),
+    plugin: Path | None = None,
+    precision: Precision = "f32",
+    unchecked: bool = False,
+) -> None:
+    """Writes a bundle, whole or not at all. The options are those of `tf2hlo compile`.
+
+    Each mapping of `shapes`, and each of example `inputs`, adds a program to every signature and target.
+    """
+    variants: list[tuple[dict[str, list[int]], list[Given]]] = []
+    for sizes in [shapes] if isinstance(shapes, Mapping) else shapes:
+        variants.append(({name: list(dims) for name, dims in sizes.items()}, []))
+    for example in [inputs] if isinstance(inputs, Mapping) else inputs:
+        variants.append(({}, given(example, {})))
+    signatures: list[str | None] = [*names(signature)] or [None]
+    programs = [(name, *variant) for name in signatures for variant in variants or [({}, [])]]
+    build: dict[str, object] = {
+        "targets": names(target) or ["cpu"],
+        "plugin": plugin,
+        "precision": precision,
+        "unchecked": unchecked,
+    }
+    _native.compile((path, names(tags), names(fetch)), output, programs, build)

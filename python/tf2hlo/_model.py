@@ -1,0 +1,123 @@
+"""A model on a device."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import DTYPES, Array, Port, arrays, given
+
+Path = str | PathLike[str]
+Precision = Literal["f32", "tf32", "bf16"]
+
+
+def names(value: str | Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
+
+
+def _port(port: dict[str, Any]) -> Port:
+    shape = None if port["shape"] is None else tuple(None if size < 0 else size for size in port["shape"])
+    return Port(DTYPES[port["dtype"]], shape, port["optional"])
+
+
+class Signature:
+    """One way to call a model. Any number of threads may call it at once."""
+
+    def __init__(self, loaded: _native.Loaded, name: str | None) -> None:
+        described = json.loads(loaded.signature(name))
+        self._loaded = loaded
+        self.name: str = described["name"]
+        self.inputs: dict[str, Port] = {port["name"]: _port(port) for port in described["inputs"]}
+        self.outputs: dict[str, Port] = {port["name"]: _port(port) for port in described["outputs"]}
+
+    def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
+        """Takes the inputs by keyword. A signature's only input may go without its name."""
+        if values:
+            required = [name for name, port in self.inputs.items() if not port.optional] or list(self.inputs)
+            if len(values) > 1 or len(required) != 1 or required[0] in inputs:
+                raise _native.Error(
+                    f"signature `{self.name}` takes its inputs by keyword: {', '.join(self.inputs)}"
+                )
+            inputs[required[0]] = values[0]
+        return arrays(self._loaded.run(self.name, given(inputs, self.inputs)))
+
+    def __repr__(self) -> str:
+        return f"<Signature {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+
+class _Signatures(Mapping[str, Signature]):
+    """A signature that cannot be read fails only when it is asked for."""
+
+    def __init__(self, loaded: _native.Loaded) -> None:
+        self._loaded = loaded
+        self._known: dict[str | None, Signature] = {}
+
+    def find(self, name: str | None) -> Signature:
+        if name not in self._known:
+            self._known[name] = Signature(self._loaded, name)
+        return self._known[name]
+
+    def __getitem__(self, name: str) -> Signature:
+        if name not in self._known and name not in self._loaded.names:
+            raise KeyError(f"there is no signature `{name}`; expected one of: {', '.join(self)}")
+        return self.find(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaded.names)
+
+    def __len__(self) -> int:
+        return len(self._loaded.names)
+
+
+class Model:
+    """What `load` returns."""
+
+    def __init__(self, loaded: _native.Loaded) -> None:
+        self._loaded = loaded
+        self._signatures = _Signatures(loaded)
+
+    @property
+    def signatures(self) -> Mapping[str, Signature]:
+        return self._signatures
+
+    def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
+        """Calls `serving_default`, or the only signature."""
+        return self._signatures.find(None)(*values, **inputs)
+
+    def state(self) -> dict[str, Array]:
+        """The variables that calls have used or that were set. The rest have their saved values."""
+        return arrays(self._loaded.state())
+
+    def set_state(self, state: Mapping[str, ArrayLike]) -> None:
+        """Sets variables that signatures write. Nothing changes unless every array fits."""
+        self._loaded.set_state(given(state, {}))
+
+
+def load(
+    path: Path,
+    device: str = "cpu",
+    *,
+    tags: str | Sequence[str] = (),
+    fetch: str | Sequence[str] = (),
+    device_map: Mapping[str, str] | None = None,
+    plugin: Path | None = None,
+    precision: Precision = "f32",
+    seed: int | None = None,
+    unchecked: bool = False,
+) -> Model:
+    """Opens a SavedModel, a GraphDef, TF-dialect MLIR or a bundle on a device.
+
+    The options are those of `tf2hlo run`. A model is compiled for each shape when that is first called.
+    """
+    options: dict[str, object] = {
+        "device": device,
+        "device_map": list((device_map or {}).items()),
+        "plugin": plugin,
+        "precision": precision,
+        "seed": seed,
+        "unchecked": unchecked,
+    }
+    return Model(_native.Loaded((path, names(tags), names(fetch)), options))
