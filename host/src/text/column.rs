@@ -68,6 +68,17 @@ impl Column {
         Ok(())
     }
 
+    /// Appends one string, made of `parts`.
+    pub fn join(&mut self, parts: impl Iterator<Item: AsRef<[u8]>>, separator: &[u8]) -> Result<()> {
+        let mut joined = Vec::new();
+        for (index, part) in parts.enumerate() {
+            joined.extend(if index > 0 { separator } else { &[] });
+            joined.extend(part.as_ref());
+            bound(joined.len())?;
+        }
+        self.push(&joined)
+    }
+
     pub fn finish(self, dims: &[i64]) -> Result<Tensor> {
         if self.dtype == DType::String {
             return Ok(Tensor::from_strings(dims, self.strings)?);

@@ -4,13 +4,15 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::column::map_strings;
+use super::column::{Column, bound, in_row, map_strings, measure_strings};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
+    ("StringLength", length),
     ("StringLower", |attrs| change_case(attrs, <[u8]>::to_ascii_lowercase, str::to_lowercase)),
     ("StringStrip", |_| kernel(|inputs| map_strings(inputs, |text| Ok(strip(text).to_vec())))),
     ("StringUpper", |attrs| change_case(attrs, <[u8]>::to_ascii_uppercase, str::to_uppercase)),
+    ("Substr", substr),
 ];
 
 /// C's `isspace`, which unlike Rust's includes the vertical tab.
@@ -46,4 +48,76 @@ fn change_case(attrs: &Attrs, ascii: fn(&[u8]) -> Vec<u8>, unicode: fn(&str) -> 
             Ok(KNOWN.replace_all(&text, |run: &Captures| unicode(&run[0])).into_owned().into_bytes())
         })
     })
+}
+
+/// Whether a byte begins a new unit, for the attribute `unit`.
+fn unit(attrs: &Attrs) -> Result<fn(u8) -> bool> {
+    match attrs.get::<String>("unit")?.as_str() {
+        "BYTE" => Ok(|_| true),
+        "UTF8_CHAR" => Ok(|byte| byte & 0xc0 != 0x80),
+        other => Err(invalid!("the unit is `{other}`, expected `BYTE` or `UTF8_CHAR`")),
+    }
+}
+
+fn length(attrs: &Attrs) -> Result<Kernel> {
+    let begins = unit(attrs)?;
+    kernel(move |inputs| {
+        measure_strings(inputs, |text| text.iter().filter(|&&byte| begins(byte)).count() as i32)
+    })
+}
+
+fn substr(attrs: &Attrs) -> Result<Kernel> {
+    let (begins, is_bytes) = (unit(attrs)?, attrs.get::<String>("unit")? == "BYTE");
+    kernel(move |inputs| {
+        let [texts, positions, lengths] = inputs.tensors()?;
+        ensure!(
+            positions.dims() == lengths.dims(),
+            "`pos` is {} but `len` is {}",
+            positions.ty(),
+            lengths.ty()
+        );
+        let (dims, pairs) = broadcast(texts.dims(), positions.dims())?;
+        let (texts, positions, lengths) = (inputs.strings(0)?, inputs.ints(1)?, inputs.ints(2)?);
+        let mut parts = Column::new(DType::String);
+        for (row, (text, range)) in pairs.into_iter().enumerate() {
+            // A negative length means the rest in bytes, and nothing in characters.
+            let length = usize::try_from(lengths[range]).unwrap_or(if is_bytes { usize::MAX } else { 0 });
+            let position = positions[range];
+            ensure!(is_bytes || position >= 0 || lengths[range] >= 0, "`pos` and `len` are both negative");
+            let text = &texts[text];
+            let starts = || (0..text.len()).filter(|&at| at == 0 || begins(text[at])).chain([text.len()]);
+            let start = match usize::try_from(position) {
+                Ok(forward) => starts().nth(forward),
+                Err(_) => starts().nth_back(position.unsigned_abs() as usize),
+            };
+            let start =
+                start.ok_or_else(|| in_row(row)(invalid!("position {position} is outside the string")))?;
+            let end = starts().skip_while(|&at| at < start).nth(length).unwrap_or(text.len());
+            parts.push(&text[start..end])?;
+        }
+        Ok([parts.finish(&dims)?])
+    })
+}
+
+type Pairs = Vec<(usize, usize)>;
+
+/// The shape that two shapes broadcast to, and the pair of elements that meet at each place in it.
+fn broadcast(left: &[i64], right: &[i64]) -> Result<(Vec<i64>, Pairs)> {
+    let rank = left.len().max(right.len());
+    let size = |dims: &[i64], axis: usize| {
+        (axis + dims.len()).checked_sub(rank).map_or(1, |axis| dims[axis] as usize)
+    };
+    let (mut dims, mut pairs) = (Vec::new(), vec![(0, 0)]);
+    for axis in 0..rank {
+        let (a, b) = (size(left, axis), size(right, axis));
+        ensure!(a == b || a == 1 || b == 1, "the shapes {left:?} and {right:?} do not broadcast");
+        let both = if a == 1 { b } else { a };
+        bound(pairs.len().saturating_mul(both).saturating_mul(size_of::<(usize, usize)>()))?;
+        pairs = pairs
+            .into_iter()
+            .flat_map(|(i, j)| (0..both).map(move |k| (i * a + k % a, j * b + k % b)))
+            .collect();
+        dims.push(both as i64);
+    }
+    Ok((dims, pairs))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tf2hlo_tensor::{Shape, TensorType};
 
-use super::column::{Column, bound, element, elements, row_splits, sparse_layout};
+use super::column::{Column, bound, element, elements, row_splits, scalar_string, sparse_layout};
 use super::wire::{self, Reader, read_feature};
 use crate::prelude::*;
 
@@ -12,18 +12,18 @@ pub const KERNELS: Kernels =
     &[("ParseExample", parse), ("ParseExampleV2", parse_v2), ("ParseSingleExample", parse_single)];
 
 fn parse(attrs: &Attrs) -> Result<Kernel> {
-    let parser = Parser::new(attrs, "dense_shapes")?;
+    let parser = Parser::new(attrs)?;
     kernel(move |inputs| {
         let (sparse, dense) = (parser.sparse_count(0), parser.shapes.len());
         ensure!(inputs.tensor(0)?.dims().len() == 1, "the examples must be a vector");
-        let keys = (2..2 + sparse + dense).map(|index| super::column::scalar_string(inputs, index));
+        let keys = (2..2 + sparse + dense).map(|index| scalar_string(inputs, index));
         let defaults = inputs.range(2 + sparse + dense..2 + sparse + 2 * dense)?;
         parser.parse(inputs, &keys.collect::<Result<Vec<_>>>()?, sparse, &defaults)
     })
 }
 
 fn parse_v2(attrs: &Attrs) -> Result<Kernel> {
-    let parser = Parser::new(attrs, "dense_shapes")?;
+    let parser = Parser::new(attrs)?;
     kernel(move |inputs| {
         let keys = [inputs.strings(2)?, inputs.strings(3)?, inputs.strings(4)?];
         let sparse = keys[0].len();
@@ -33,10 +33,10 @@ fn parse_v2(attrs: &Attrs) -> Result<Kernel> {
 }
 
 fn parse_single(attrs: &Attrs) -> Result<Kernel> {
-    let parser = Parser::new(attrs, "dense_shapes")?;
+    let parser = Parser::new(attrs)?;
     let keys: [Vec<Vec<u8>>; 2] = [attrs.get("sparse_keys")?, attrs.get("dense_keys")?];
     kernel(move |inputs| {
-        super::column::scalar_string(inputs, 0)?;
+        scalar_string(inputs, 0)?;
         let all = keys.iter().flatten().map(Vec::as_slice).collect_vec();
         parser.parse(inputs, &all, keys[0].len(), &inputs.range(1..inputs.0.len())?)
     })
@@ -161,8 +161,8 @@ struct Parser {
 }
 
 impl Parser {
-    fn new(attrs: &Attrs, shapes: &'static str) -> Result<Self> {
-        let shapes = attrs.get::<Vec<Shape>>(shapes)?.into_iter().map(|shape| {
+    fn new(attrs: &Attrs) -> Result<Self> {
+        let shapes = attrs.get::<Vec<Shape>>("dense_shapes")?.into_iter().map(|shape| {
             let dims = shape.dims().filter(|dims| dims.iter().skip(1).all(|&size| size >= 0));
             dims.map(Vec::from).ok_or_else(|| invalid!("a dense feature cannot have the shape {shape}"))
         });

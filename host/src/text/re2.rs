@@ -6,7 +6,7 @@
 use crate::prelude::*;
 
 /// The version of Unicode in TensorFlow's RE2.
-const UNICODE: &str = "15.1";
+const UNICODE: &str = "15.0";
 const MAX_REPEAT: u32 = 1000;
 
 pub fn translate(pattern: &str) -> Result<String> {
