@@ -6,6 +6,7 @@ use super::prelude::*;
 
 fn where_op(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
+    ensure!(!x.dims().is_empty(), "the condition is a scalar, expected at least one axis");
     let found = match x.dtype() {
         DType::Bool => x.bytes().iter().positions(|&byte| byte != 0).collect_vec(),
         _ => flushed(x).positions(Scalar::is_nonzero).collect(),

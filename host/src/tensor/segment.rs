@@ -117,7 +117,9 @@ fn sparse(attrs: &Attrs, how: Fold) -> Result<Kernel> {
 
 fn unsorted_sum(inputs: Inputs) -> Result<[Tensor; 1]> {
     let rows = rows_for(inputs.tensor(0)?, inputs.tensor(1)?)?;
-    Ok([fold(&rows, &inputs.ints(1)?, inputs.int_scalar(2)?, Fold::Sum)?])
+    // TensorFlow looks at no id if the rows are empty.
+    let ids = if rows.count() == 0 { vec![-1; inputs.tensor(1)?.count()] } else { inputs.ints(1)? };
+    Ok([fold(&rows, &ids, inputs.int_scalar(2)?, Fold::Sum)?])
 }
 
 pub const KERNELS: Kernels = &[
