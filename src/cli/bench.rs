@@ -1,139 +1,136 @@
 //! `tf2hlo bench`.
 
 use std::io::Write;
-use std::time::Instant;
+use std::path::PathBuf;
 
-use crate::{Model, Shape, Signature, Tensor, TensorType, Tensors};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use itertools::Itertools;
-use serde::Serialize;
 
 use super::options::{CallOptions, ModelOptions, named_shape, read_inputs};
-use super::report::{self, milliseconds};
+use super::report;
+use crate::harness::bench::{self, Calls, Timing};
+use crate::harness::inputs::{self, Recipe};
+use crate::harness::side::{DeviceName, ModelFile, Setup};
+use crate::harness::{html, text, trace};
+use crate::{Shape, Tensors, io};
 
-const WARM_UP_CALLS: usize = 3;
+pub const WARM_UP_CALLS: u64 = 3;
 
 #[derive(Args)]
 pub struct Bench {
     #[command(flatten)]
-    model: ModelOptions,
-    #[command(flatten)]
-    call: CallOptions,
-    /// Without --inputs, the shape of an input [default: 1 for each unknown size]
-    #[arg(long, num_args = 1.., value_parser = named_shape, value_name = "NAME=1x224x224x3", conflicts_with = "inputs")]
-    shape: Vec<(String, Shape)>,
-    /// The devices to time
+    shared: Shared,
+    /// The devices to time. Also reference, tensorflow, and DEVICE@PRECISION as in cuda@bf16
     #[arg(long, num_args = 1.., default_value = "cpu")]
-    device: Vec<String>,
+    device: Vec<DeviceName>,
+    /// Batch sizes to time. The rows of --inputs are repeated or dropped to fit
+    #[arg(long, num_args = 1.., value_parser = value_parser!(i64).range(1..), value_name = "N")]
+    batch: Vec<i64>,
     /// The number of timed calls
     #[arg(long, default_value_t = 50, value_parser = value_parser!(u64).range(1..), value_name = "N")]
     iterations: u64,
+    /// The number of calls between the first and the timed ones
+    #[arg(long, default_value_t = WARM_UP_CALLS, value_parser = value_parser!(u64).range(..=1_000_000), value_name = "N")]
+    warm_up: u64,
+    /// Write the stages and the calls as a trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+/// The options of both `bench` and `compare`.
+#[derive(Args)]
+pub struct Shared {
+    #[command(flatten)]
+    model: ModelOptions,
+    #[command(flatten)]
+    call: CallOptions,
+    /// Without --inputs, the shape of an input that is drawn at random
+    #[arg(long, num_args = 1.., value_parser = named_shape, value_name = "NAME=1x224x224x3", conflicts_with = "inputs")]
+    shape: Vec<(String, Shape)>,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Write a page with the tables and plots
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Timing {
-    device: String,
-    iterations: u64,
-    /// Reading the model and opening the device.
-    load_ms: f64,
-    /// It includes compiling, or loading a bundle's executable.
-    first_call_ms: f64,
-    min_ms: f64,
-    median_ms: f64,
-    p90_ms: f64,
+impl Shared {
+    pub fn file(&self) -> ModelFile {
+        ModelFile { path: self.model.model.clone(), selection: self.model.selection() }
+    }
+
+    pub fn setup(&self) -> Result<Setup> {
+        let (signature, plugin) = (self.call.signature.clone(), self.call.plugin.plugin.clone());
+        Ok(Setup { signature, plugin, options: self.call.load_options()? })
+    }
+
+    /// The inputs that were given, or else drawn with `sizes` for the first and the other unknown axes.
+    pub fn inputs(&self, batch: Option<i64>, sizes: [i64; 2]) -> Result<Tensors> {
+        let model = self.model.open()?;
+        let signature = model.signature(self.call.signature.as_deref())?;
+        batch.map_or(Ok(()), |_| inputs::check_batch(signature))?;
+        let Some(path) = &self.call.inputs else {
+            let seed = self.call.load_options()?.seed.unwrap_or_default();
+            return Recipe { shapes: &self.shape, batch, sizes, seed }.make(&model, signature);
+        };
+        let given = signature.conform(&read_inputs(path, signature)?)?;
+        batch.map_or(Ok(given.clone()), |batch| inputs::rebatch(signature, &given, batch))
+    }
+
+    pub fn print(
+        &self,
+        out: &mut impl Write,
+        json: &impl serde::Serialize,
+        text: impl std::fmt::Display,
+    ) -> Result<()> {
+        if self.json {
+            Ok(writeln!(out, "{}", serde_json::to_string_pretty(json)?)?)
+        } else {
+            Ok(write!(out, "{text}")?)
+        }
+    }
+
+    pub fn write_page(&self, page: impl FnOnce() -> String) -> Result<()> {
+        let write = |path: &PathBuf| io::replace(path, |file| Ok(file.write_all(page().as_bytes())?));
+        Ok(self.html.as_ref().map_or(Ok(()), write)?)
+    }
+}
+
+/// Times one device behind a progress bar.
+pub fn time(
+    file: &ModelFile,
+    device: &DeviceName,
+    setup: &Setup,
+    inputs: &Tensors,
+    calls: Calls,
+) -> Result<Timing> {
+    let bar = report::progress(calls.timed).with_message(device.to_string());
+    bar.tick();
+    bench::time(file, device, setup, inputs, calls, &|made| bar.inc(made))
+        .with_context(|| format!("on `{device}`"))
 }
 
 impl Bench {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
-        let mut inputs = None;
-        let timings: Vec<_> =
-            self.device.iter().map(|device| self.time(device, &mut inputs)).try_collect()?;
-        if self.json {
-            return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&timings)?)?);
+        let (file, setup, mut timings) = (self.shared.file(), self.shared.setup()?, Vec::new());
+        let calls = Calls { warm_up: self.warm_up, timed: self.iterations };
+        for batch in self.batch.iter().copied().map(Some).pad_using(1, |_| None) {
+            let inputs = self.shared.inputs(batch, [1, 1])?;
+            let mut group: Vec<_> =
+                self.device.iter().map(|device| time(&file, device, &setup, &inputs, calls)).try_collect()?;
+            bench::relate(&mut group);
+            timings.extend(group);
         }
-        writeln!(
-            out,
-            "{:10}{:>12}{:>16}{:>12}{:>12}{:>12}",
-            "device", "load ms", "first call ms", "min ms", "median ms", "p90 ms"
-        )?;
-        for Timing { device, load_ms, first_call_ms, min_ms, median_ms, p90_ms, .. } in timings {
-            writeln!(
-                out,
-                "{device:10}{load_ms:12.1}{first_call_ms:16.1}{min_ms:12.3}{median_ms:12.3}{p90_ms:12.3}"
-            )?;
-        }
-        Ok(())
+        // The figures are printed even if a file cannot be written.
+        let traced = self
+            .trace
+            .as_ref()
+            .map_or(Ok(()), |path| io::replace(path, |file| Ok(trace::write(file, &timings)?)));
+        let paged = self.shared.write_page(|| html::bench(&file.path.display().to_string(), &timings));
+        let printed = self.shared.print(out, &timings, text::timings(&timings));
+        traced?;
+        paged.and(printed)
     }
-
-    fn time(&self, device: &str, inputs: &mut Option<Tensors>) -> Result<Timing> {
-        let (start, name) = (Instant::now(), self.call.signature.as_deref());
-        let (model, opened) = (self.model.open()?, self.call.plugin.open(device)?);
-        let load_ms = milliseconds(start.elapsed());
-        let inputs = match inputs {
-            Some(inputs) => inputs,
-            None => inputs.insert(self.inputs(&model, model.signature(name)?)?),
-        };
-        let model = model.load_with(&opened, &self.call.load_options()?);
-        let call = || {
-            let start = Instant::now();
-            model.run(name, inputs).map(|_| milliseconds(start.elapsed()))
-        };
-        let first_call_ms = call()?;
-        (0..WARM_UP_CALLS).try_for_each(|_| call().map(drop))?;
-        let mut times: Vec<_> =
-            report::progress(self.iterations).wrap_iter(0..self.iterations).map(|_| call()).try_collect()?;
-        times.sort_by(f64::total_cmp);
-        let [min_ms, median_ms, p90_ms] = [0, 50, 90].map(|percent| times[times.len() * percent / 100]);
-        Ok(Timing {
-            device: device.to_owned(),
-            iterations: self.iterations,
-            load_ms,
-            first_call_ms,
-            min_ms,
-            median_ms,
-            p90_ms,
-        })
-    }
-
-    fn inputs(&self, model: &Model, signature: &Signature) -> Result<Tensors> {
-        if let Some(path) = &self.call.inputs {
-            return Ok(signature.conform(&read_inputs(path, signature)?)?);
-        }
-        let given: Vec<_> = self
-            .shape
-            .iter()
-            .map(|(name, shape)| signature.input(name).map(|port| (port, shape)))
-            .try_collect()?;
-        let mut programs = model.bundle().into_iter().flat_map(|bundle| bundle.programs());
-        let compiled = programs
-            .find(|compiled| compiled.program.signature == signature.name)
-            .map(|compiled| &compiled.program.inputs);
-        let mut inputs = Tensors::new();
-        for port in &signature.inputs {
-            let given = given.iter().find(|(named, _)| *named == port).map(|(_, shape)| *shape);
-            let compiled = compiled.into_iter().flatten().find(|input| input.name == port.name);
-            let tensor = match (given, compiled) {
-                (None, Some(input)) => input.fixed.clone().map_or_else(|| zeros(input.ty.clone()), Ok)?,
-                (None, None) if port.optional => continue,
-                _ => {
-                    let dims =
-                        given.unwrap_or(&port.shape).dims().unwrap_or(&[1]).iter().map(|size| size.abs());
-                    zeros(TensorType::new(port.dtype, dims.collect_vec()))?
-                }
-            };
-            inputs.insert(port.name.clone(), tensor);
-        }
-        let described = inputs.iter().map(|(name, tensor)| format!("{name}: {}", tensor.ty())).join(", ");
-        tracing::warn!("no --inputs, so timing zeros: {described}");
-        Ok(inputs)
-    }
-}
-
-fn zeros(ty: TensorType) -> Result<Tensor> {
-    anyhow::ensure!(ty.dtype != crate::DType::String, "the model takes strings, so pass --inputs FILE");
-    Tensor::build(ty, |_| Ok(()))
 }

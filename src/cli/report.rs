@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::io::Write;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::Compiled;
-use indicatif::{ProgressBar, ProgressFinish};
+use crate::harness::trace;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
 use tracing::{Event, Subscriber};
@@ -13,7 +14,7 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
-/// Prints each event as a note, and each span's duration if asked.
+/// Prints each event as a note, and each span's duration if asked. Spans go to a trace too.
 struct Reporter {
     timings: bool,
 }
@@ -30,7 +31,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Reporter {
     }
 
     fn on_new_span(&self, attributes: &Attributes, id: &Id, context: Context<S>) {
-        if let Some(span) = context.span(id).filter(|_| self.timings) {
+        if let Some(span) = context.span(id).filter(|_| self.timings || trace::is_recording()) {
             let mut label = span.name().to_owned();
             attributes.record(&mut |_: &Field, value: &dyn fmt::Debug| label += &format!(" {value:?}"));
             span.extensions_mut().insert((label, Instant::now()));
@@ -39,21 +40,22 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Reporter {
 
     fn on_close(&self, id: Id, context: Context<S>) {
         let Some(span) = context.span(&id) else { return };
-        if let Some((label, start)) = span.extensions().get::<(String, Instant)>() {
-            let indent = "  ".repeat(span.scope().count() - 1);
-            let _ = writeln!(std::io::stderr(), "{:9.1} ms  {indent}{label}", milliseconds(start.elapsed()));
+        let Some((name, start)) = span.extensions_mut().remove::<(String, Instant)>() else { return };
+        let duration = start.elapsed();
+        if self.timings {
+            let (indent, ms) = ("  ".repeat(span.scope().count() - 1), duration.as_secs_f64() * 1e3);
+            let _ = writeln!(std::io::stderr(), "{ms:9.1} ms  {indent}{name}");
         }
+        trace::note(trace::Span { name, start, duration });
     }
-}
-
-pub fn milliseconds(duration: Duration) -> f64 {
-    duration.as_secs_f64() * 1e3
 }
 
 /// A bar that shows on a terminal only, and leaves nothing behind.
 pub fn progress(steps: u64) -> ProgressBar {
     if steps > 1 {
-        ProgressBar::new(steps).with_finish(ProgressFinish::AndClear)
+        let style =
+            ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}").expect("the template is valid");
+        ProgressBar::new(steps).with_style(style).with_finish(ProgressFinish::AndClear)
     } else {
         ProgressBar::hidden()
     }

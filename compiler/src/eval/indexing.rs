@@ -6,12 +6,8 @@ use tf2hlo_tensor::{Tensor, TensorType};
 use super::Evaluated;
 use super::movement::View;
 use super::scalar::Region;
-use crate::builder::{Gather, Scatter};
+use crate::builder::{Gather, Scatter, other_axes};
 use crate::ir::Operation;
-
-pub fn other_axes(rank: usize, axes: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !axes.contains(axis)).collect()
-}
 
 /// The positions in a row-major array of the elements that differ only on `axes`.
 pub fn positions(dims: &[i64], axes: &[usize]) -> Vec<i64> {

@@ -3,12 +3,16 @@
 //! It computes only what one value depends on, through branches and loops too, so a loop's counter
 //! can be known though its other values are not. It trusts the builder's checks.
 
+mod complex;
 mod estimate;
 mod indexing;
+mod linalg;
 mod movement;
+mod product;
 mod reduction;
 mod scalar;
 mod step;
+mod whole;
 
 use std::cell::{Cell, RefCell};
 
@@ -16,6 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_tensor::Tensor;
 
 use crate::ir::{Block, Operation, Value};
+pub use whole::interpret;
 
 /// No tensor with more bytes than this is computed.
 const MAX_BYTES: usize = 1 << 31;
@@ -53,7 +58,7 @@ pub fn certain_needs(value: Value<'_>) -> Evaluated<'_, Vec<Value<'_>>> {
         "chlo.constant_like" => Ok(Vec::new()),
         "stablehlo.while" => Ok(vec![op.operands()[value.index()]]),
         "stablehlo.case" => Ok(op.operands()),
-        name if step::is_interpreted(name) => Ok(op.operands()),
+        name if step::is_foldable(name) => Ok(op.operands()),
         name => Err(Blocked::Op(name)),
     }
 }
@@ -62,6 +67,8 @@ pub struct Evaluator<'s, 'c> {
     source: &'s dyn Source<'c>,
     work_left: Cell<u64>,
     estimating: bool,
+    /// Whether it runs a whole program, and so also what folding leaves to the device.
+    whole: bool,
     /// While estimating, the values that have turned out to be unknown.
     unknown: RefCell<FxHashSet<Value<'c>>>,
 }
@@ -75,7 +82,13 @@ struct Frame<'p, 'c> {
 impl<'s, 'c> Evaluator<'s, 'c> {
     /// `work` is roughly the number of elements that may be computed.
     pub fn new(source: &'s dyn Source<'c>, work: u64) -> Self {
-        Self { source, work_left: Cell::new(work), estimating: false, unknown: RefCell::default() }
+        Self {
+            source,
+            work_left: Cell::new(work),
+            estimating: false,
+            whole: false,
+            unknown: RefCell::default(),
+        }
     }
 
     /// An evaluator whose answers are not exact; see [`estimate`].
@@ -113,7 +126,11 @@ impl<'s, 'c> Evaluator<'s, 'c> {
                 continue;
             }
             let op = value.producer().ok_or(Blocked::Argument(value))?;
-            let mut needs = certain_needs(value)?;
+            let mut needs = if self.whole && step::is_unfolded(op.name()) {
+                op.operands()
+            } else {
+                certain_needs(value)?
+            };
             if op.name() == "stablehlo.case"
                 && let Some(index) = self.ready(needs[0], frame)?
             {
@@ -147,6 +164,9 @@ impl<'s, 'c> Evaluator<'s, 'c> {
     }
 
     fn step(&self, op: Operation<'c>, operands: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
+        if !self.whole && step::has_complex_function(op) {
+            return Err(Blocked::Op(op.name()));
+        }
         let mut types = Vec::new();
         for result in op.results() {
             let ty = result.tensor_type().ok_or(Blocked::Op(op.name()))?;
@@ -155,7 +175,7 @@ impl<'s, 'c> Evaluator<'s, 'c> {
             }
             types.push(ty);
         }
-        let work = OP_WORK.saturating_add(step::work(op, operands, &types));
+        let work = OP_WORK.saturating_add(step::work(op, self.whole));
         self.work_left.set(self.work_left.get().checked_sub(work).ok_or(Blocked::TooLarge)?);
         step::run(op, operands, &types)
     }
@@ -168,7 +188,7 @@ impl<'s, 'c> Evaluator<'s, 'c> {
         outer: &Frame<'_, 'c>,
     ) -> Evaluated<'c, Vec<(Value<'c>, Tensor)>> {
         let (regions, results) = (op.regions(), op.results());
-        let mut carried = vec![wanted];
+        let mut carried = if self.whole { (0..results.len()).collect() } else { vec![wanted] };
         loop {
             match self.iterate(op, &carried, outer) {
                 Err(Blocked::Argument(missing))

@@ -1,16 +1,16 @@
-//! Reductions, sorting and matrix products.
+//! Reductions, windows and sorting.
 
-use itertools::{Itertools, iproduct, izip};
-use tf2hlo_tensor::{Scalar, Tensor, TensorType};
+use itertools::{Itertools, izip};
+use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
-use super::Evaluated;
-use super::indexing::{other_axes, positions};
+use super::indexing::positions;
 use super::movement::{View, pad_to};
-use super::scalar::{Function, Region};
-use crate::builder::{Dot, axes_of, ints_of, padding_of};
+use super::scalar::Region;
+use super::{Blocked, Evaluated, MAX_BYTES};
+use crate::builder::{axes_of, ints_of, other_axes, padding_of};
 use crate::ir::Operation;
 
-fn elements(tensors: &[Tensor]) -> Vec<Vec<Scalar>> {
+pub fn elements(tensors: &[Tensor]) -> Vec<Vec<Scalar>> {
     tensors.iter().map(|tensor| tensor.scalars().collect()).collect()
 }
 
@@ -43,30 +43,78 @@ pub fn reduce<'c>(op: Operation<'c>, x: &[Tensor], results: &[&TensorType]) -> E
     fold(op, x.split_at(results.len()).into(), [&starts, &offsets], results)
 }
 
+/// The places of a window on an input. Each field has a number for each axis.
+pub struct Windows {
+    pub counts: Vec<i64>,
+    pub sizes: Vec<i64>,
+    pub strides: Vec<i64>,
+    /// The distance between the input's elements.
+    pub bases: Vec<i64>,
+    /// The distance between the window's elements.
+    pub dilations: Vec<i64>,
+    pub before: Vec<i64>,
+}
+
+impl Windows {
+    fn of(op: Operation, counts: &[i64]) -> Self {
+        let [sizes, strides, bases, dilations] =
+            ["window_dimensions", "window_strides", "base_dilations", "window_dilations"]
+                .map(|name| ints_of(op, name).into_iter().pad_using(counts.len(), |_| 1).collect());
+        let before = padding_of(op).iter().map(|[before, _]| *before).collect();
+        Self { counts: counts.to_vec(), sizes, strides, bases, dilations, before }
+    }
+
+    /// The sizes of the part of the padded input that the windows reach.
+    fn reach(&self) -> Vec<i64> {
+        izip!(&self.counts, &self.strides, &self.sizes, &self.dilations)
+            .map(|(count, stride, size, gap)| (count - 1).max(0) * stride + (size - 1) * gap + 1)
+            .collect()
+    }
+
+    pub fn pad<'c>(&self, x: &Tensor, fill: &Tensor) -> Evaluated<'c> {
+        if TensorType::new(DType::F64, self.reach()).bytes()? > MAX_BYTES {
+            return Err(Blocked::TooLarge);
+        }
+        pad_to(x, fill, &self.before, &self.bases, &self.reach())
+    }
+
+    /// Where each window starts in the padded input, and where its elements lie from there.
+    pub fn positions(&self) -> [Vec<i64>; 2] {
+        [(&self.strides, &self.counts), (&self.dilations, &self.sizes)].map(|(steps, counts)| {
+            let strides = izip!(View::of(&self.reach()).strides, steps).map(|(a, b)| a * b).collect();
+            View { offset: 0, strides }.positions(counts)
+        })
+    }
+}
+
 pub fn reduce_window<'c>(
     op: Operation<'c>,
     x: &[Tensor],
     results: &[&TensorType],
 ) -> Evaluated<'c, Vec<Tensor>> {
-    let [sizes, strides, bases, dilations] =
-        ["window_dimensions", "window_strides", "base_dilations", "window_dilations"]
-            .map(|name| ints_of(op, name));
-    let (inputs, initial) = x.split_at(results.len());
-    let before = padding_of(op).iter().map(|[before, _]| *before).collect_vec();
-    // Just the part of the padded input that the windows reach.
-    let reach = izip!(&results[0].dims, &strides, &sizes, &dilations);
-    let dims = reach
-        .map(|(count, stride, size, gap)| (count - 1).max(0) * stride + (size - 1) * gap + 1)
-        .collect_vec();
-    let padded = inputs.iter().zip(initial).map(|(input, fill)| pad_to(input, fill, &before, &bases, &dims));
-    let padded: Vec<_> = padded.try_collect()?;
-    let scaled = |steps: &[i64]| View {
-        offset: 0,
-        strides: izip!(View::of(&dims).strides, steps).map(|(a, b)| a * b).collect(),
-    };
-    let (starts, offsets) =
-        (scaled(&strides).positions(&results[0].dims), scaled(&dilations).positions(&sizes));
+    let (windows, (inputs, initial)) = (Windows::of(op, &results[0].dims), x.split_at(results.len()));
+    let padded: Vec<_> = inputs.iter().zip(initial).map(|(x, fill)| windows.pad(x, fill)).try_collect()?;
+    let [starts, offsets] = windows.positions();
     fold(op, [&padded, initial], [&starts, &offsets], results)
+}
+
+/// Padding is never selected.
+pub fn select_and_scatter<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+    let (keep, combine, windows) = (Region::of(op)?, Region::at(op, 1)?, Windows::of(op, x[1].dims()));
+    let numbered = Tensor::from_scalars(TensorType::new(DType::I64, &*ty.dims), 0..x[0].count() as i64)?;
+    let padded = windows.pad(&numbered, &Tensor::new(&[], &[-1_i64])?)?;
+    let (places, [starts, offsets], inputs) = (padded.values::<i64>()?, windows.positions(), elements(x));
+    let mut result = vec![inputs[2][0]; x[0].count()];
+    for (start, &source) in starts.iter().zip(&inputs[1]) {
+        let inside =
+            offsets.iter().filter_map(|offset| usize::try_from(places[(start + offset) as usize]).ok());
+        let choose =
+            |a: usize, b: usize| if keep.call([inputs[0][a], inputs[0][b]])[0].is_nonzero() { a } else { b };
+        if let Some(chosen) = inside.reduce(choose) {
+            result[chosen] = combine.call([result[chosen], source])[0];
+        }
+    }
+    Ok(Tensor::from_scalars(ty.clone(), result)?)
 }
 
 pub fn sort<'c>(op: Operation<'c>, x: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
@@ -86,28 +134,4 @@ pub fn sort<'c>(op: Operation<'c>, x: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
         Ok(Tensor::from_scalars(x.ty().clone(), sources.iter().map(|&i| input[i]))?)
     };
     x.iter().zip(&inputs).map(permuted).collect()
-}
-
-pub fn dot<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let (how, inputs) = (Dot::of(op), elements(x));
-    let (add, multiply) =
-        (Function::arithmetic("add", ty.dtype)?, Function::arithmetic("multiply", ty.dtype)?);
-    let [batch, contract] =
-        [&how.batch, &how.contract].map(|axes| [0, 1].map(|side| positions(x[side].dims(), &axes[side])));
-    let free = [0, 1].map(|side| {
-        let used = [&how.batch[side][..], &how.contract[side]].concat();
-        positions(x[side].dims(), &other_axes(x[side].dims().len(), &used))
-    });
-    let sums =
-        iproduct!(izip!(&batch[0], &batch[1]), &free[0], &free[1]).map(|((left, right), row, column)| {
-            let term = |(i, j): (&i64, &i64)| {
-                multiply
-                    .combine(inputs[0][(left + row + i) as usize], inputs[1][(right + column + j) as usize])
-            };
-            izip!(&contract[0], &contract[1])
-                .map(term)
-                .tree_reduce(|a, b| add.combine(a, b))
-                .unwrap_or(0.into())
-        });
-    Ok(Tensor::from_scalars(ty.clone(), sums)?)
 }

@@ -9,7 +9,7 @@ use num_complex::Complex64;
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::{DType, Scalar};
 
-use super::{Blocked, Evaluated};
+use super::{Blocked, Evaluated, complex};
 use crate::ir::{Attr, Block, Operation};
 
 /// `add` for both `stablehlo.add` and `chlo.broadcast_add`.
@@ -21,6 +21,18 @@ pub fn base_name(name: &str) -> &str {
 pub fn is_elementwise(name: &str) -> bool {
     let name = base_name(name);
     general(name).is_some() || on_floats(name).is_some() || on_integers(name).is_some() || name == "compare"
+}
+
+/// The magnitude below which arithmetic takes a number of this type as zero.
+pub fn least_normal(dtype: DType) -> f64 {
+    match dtype {
+        DType::F32 | DType::BF16 => f32::MIN_POSITIVE.into(),
+        _ => f64::MIN_POSITIVE,
+    }
+}
+
+pub fn flush(x: f64, least_normal: f64) -> f64 {
+    if x.abs() < least_normal { 0.0_f64.copysign(x) } else { x }
 }
 
 type General = fn([Scalar; 3]) -> Scalar;
@@ -126,23 +138,11 @@ fn on_integers(name: &str) -> Option<fn(i128, i128, u32) -> i128> {
     })
 }
 
-/// Only arithmetic. The branch cuts and overflows of the other functions are left to the device.
-fn on_complex(name: &str) -> Option<fn(Complex64, Complex64) -> Complex64> {
-    Some(match name {
-        "add" => |a, b| a + b,
-        "subtract" => |a, b| a - b,
-        "multiply" => |a, b| a * b,
-        "negate" => |a, _| -a,
-        "abs" => |a, _| a.norm().into(),
-        _ => return None,
-    })
-}
-
 enum Kind {
     General(General),
     Float(fn(f64, f64) -> f64),
     Integer(fn(i128, i128, u32) -> i128),
-    Complex(fn(Complex64, Complex64) -> Complex64),
+    Complex(complex::Function),
     /// The result for less, equal, greater and unordered operands.
     Compare([bool; 4]),
     Constant(Scalar),
@@ -176,11 +176,7 @@ impl Function {
     }
 
     fn new(name: &str, operand: DType, result: DType) -> Self {
-        let least_normal = match operand {
-            _ if matches!(name, "negate" | "abs") => 0.0,
-            DType::F32 | DType::BF16 => f32::MIN_POSITIVE.into(),
-            _ => f64::MIN_POSITIVE,
-        };
+        let least_normal = if matches!(name, "negate" | "abs") { 0.0 } else { least_normal(operand) };
         Self { kind: Kind::Constant(false.into()), operand, result, least_normal }
     }
 
@@ -200,7 +196,9 @@ impl Function {
     fn numeric(name: &str, dtype: DType) -> Option<Kind> {
         match dtype {
             _ if dtype.is_float() => on_floats(name).map(Kind::Float),
-            _ if dtype.is_complex() => on_complex(name).map(Kind::Complex),
+            _ if dtype.is_complex() => {
+                complex::arithmetic(name).or_else(|| complex::function(name)).map(Kind::Complex)
+            }
             _ => on_integers(name).map(Kind::Integer),
         }
     }
@@ -208,7 +206,7 @@ impl Function {
     /// The result before it is rounded or wrapped to its type. Unused arguments are ignored.
     pub fn apply(&self, arguments: [Scalar; 3]) -> Scalar {
         let [a, b, _] = arguments;
-        let flush = |x: f64| if x.abs() < self.least_normal { 0.0_f64.copysign(x) } else { x };
+        let flush = |x| flush(x, self.least_normal);
         match &self.kind {
             Kind::Constant(value) => *value,
             Kind::General(function) => function(arguments),
@@ -245,7 +243,11 @@ pub struct Region {
 
 impl Region {
     pub fn of(owner: Operation<'_>) -> Evaluated<'_, Self> {
-        let block: Block = owner.regions()[0];
+        Self::at(owner, 0)
+    }
+
+    pub fn at(owner: Operation<'_>, index: usize) -> Evaluated<'_, Self> {
+        let block: Block = owner.regions()[index];
         let mut registers: FxHashMap<_, _> = block.arguments().into_iter().zip(0..).collect();
         let (mut steps, mut yielded) = (Vec::new(), Vec::new());
         for op in block.operations() {

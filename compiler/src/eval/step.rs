@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
-use super::{Blocked, Evaluated, indexing, movement, reduction, scalar};
-use crate::builder::Dot;
-use crate::ir::{Attr, Operation};
+use super::{Blocked, Evaluated, complex, indexing, linalg, movement, product, reduction, scalar};
+use crate::builder::{Dot, ints_of};
+use crate::ir::{Attr, Operation, Value};
 
 type Step = for<'c> fn(Operation<'c>, &[Tensor], &TensorType) -> Evaluated<'c>;
 
@@ -26,31 +26,77 @@ fn single(name: &str) -> Option<Step> {
         "stablehlo.dynamic_update_slice" => movement::dynamic_update_slice,
         "stablehlo.gather" => indexing::gather,
         "stablehlo.scatter" => indexing::scatter,
-        "stablehlo.dot_general" => reduction::dot,
+        "stablehlo.dot_general" => product::dot,
         _ => return None,
     })
 }
 
-pub fn is_interpreted(name: &str) -> bool {
+/// The ops that a device runs so much better that they are never folded.
+fn unfolded(name: &str) -> Option<Step> {
+    Some(match name {
+        "stablehlo.convolution" => product::convolution,
+        "stablehlo.select_and_scatter" => reduction::select_and_scatter,
+        "stablehlo.fft" => linalg::fft,
+        "stablehlo.cholesky" => linalg::cholesky,
+        "stablehlo.triangular_solve" => linalg::triangular_solve,
+        "stablehlo.reduce_precision" => reduce_precision,
+        _ => return None,
+    })
+}
+
+pub fn is_unfolded(name: &str) -> bool {
+    unfolded(name).is_some()
+}
+
+/// Whether the op, or one in its regions, is one of [`complex::function`].
+pub fn has_complex_function(op: Operation) -> bool {
+    op.walk().into_iter().any(|op| {
+        complex::function(scalar::base_name(op.name())).is_some()
+            && op.results().iter().any(|result| result.ty().dtype().is_some_and(DType::is_complex))
+    })
+}
+
+pub fn is_foldable(name: &str) -> bool {
     let several =
         ["stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.sort", "stablehlo.optimization_barrier"];
     single(name).is_some() || several.contains(&name) || scalar::is_elementwise(name)
 }
 
-/// Roughly the number of elements that running the op touches.
-pub fn work(op: Operation, operands: &[Tensor], results: &[&TensorType]) -> u64 {
-    let produced = results.iter().map(|ty| ty.count().unwrap_or(0) as u64).sum::<u64>();
-    let read = operands.iter().map(|operand| operand.count() as u64).sum::<u64>();
+/// How many products of floats take as long as one element of an elementwise op.
+const PRODUCTS_PER_ELEMENT: u64 = 16;
+
+/// Roughly the number of elements that running the op touches. Folding counts each product as one,
+/// so that it leaves large ones to the device; a `whole` program has no such choice.
+pub fn work(op: Operation, whole: bool) -> u64 {
+    let count = |value: &Value| value.tensor_type().and_then(|ty| ty.count().ok()).unwrap_or(0) as u64;
+    let operands = op.operands();
+    let (produced, read) =
+        (op.results().iter().map(count).sum::<u64>(), operands.iter().map(count).sum::<u64>());
+    let dims = |operand: usize| operands[operand].tensor_type().map_or(&[][..], |ty| &ty.dims);
+    let last = |operand| dims(operand).last().map_or(1, |&size| size as u64);
+    let window = |places: u64| {
+        ints_of(op, "window_dimensions")
+            .into_iter()
+            .fold(places * 4, |work, size| work.saturating_mul(size as u64))
+    };
+    let products = |depth: u64| match produced.saturating_mul(depth) {
+        all if whole && operands[0].ty().dtype().is_some_and(DType::is_float) => {
+            read + produced + all / PRODUCTS_PER_ELEMENT
+        }
+        all => all,
+    };
     match op.name() {
-        "stablehlo.reshape" => 0,
+        "stablehlo.reshape" | "stablehlo.return" | "func.return" => 0,
         "stablehlo.dot_general" => {
-            let depth = Dot::of(op).contract[0].iter().map(|&axis| operands[0].dims()[axis] as u64).product();
-            produced.saturating_mul(depth)
+            products(Dot::of(op).contract[0].iter().map(|&axis| dims(0)[axis] as u64).product())
         }
-        "stablehlo.reduce_window" => {
-            let sizes = crate::builder::ints_of(op, "window_dimensions");
-            sizes.into_iter().fold(produced * 4, |work, size| work.saturating_mul(size as u64))
+        "stablehlo.convolution" => products(count(&operands[1]) / last(1).max(1)),
+        "stablehlo.fft" => {
+            produced.max(read).saturating_mul(ints_of(op, "fft_length").iter().sum::<i64>() as u64) / 4
         }
+        "stablehlo.cholesky" | "stablehlo.triangular_solve" => products(last(0)),
+        "stablehlo.reduce_window" => window(produced),
+        "stablehlo.select_and_scatter" => window(count(&operands[1])).saturating_add(produced),
         "stablehlo.sort" => read * 64,
         "stablehlo.reduce" | "stablehlo.scatter" => read * 4,
         _ => produced,
@@ -67,7 +113,9 @@ pub fn run<'c>(
         "stablehlo.reduce" => reduction::reduce(op, operands, results),
         "stablehlo.reduce_window" => reduction::reduce_window(op, operands, results),
         "stablehlo.sort" => reduction::sort(op, operands),
-        name => Ok(vec![single(name).unwrap_or(elementwise)(op, operands, results[0])?]),
+        name => Ok(vec![single(name).or_else(|| unfolded(name)).unwrap_or(elementwise)(
+            op, operands, results[0],
+        )?]),
     }
 }
 
@@ -79,6 +127,29 @@ fn constant<'c>(op: Operation<'c>, _: &[Tensor], ty: &TensorType) -> Evaluated<'
             movement::broadcast(&Tensor::from_scalars(TensorType::new(ty.dtype, []), [value])?, &ty.dims)
         }
     }
+}
+
+/// Rounds to a narrower format that has no subnormal numbers, and keeps the type.
+fn reduce_precision<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+    let [exponent, mantissa] =
+        ["exponent_bits", "mantissa_bits"].map(|name| ints_of(op, name).pop().unwrap_or(64) as i32);
+    let own_exponent = match ty.dtype {
+        DType::F16 => 5,
+        DType::F64 => 11,
+        _ => 8,
+    };
+    let round = |x: f64| {
+        let (fraction, power) = libm::frexp(x);
+        let rounded =
+            libm::ldexp(libm::ldexp(fraction, mantissa + 1).round_ties_even(), power - mantissa - 1);
+        let bias = (1 << (exponent.min(own_exponent) - 1)) - 1;
+        match rounded.abs() {
+            size if exponent < own_exponent && size >= libm::ldexp(2.0, bias) => f64::INFINITY.copysign(x),
+            size if exponent < own_exponent && size < libm::ldexp(2.0, -bias) => 0.0_f64.copysign(x),
+            _ => rounded,
+        }
+    };
+    Ok(Tensor::from_scalars(ty.clone(), x[0].scalars().map(|x| round(x.to_f64())))?)
 }
 
 fn elementwise<'c>(op: Operation<'c>, operands: &[Tensor], ty: &TensorType) -> Evaluated<'c> {

@@ -1,0 +1,153 @@
+//! Which values suit each input, judging by the ops that it reaches.
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tf2hlo_tensor::{Tensor, TensorType};
+
+use crate::error::Result;
+use crate::import::MAIN;
+use crate::ir::{Attr, Context, Operation, Type, Value};
+use crate::legalize::Contents;
+use crate::{Model, resources};
+
+/// Ops whose results hold only elements of their operands, with how many operands count.
+const MOVERS: [(usize, &str); 3] = [
+    (
+        1,
+        "BatchToSpaceND BroadcastTo Cast EnsureShape ExpandDims Gather GatherNd GatherV2 MirrorPad Pad PadV2 \
+         Reshape ReverseSequence ReverseV2 Roll Slice SplitV Squeeze StridedSlice TensorListFromTensor \
+         TensorListGetItem Tile Transpose Unique Unpack",
+    ),
+    (2, "Maximum Minimum Split XlaDynamicUpdateSlice"),
+    (usize::MAX, "ConcatV2 Pack Select SelectV2"),
+];
+
+/// What an input is used as.
+#[derive(Clone)]
+pub enum Domain {
+    /// An index below this.
+    Index(i64),
+    /// A key of a table that has these.
+    Keys(Tensor),
+    /// The text of a number.
+    Numeral,
+    /// A serialized `tf.Example`.
+    Example,
+}
+
+impl Model {
+    /// The domain of each of these inputs that has one.
+    pub fn domains(&self, signature: &str, inputs: &[(String, TensorType)]) -> Result<Vec<(String, Domain)>> {
+        let (context, signature) = (Context::new(), self.signature(Some(signature))?);
+        let ty = |name: &str| inputs.iter().find(|(known, _)| known == name).map(|(_, ty)| ty);
+        let imported = self.import(&context, signature, &|name| ty(name).is_some())?;
+        let arguments =
+            imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments()).collect_vec();
+        for (name, argument) in &arguments {
+            ty(name).inspect(|&ty| argument.set_type(&ty.into()));
+        }
+        let has_tables =
+            imported.module.body.walk().iter().any(|op| op.name().starts_with("tf.LookupTableFind"));
+        let contents = if has_tables { self.initialize(&context, &imported)? } else { FxHashMap::default() };
+        let domain = |(name, argument): (&String, Value)| {
+            let found =
+                reached(argument).into_iter().filter_map(|(op, position)| demand(op, position, &contents));
+            let narrowest =
+                found.min_by_key(|domain| if let Domain::Index(bound) = domain { *bound } else { i64::MAX });
+            Some((name.clone(), narrowest?))
+        };
+        Ok(arguments.into_iter().filter_map(domain).collect())
+    }
+}
+
+/// Each use of the input's elements, wherever they have been moved.
+fn reached(input: Value<'_>) -> Vec<(Operation<'_>, usize)> {
+    let (mut uses, mut seen, mut pending) = (Vec::new(), FxHashSet::default(), vec![input]);
+    while let Some(value) = pending.pop() {
+        if !seen.insert(value) {
+            continue;
+        }
+        for (op, position) in value.uses() {
+            let name = op.name().trim_start_matches("tf.");
+            let moves =
+                |&(count, names): &(usize, &str)| position < count && names.split(' ').contains(&name);
+            match name {
+                "WhileRegion" => {
+                    let carriers =
+                        op.regions().into_iter().map(|region| region.arguments()).chain([op.results()]);
+                    pending.extend(carriers.filter_map(|values| values.get(position).copied()));
+                }
+                "Yield" => {
+                    pending.extend(op.parent().and_then(|owner| owner.results().get(position).copied()))
+                }
+                _ if MOVERS.iter().any(moves) => pending.extend(op.results()),
+                _ => uses.push((op, position)),
+            }
+        }
+    }
+    uses
+}
+
+/// What an op needs of one operand. Where a bound is not known before lowering, only zero is safe.
+fn demand(op: Operation, position: usize, contents: &FxHashMap<String, Contents>) -> Option<Domain> {
+    let (name, operands) = (op.name().trim_start_matches("tf."), op.operands());
+    let least = |operand: usize| match operands.get(operand)?.producer()?.attr("value")? {
+        Attr::Dense(values) | Attr::Splat(values, _) => values.scalars().map(|x| x.to_i128() as i64).min(),
+        _ => None,
+    };
+    let batch_dims =
+        || op.attr("batch_dims").and_then(|axis| axis.as_scalar()).map_or(0, |axis| axis.to_i128() as i64);
+    let bound = match (name, position) {
+        ("StringToNumber", 0) => return Some(Domain::Numeral),
+        ("ParseExample" | "ParseExampleV2" | "ParseSingleExample", 0) => return Some(Domain::Example),
+        ("LookupTableFind" | "LookupTableFindV2", 1) => {
+            let Contents::Table(table) = contents.get(&resources::name_of(operands[0])?)? else {
+                return None;
+            };
+            return Some(Domain::Keys(table.keys.clone()));
+        }
+        ("GatherV2", 1) => least(2).and_then(|axis| size(operands[0], axis)),
+        ("Gather" | "ResourceGather", 1) => size(operands[0], batch_dims()),
+        ("OneHot" | "Bincount" | "DenseBincount", 0) => least(1),
+        ("ScatterNd", 0) => least(2),
+        ("SparseToDense", 0) => least(1),
+        ("SparseSoftmaxCrossEntropyWithLogits" | "InTopK" | "InTopKV2", 1) => size(operands[0], -1),
+        ("TensorListGetItem" | "TensorListSetItem" | "DynamicPartition", 1) => None,
+        (_, 1) if name.starts_with("UnsortedSegment") => least(2),
+        (_, 1)
+            if name.contains("GatherNd")
+                || name.contains("ScatterNd")
+                || name.starts_with("TensorScatter") =>
+        {
+            dims(operands[0]).and_then(|dims| dims.into_iter().min())
+        }
+        (_, 1) if name.contains("Scatter") || name.starts_with("SparseSegment") => size(operands[0], 0),
+        // Segments must be in order.
+        (_, 1) if name.starts_with("Segment") => None,
+        (_, 2) if name.starts_with("SparseSegment") => None,
+        _ => return None,
+    };
+    Some(Domain::Index(bound.unwrap_or(1).max(1)))
+}
+
+/// The sizes of a constant, a variable or an input.
+fn dims(value: Value) -> Option<Vec<i64>> {
+    let is_read = |op: &Operation| matches!(op.name(), "tf.ReadVariableOp" | "tf.Identity" | "tf.Cast");
+    let stored =
+        std::iter::successors(Some(value), |value| value.producer().filter(is_read)?.operands().pop())
+            .last()?;
+    match (resources::declared(stored), stored.ty()) {
+        (Some(variable), _) => variable.shape.dims().map(<[i64]>::to_vec),
+        (None, Type::Tensor(_, shape)) => shape.dims().map(<[i64]>::to_vec),
+        _ => None,
+    }
+}
+
+fn size(value: Value, axis: i64) -> Option<i64> {
+    let bias = value
+        .producer()
+        .filter(|op| op.name() == "tf.BiasAdd" && axis == -1)
+        .and_then(|op| op.operands().pop());
+    let dims = dims(bias.unwrap_or(value))?;
+    dims.get(usize::try_from(if axis < 0 { axis + dims.len() as i64 } else { axis }).ok()?).copied()
+}

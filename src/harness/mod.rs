@@ -1,0 +1,17 @@
+//! What `compare` and `bench` do: running one model in several ways, and reporting on the runs.
+
+pub mod bench;
+pub mod compare;
+mod difference;
+pub mod html;
+pub mod inputs;
+mod locate;
+mod pairing;
+mod plot;
+pub mod reference;
+mod reproducer;
+pub mod side;
+mod tensorflow;
+pub mod text;
+pub mod tolerance;
+pub mod trace;

@@ -1,0 +1,196 @@
+"""Run a model in TensorFlow for `tf2hlo compare` and `tf2hlo bench`.
+
+A message in either direction is a line of JSON, followed by the bytes of the tensors that it lists.
+A request either loads a model with its inputs, or calls the model that was loaded last.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+# Whatever else prints must not mix with the replies.
+REPLIES = os.fdopen(os.dup(1), "wb")
+os.dup2(2, 1)
+
+import numpy as np  # noqa: E402
+import tensorflow as tf  # noqa: E402
+from google.protobuf import text_format  # noqa: E402
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2  # noqa: E402
+
+v1 = tf.compat.v1
+DTYPES = {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
+DTYPES |= {f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
+DTYPES |= {f"f{bits}": f"float{bits}" for bits in (16, 32, 64)}
+DTYPES |= {"bf16": "bfloat16", "c64": "complex64", "c128": "complex128", "bool": "bool", "string": "object"}
+INIT = "__saved_model_init_op"
+
+
+def receive(header: dict[str, Any]) -> Any:
+    pieces = [sys.stdin.buffer.read(length) for length in header["lengths"]]
+    if header["ty"]["dtype"] == "string":
+        return np.array(pieces, object).reshape(header["ty"]["dims"])
+    dtype = tf.as_dtype(DTYPES[header["ty"]["dtype"]]).as_numpy_dtype
+    return np.frombuffer(pieces[0], dtype).reshape(header["ty"]["dims"]).copy()
+
+
+def reply(fields: dict[str, Any], tensors: dict[str, Any]) -> None:
+    headers, payload = [], []
+    for name, value in tensors.items():
+        array = np.asarray(value, object if isinstance(value, bytes) else None)
+        # A quantized type is a record of one integer.
+        stored = array.dtype[0] if array.dtype.names else array.dtype
+        dtype = next(ours for ours, theirs in DTYPES.items() if theirs == stored.name)
+        pieces = list(array.flat) if dtype == "string" else [array.tobytes()]
+        ty = {"dtype": dtype, "dims": array.shape}
+        headers.append({"name": name, "ty": ty, "lengths": [len(piece) for piece in pieces]})
+        payload += pieces
+    REPLIES.writelines([json.dumps({**fields, "tensors": headers}).encode(), b"\n", *payload])
+    REPLIES.flush()
+
+
+def parse(path: Path, message: Any) -> Any:
+    if path.suffix in (".pbtxt", ".txtpb", ".textproto"):
+        return text_format.Parse(path.read_bytes(), message)
+    message.ParseFromString(path.read_bytes())
+    return message
+
+
+def model_file(path: Path) -> Path:
+    """A folder of numbered versions stands for the newest."""
+    if path.is_file():
+        return path
+    versions = sorted(filter(lambda it: it.name.isdigit(), path.iterdir()), key=lambda it: -int(it.name))
+    files = (it / f"saved_model.{kind}" for it in [path, *versions] for kind in ("pb", "pbtxt"))
+    return next(file for file in files if file.exists())
+
+
+class Scope:
+    """The nodes of the graph, or of a function that only one call uses."""
+
+    def __init__(self, library: Any, nodes: Any, function: Any = None) -> None:
+        self.library, self.function = library, function
+        self.nodes = {node.name: node for node in nodes}
+        self.callees: dict[str, Scope] = {}
+
+    def expose(self, path: list[str], op: str, output: int) -> tuple[str, int] | None:
+        """The name in this scope of a tensor, and its type. Functions on the way gain a result."""
+        node = self.nodes.get(path[0])
+        if node is None or len(path) == 1:
+            return self.result(node, output) if node is not None and node.op == op else None
+        is_direct = not node.op.endswith("PartitionedCall")
+        if node.name not in self.callees:
+            name = node.op if is_direct else node.attr["f"].func.name
+            original = next((it for it in self.library.function if it.signature.name == name), None)
+            if original is None:
+                return None
+            copy = self.library.function.add()
+            copy.CopyFrom(original)
+            copy.signature.name = f"{name}_probed_{len(self.library.function)}"
+            if is_direct:
+                node.op = copy.signature.name
+            else:
+                node.attr["f"].func.name = copy.signature.name
+            node.attr.pop("_output_shapes", None)
+            self.callees[node.name] = Scope(self.library, copy.node_def, copy)
+        callee = self.callees[node.name]
+        if (found := callee.expose(path[1:], op, output)) is None:
+            return None
+        index = len(callee.function.signature.output_arg)
+        result = callee.function.signature.output_arg.add(name=f"probed_{index}", type=found[1])
+        callee.function.ret[result.name] = found[0]
+        if is_direct:
+            return self.name(node, index, result.name, 0), found[1]
+        node.attr["Tout"].list.type.append(found[1])
+        return self.name(node, index, "output", index), found[1]
+
+    def name(self, node: Any, index: int, group: str, member: int) -> str:
+        return f"{node.name}:{index}" if self.function is None else f"{node.name}:{group}:{member}"
+
+    def result(self, node: Any, index: int) -> tuple[str, int]:
+        definition = v1.get_default_graph().op_def_for_type(node.op)
+        attrs = {attr.name: attr.default_value for attr in definition.attr} | dict(node.attr)
+        results = []
+        for group in definition.output_arg:
+            if group.type_list_attr:
+                types = list(attrs[group.type_list_attr].list.type)
+            else:
+                count = attrs[group.number_attr].i if group.number_attr else 1
+                types = [group.type or attrs[group.type_attr].type] * count
+            results += [(self.name(node, index, group.name, i), dtype) for i, dtype in enumerate(types)]
+        return results[index]
+
+
+def initialize(session: Any, meta: Any, folder: Path) -> None:
+    if meta.saver_def.restore_op_name and (folder / "variables/variables.index").exists():
+        prefix = os.fsencode(folder / "variables/variables")
+        session.run(meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: prefix})
+    listed = meta.collection_def["saved_model_assets"].any_list.value
+    assets = meta.asset_file_def or [meta_graph_pb2.AssetFileDef.FromString(it.value) for it in listed]
+    feeds = {it.tensor_info.name: os.fsencode(folder / "assets" / it.filename) for it in assets}
+    targets = [it.name for it in meta.signature_def[INIT].outputs.values()]
+    for collection in ("saved_model_main_op", "legacy_init_op"):
+        targets += meta.collection_def[collection].node_list.value
+    session.run(targets[:1], feeds)
+
+
+def load(request: dict[str, Any], inputs: dict[str, Any]) -> tuple[Any, dict[str, str], dict[str, Any]]:
+    """A session, with its fetches and feeds."""
+    file = model_file(Path(request["path"]))
+    if file.stem == "saved_model":
+        graphs = parse(file, saved_model_pb2.SavedModel()).meta_graphs
+        tags = set(request["tags"] or ["serve"])
+        meta = next((it for it in graphs if set(it.meta_info_def.tags) == tags), graphs[0])
+        signature = meta.signature_def[request["signature"]]
+        defaults = getattr(signature, "defaults", {})
+        inputs = {name: tf.make_ndarray(value) for name, value in defaults.items()} | inputs
+        placeholders = {name: info.name for name, info in signature.inputs.items()}
+        fetches = {name: info.name for name, info in signature.outputs.items()}
+    else:
+        meta = meta_graph_pb2.MetaGraphDef()
+        parse(file, meta.graph_def)
+        placeholders = {name: f"{name}:0" for name in inputs}
+        fetches = {name: name if ":" in name else f"{name}:0" for name in request["outputs"]}
+
+    config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
+    if request["plain"]:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    with tf.Graph().as_default():
+        if request["inner"] is not None:
+            fetches, scope = {}, Scope(meta.graph_def.library, meta.graph_def.node)
+            for name, path, op, output in request["inner"]:
+                if op == "input":
+                    fetches[name] = placeholders[path[0]]
+                elif found := scope.expose(path, op, output):
+                    fetches[name] = found[0]
+        tf.graph_util.import_graph_def(meta.graph_def, name="")
+        session = v1.Session(config=config)
+    initialize(session, meta, file.parent)
+    return session, fetches, {placeholders[name]: value for name, value in inputs.items()}
+
+
+def main() -> None:
+    for line in sys.stdin.buffer:
+        request, times, outputs = json.loads(line), [], {}
+        inputs = {header["name"]: receive(header) for header in request["tensors"]}
+        try:
+            for _ in range(request.get("calls", 1)):
+                start = time.perf_counter()
+                if "calls" not in request:
+                    session, fetches, feeds = load(request, inputs)
+                else:
+                    outputs = session.run(fetches, feeds)
+                times.append(time.perf_counter() - start)
+            reply({"seconds": times}, outputs if request.get("keep") else {})
+        except tf.errors.OpError as error:
+            # The message starts with the Python stack at which the node was made.
+            reply({"error": error.message.strip().rpartition("\nNode: ")[2]}, {})
+        except Exception as error:
+            reply({"error": f"{type(error).__name__}: {error}"}, {})
+
+
+if __name__ == "__main__":
+    main()

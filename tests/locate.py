@@ -1,0 +1,97 @@
+"""Plant faults in SavedModels, and check that `compare --locate` names them against TensorFlow.
+
+Usage: python tests/locate.py BINARY    (needs TensorFlow 2.21)
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+FIXTURES = Path(__file__).resolve().parent / "fixtures/models"
+BINARY = os.path.abspath(sys.argv[1])
+
+
+def compare(status, *arguments):
+    command = [BINARY, "compare", *map(str, arguments), "--device", "tensorflow", "--json"]
+    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHON": sys.executable})
+    assert ended.returncode == status, (command, ended.stdout, ended.stderr)
+    return json.loads(ended.stdout)["comparisons"][0]
+
+
+def locate(model, against, node, *arguments):
+    found = compare(3, model, "--against", against, "--locate", *arguments)["first_difference"]
+    assert found and found["node"].endswith(node), (node, found)
+    print(f"{model}: {found['node']} in {found['probes']} probes")
+    return found
+
+
+def save_network(path, policy="float32", scale=1.0, altered=False):
+    keras.utils.set_random_seed(0)
+    x = image = keras.Input((8, 8, 3), name="image")
+    for layer in range(6):
+        x = keras.layers.Conv2D(4, 3, padding="same", activation="relu", name=f"conv{layer}", dtype=policy)(x)
+        if layer == 3:
+            for name, factor in [("up", scale), ("further", scale), ("down", 1 / scale), ("back", 1 / scale)]:
+                x = keras.layers.Rescaling(factor, name=name, dtype=policy)(x)
+    model = keras.Model(image, keras.layers.Dense(5, name="logits", dtype="float32")(x))
+    if altered:
+        kernel = model.get_layer("conv4").kernel
+        kernel.assign(kernel + np.float32(np.arange(144).reshape(3, 3, 4, 4) == 64))
+    model.export(path, verbose=False)
+
+
+def save_functions(path, activation):
+    """One function is called twice, and only in its second call is the operand negative."""
+
+    @tf.function
+    def block(x):
+        return activation(tf.split(x, 2, 1)[1], name="activation")
+
+    def run(x):
+        return {"y": block(block(x + 1) - 5) * 2}
+
+    signature = tf.function(run).get_concrete_function(tf.TensorSpec([None, 8], tf.float32, "x"))
+    tf.saved_model.save(tf.Module(), path, signature)
+
+
+def save_graph(path, last):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.bfloat16, [None, 3], "x")
+        tf.negative(last(tf.exp(x), name="last"), name="y")
+    Path(path).write_text(str(graph.as_graph_def()))
+
+
+def main():
+    save_network("good")
+    save_network("altered", altered=True)
+    found = locate("altered", "good", "conv4_1/convolution/ReadVariableOp")
+    assert found["used_by"].endswith("conv4_1/convolution"), found
+
+    save_network("single", scale=4096.0)
+    save_network("half", "mixed_float16", 4096.0)
+    assert locate("half", "single", "further_1/mul", "--reproducer", "small")["reproducer"]
+
+    save_functions("safe", lambda x, name: tf.sqrt(tf.abs(x), name=name))
+    save_functions("unsafe", tf.sqrt)
+    assert locate("unsafe", "safe", "PartitionedCall_1/activation")["difference"]["nan_mismatches"] > 0
+
+    save_graph("square.pbtxt", tf.square)
+    save_graph("root.pbtxt", lambda x, name: tf.sqrt(x - 2, name=name))
+    assert locate("root.pbtxt", "square.pbtxt", "last")["difference"]["nan_mismatches"] > 0
+
+    # Variables of TensorFlow 1 with an init op, tables from assets, and state.
+    for model, steps in [("legacy", 1), ("lookup", 1), ("training", 3)]:
+        compare(0, FIXTURES / model / "model", "--steps", steps)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        main()
