@@ -12,6 +12,7 @@
 
 #[doc(hidden)]
 pub mod cli;
+mod harness;
 mod loaded;
 mod model;
 mod programs;

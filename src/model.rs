@@ -77,7 +77,7 @@ impl Model {
         }
     }
 
-    fn source(&self, purpose: &'static str) -> Result<&tf2hlo_compiler::Model> {
+    pub(crate) fn source(&self, purpose: &'static str) -> Result<&tf2hlo_compiler::Model> {
         match &self.0 {
             Kind::Source(model) => Ok(model),
             Kind::Bundle(_) => Err(Error::AlreadyCompiled(purpose)),

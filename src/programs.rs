@@ -47,5 +47,6 @@ pub fn request(session: &Session, options: &LoadOptions, signature: &str, inputs
     request.unchecked = options.unchecked;
     request.kernels = session.device().wants_kernels();
     request.hlo = session.device().wants_hlo();
+    request.unoptimized = session.device().is_reference();
     request
 }

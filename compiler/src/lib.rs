@@ -19,6 +19,7 @@ mod model;
 mod optimize;
 mod passes;
 mod pipeline;
+mod probe;
 mod registry;
 mod resources;
 mod rewrite;
@@ -27,8 +28,10 @@ mod split;
 mod summary;
 
 pub use error::{Error, Refusal, Unknown};
+pub use eval::interpret;
 pub use import::Selection;
 pub use model::Model;
 pub use passes::{pass_names, run_passes};
 pub use pipeline::{Request, Stage};
+pub use probe::{Domain, Graph, Inner, Probe};
 pub use summary::Summary;

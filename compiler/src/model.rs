@@ -23,7 +23,10 @@ pub struct Model {
 impl Model {
     pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
         let _span = tracing::info_span!("open model").entered();
-        let source = import::open(path, selection)?;
+        Self::of_source(import::open(path, selection)?)
+    }
+
+    pub(crate) fn of_source(source: Box<dyn Source>) -> Result<Self> {
         let mut model = Self { source, signatures: Vec::new(), variables: Vec::new(), whole: Vec::new() };
         let mut written = IndexMap::new();
         for (name, signature) in model.source.signatures() {

@@ -30,6 +30,9 @@ pub struct Request {
     /// The program's text is HLO, for a device that wants that.
     #[doc(hidden)]
     pub hlo: bool,
+    /// The program is what the rules made, whatever the target.
+    #[doc(hidden)]
+    pub unoptimized: bool,
     /// The device has the kernels of `tf2hlo-kernels`, so the program may call them.
     #[doc(hidden)]
     pub kernels: bool,
@@ -110,7 +113,9 @@ impl Model {
                     optimize::kernels::hold_error_functions(b)?;
                 }
                 chlo::legalize(b, b.entry())?;
-                optimize::run(b, tuning)?;
+                if !request.unoptimized {
+                    optimize::run(b, tuning)?;
+                }
                 emit::verify_stablehlo(b.entry())?;
             }
             emit::program(

@@ -25,6 +25,8 @@ pub use backend::Backend;
 pub use bundle::{Bundle, Compiled, LoadedBundle};
 pub use device::Device;
 #[doc(hidden)]
+pub use device::{Access, Description, Engine, Object};
+#[doc(hidden)]
 pub use launch::{Launcher, Turn};
 #[doc(hidden)]
 pub use session::{Executable, Session};

@@ -1,6 +1,7 @@
-//! The command line. Exit status: 0 done, 1 refused, 2 bad usage.
+//! The command line. Exit status: 0 done, 1 refused, 2 bad usage, 3 `compare` found a difference.
 
 mod bench;
+mod compare;
 mod compile;
 mod devices;
 mod inspect;
@@ -35,6 +36,8 @@ enum Command {
     Run(run::Run),
     /// Time calls, from host inputs to host outputs
     Bench(bench::Bench),
+    /// Compare outputs between devices, precisions or models, and find the node where they part
+    Compare(compare::Compare),
     /// Run passes on MLIR text
     Opt(opt::Opt),
     /// List the devices that can be used
@@ -56,6 +59,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Compile(command) => command.run(out),
         Command::Run(command) => command.run(out),
         Command::Bench(command) => command.run(out),
+        Command::Compare(command) => command.run(out),
         Command::Opt(command) => command.run(out),
         Command::Devices(command) => command.run(out),
         Command::Plugin(command) => command.run(out),
@@ -67,6 +71,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     match outcome {
         Ok(()) => 0,
+        Err(error) if error.is::<compare::Differs>() => 3,
         // Whoever reads the output, such as `head`, has seen enough.
         Err(error)
             if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) =>

@@ -23,9 +23,13 @@ pub struct ModelOptions {
 
 impl ModelOptions {
     pub fn open(&self) -> Result<Model> {
+        Ok(Model::open_with(&self.model, &self.selection())?)
+    }
+
+    pub fn selection(&self) -> Selection {
         let mut selection = Selection::default();
         (selection.tags, selection.fetches) = (self.tags.clone(), self.fetch.clone());
-        Ok(Model::open_with(&self.model, &selection)?)
+        selection
     }
 }
 
@@ -38,7 +42,7 @@ pub struct PluginOption {
 
 impl PluginOption {
     pub fn open(&self, device: &str) -> Result<Device> {
-        Ok(Device::open_with(device, self.plugin.as_deref())?)
+        Ok(crate::harness::reference::open_device(device, self.plugin.as_deref())?)
     }
 }
 
@@ -121,7 +125,7 @@ pub fn read_inputs(path: &Path, signature: &Signature) -> Result<Tensors> {
     Ok(inputs)
 }
 
-fn from_json(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
+pub fn from_json(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     // Nothing but `"NaN"` and `"Infinity"` reads as strings, and `3.0` as a float.
     let spelled =
         |text: &Vec<u8>| std::str::from_utf8(text).ok()?.parse().ok().filter(|x: &f64| !x.is_finite());

@@ -16,7 +16,7 @@ pub struct Run {
     model: ModelOptions,
     #[command(flatten)]
     call: CallOptions,
-    /// The device to run on: cpu, cuda, tpu, or plugin with --plugin; cuda:1 is the second GPU
+    /// The device to run on: cpu, cuda, tpu, reference, or plugin with --plugin; cuda:1 is the second GPU
     #[arg(long, default_value = "cpu")]
     device: String,
     /// Call the signature this many times, and keep the last outputs

@@ -1,7 +1,9 @@
 //! Every test that needs the compiler, in one binary, since each binary links MLIR.
 
+mod bench;
 mod cli;
 mod clusters;
+mod compare;
 mod damage;
 mod endurance;
 mod files;

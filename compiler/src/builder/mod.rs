@@ -27,6 +27,7 @@ pub use contraction::{Convolution, Dot};
 pub use elementwise::{Operand, broadcast_dims};
 pub use indexing::{Gather, Scatter};
 pub use reduction::{Window, padding_of};
+pub use shape::other_axes;
 pub use value::{Value, axis_in};
 
 pub struct Builder<'c> {

@@ -14,6 +14,11 @@ use crate::ir::{Attr, Operation};
 /// An integer vector up to this long may be a shape or an index.
 const SHORT_VECTOR: i64 = 32;
 
+/// The axes of a tensor of this rank that are not among `axes`.
+pub fn other_axes(rank: usize, axes: &[usize]) -> Vec<usize> {
+    (0..rank).filter(|axis| !axes.contains(axis)).collect()
+}
+
 impl<'c> Value<'c> {
     /// Checks that `axes` are distinct axes of this value.
     pub fn check_axes(self, axes: &[usize]) -> Result<()> {
@@ -24,7 +29,7 @@ impl<'c> Value<'c> {
 
     /// The axes that are not among `axes`, in order.
     pub fn other_axes(self, axes: &[usize]) -> Vec<usize> {
-        (0..self.rank()).filter(|axis| !axes.contains(axis)).collect()
+        other_axes(self.rank(), axes)
     }
 
     /// The sizes of the given axes.

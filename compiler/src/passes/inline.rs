@@ -44,7 +44,7 @@ pub fn inherit_device(op: Operation, body: Block) {
     }
 }
 
-fn callee(op: Operation) -> Option<String> {
+pub fn callee(op: Operation) -> Option<String> {
     match op.name() {
         "tf.PartitionedCall" | "tf.StatefulPartitionedCall" | "tf.LegacyCall" => {
             op.attr("f")?.symbols().pop()

@@ -59,6 +59,11 @@ pub trait Engine: Send + Sync {
         false
     }
 
+    /// Whether it evaluates programs as a check on the others, and so wants them unoptimized.
+    fn is_reference(&self) -> bool {
+        false
+    }
+
     /// Whether programs can call `tf2hlo-kernels`. They are registered by the time this returns.
     fn has_kernels(&self) -> bool {
         false

@@ -11,7 +11,7 @@ use tf2hlo_targets::{Platform, Target};
 
 use crate::machine::Machine;
 use crate::{Error, Result, pjrt};
-pub(crate) use engine::{Access, Code, Description, Engine, Object};
+pub use engine::{Access, Code, Description, Engine, Object};
 
 /// Each CPU device has a thread of its own.
 const MAX_ORDINAL: usize = 255;
@@ -46,7 +46,11 @@ impl Device {
         let ordinal = (ordinal.parse().ok().filter(|&ordinal| ordinal <= MAX_ORDINAL))
             .ok_or_else(|| unknown(format!("expected a number up to {MAX_ORDINAL} after the colon")))?;
         let open = if plain == name { open_pjrt } else { open_xla_rs };
-        let engine = open(platform, ordinal, plugin)?;
+        Self::of_engine(open(platform, ordinal, plugin)?, platform, ordinal)
+    }
+
+    #[doc(hidden)]
+    pub fn of_engine(engine: Arc<dyn Engine>, platform: Platform, ordinal: usize) -> Result<Self> {
         let (identity, description) = engine.describe()?;
         let machine = Machine::new(platform, identity, &description);
         Ok(Self { engine, target: Target::local(platform), ordinal, machine, description })
@@ -56,6 +60,11 @@ impl Device {
     #[doc(hidden)]
     pub fn wants_hlo(&self) -> bool {
         self.engine.wants_hlo()
+    }
+
+    #[doc(hidden)]
+    pub fn is_reference(&self) -> bool {
+        self.engine.is_reference()
     }
 
     /// Whether programs for this device should call `tf2hlo-kernels`.
