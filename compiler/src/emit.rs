@@ -2,38 +2,39 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tf2hlo_program::{Argument, Input, Outcome, Program, Signature};
-use tf2hlo_tensor::{Tensor, TensorType, Tensors};
+use tf2hlo_program::{Argument, Outcome, Program};
+use tf2hlo_tensor::{Tensor, Tensors};
 
 use crate::builder::Builder;
 use crate::error::{Result, unsupported};
 use crate::import::{Imported, MAIN, WEIGHT};
 use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Value};
 use crate::legalize::{Contents, Draft};
+use crate::mesh::Placed;
 use crate::{Stage, hlo, resources};
 
 /// The attribute that names each argument and result of `main`.
 pub const NAME: &str = "tf2hlo.name";
 /// The attribute that says which result may take over an argument's buffer.
 pub const ALIAS: &str = "tf.aliasing_output";
-
 /// Makes the builder's function a module of its own, without the arguments that it does not use.
-/// The program's text is that of `stage`.
+/// The program's text is that of `stage`, and what it has from the signature is left empty.
 pub fn program<'c>(
     b: &'c Builder<'c>,
     draft: Draft,
-    signature: &Signature,
-    imported: &Imported,
-    inputs: Vec<(String, TensorType)>,
+    mut placed: Option<Placed<'c>>,
     stage: Stage,
     embed_weights: bool,
 ) -> Result<Program> {
     let _span = tracing::info_span!("emit").entered();
     let (context, mut names) = (b.context(), FxHashSet::default());
     let (body, mut arguments, mut argument_attrs) = (context.block(&[]), Vec::new(), Vec::new());
+    let (replication, positions) = (&draft.replication, positions(b, &draft));
     for old in b.entry().arguments() {
         let Some(mut argument) = b.meaning(old) else { continue };
-        if !old.is_used() && !matches!(argument, Argument::Input { .. }) && !is_written(&argument, &draft) {
+        // Replicas are sent only what they use.
+        let is_input = matches!(argument, Argument::Input { .. }) && replication.devices.is_empty();
+        if !old.is_used() && !is_input && !is_written(&argument, &draft) {
             continue;
         }
         let mut attrs = Vec::new();
@@ -52,49 +53,74 @@ pub fn program<'c>(
             Argument::State { name, .. } => {
                 let result =
                     draft.outcomes.iter().position(|outcome| *outcome == Outcome::State(name.clone()));
-                attrs.extend(result.map(|index| (ALIAS.to_owned(), Attr::Int32(index as i32))));
+                attrs.extend(result.map(|index| (ALIAS.to_owned(), Attr::Int32(positions[index] as i32))));
                 name.clone()
             }
             Argument::Seed => "seed".to_owned(),
         };
         attrs.push((NAME.to_owned(), Attr::string(&name)));
+        let each = replication.arguments.get(&old);
+        attrs.extend(
+            placed.as_mut().and_then(|placed| placed.add_argument(old, argument_attrs.len(), each.is_some())),
+        );
         names.insert(name);
         old.replace_with(body.add_argument(old.ty()));
-        arguments.push(argument);
+        arguments.extend(each.cloned().unwrap_or_else(|| vec![argument]));
         argument_attrs.push(Attr::Dict(attrs));
     }
     let results = b.entry().splice(Cursor::End(body), &[]);
+    let (mut returned, mut result_attrs) = (Vec::new(), Vec::new());
+    for (index, &position) in positions.iter().enumerate() {
+        let sharding =
+            placed.as_mut().and_then(|placed| placed.add_result(index, position, replication.owners[index]));
+        if position == returned.len() {
+            returned.push(results[index]);
+            result_attrs.push(Attr::Dict(
+                [result_name(&draft.outcomes[index])].into_iter().chain(sharding).collect(),
+            ));
+        }
+    }
     let module = Module::new(context);
-    let main = module.add_function(MAIN, body, &results);
+    let main = module.add_function(MAIN, body, &returned);
     main.op.set_attr("arg_attrs", &Attr::List(argument_attrs));
-    main.op.set_attr("res_attrs", &Attr::List(draft.outcomes.iter().map(result_attrs).collect()));
+    main.op.set_attr("res_attrs", &Attr::List(result_attrs));
+    let mesh = placed.map(|placed| placed.finish(module));
     module.verify()?;
 
     let types = results.iter().filter_map(|result| result.tensor_type().cloned());
     Ok(Program {
-        signature: signature.name.clone(),
+        signature: String::new(),
         stablehlo: if stage == Stage::Hlo { hlo::print(main)? } else { module.print(false)? },
-        inputs: inputs
-            .into_iter()
-            .map(|(name, ty)| Input { fixed: b.fixed_input(&name), name, ty })
-            .collect(),
-        defaulted: imported.defaulted(signature),
+        inputs: Vec::new(),
+        defaulted: Vec::new(),
         arguments,
         results: draft.outcomes.into_iter().zip(types).collect(),
         checks: draft.checks,
+        rows: None,
+        mesh,
     })
+}
+
+/// The place of each outcome among the results of `main`. The outputs that are one value on
+/// different replicas share theirs.
+fn positions(b: &Builder, draft: &Draft) -> Vec<usize> {
+    let mut places = indexmap::IndexSet::new();
+    let owned = b.entry().yielded().into_iter().zip(&draft.replication.owners).enumerate();
+    owned
+        .map(|(index, (value, owner))| places.insert_full((value, owner.is_none().then_some(index))).0)
+        .collect()
 }
 
 fn is_written(argument: &Argument, draft: &Draft) -> bool {
     matches!(argument, Argument::State { name, .. } if draft.outcomes.contains(&Outcome::State(name.clone())))
 }
 
-fn result_attrs(outcome: &Outcome) -> Attr {
+fn result_name(outcome: &Outcome) -> (String, Attr) {
     let name = match outcome {
         Outcome::Output(name) | Outcome::State(name) => name,
         Outcome::Status => "status",
     };
-    Attr::Dict(vec![(NAME.to_owned(), Attr::string(name))])
+    (NAME.to_owned(), Attr::string(name))
 }
 
 fn constant<'c>(block: Block<'c>, at: Cursor<'c>, name: &str, value: &Tensor) -> Value<'c> {

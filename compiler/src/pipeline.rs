@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Argument, Port, Program, Signature};
+use tf2hlo_program::{Argument, Input, Port, Program, Signature};
 use tf2hlo_targets::Target;
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
@@ -11,6 +11,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::import::MAIN;
 use crate::ir::Context;
 use crate::legalize::{self, Job};
+use crate::mesh::Spread;
 use crate::{Model, chlo, emit, optimize};
 
 /// What to compile a signature for.
@@ -27,6 +28,14 @@ pub struct Request {
     pub target: Option<Target>,
     /// Leave out the run-time checks.
     pub unchecked: bool,
+    /// Splits the batch over this many devices. Zero means one.
+    pub replicas: usize,
+    /// Shards the weights, and what XlaSharding annotates, over this many devices. Zero means one.
+    pub partitions: usize,
+    /// The inputs whose first axis is the batch. The program then takes any number of rows up to
+    /// that in `shapes` or else in `inputs`, or lowering fails with [`crate::Error::Rows`].
+    #[doc(hidden)]
+    pub rows: Vec<String>,
     /// The program's text is HLO, for a device that wants that.
     #[doc(hidden)]
     pub hlo: bool,
@@ -94,7 +103,7 @@ impl Model {
         let used = arguments.map(|(name, argument)| {
             argument.is_used().then(|| bound.input(signature.input(name)?)).transpose()
         });
-        let job = Job {
+        let mut job = Job {
             scope: format!("signature `{}`", signature.name),
             inputs: used.try_collect()?,
             offered: bound.values,
@@ -104,11 +113,12 @@ impl Model {
             platform: request.target.as_ref().map(Target::platform),
             ..self.job(&imported, &contents)
         };
+        let spread = Spread::new(request, signature, &mut job)?;
         legalize::signature(&job, |b, draft| {
             optimize::remove_dead(b.entry());
             if stage != Stage::Chlo {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
-                tuning.call_kernels &= request.kernels;
+                tuning.call_kernels &= request.kernels && !spread.is_partitioned(&draft);
                 if tuning.call_kernels {
                     optimize::kernels::hold_error_functions(b)?;
                 }
@@ -118,15 +128,15 @@ impl Model {
                 }
                 emit::verify_stablehlo(b.entry())?;
             }
-            emit::program(
-                b,
-                draft,
-                signature,
-                &imported,
-                job.inputs.iter().flatten().cloned().collect(),
-                stage,
-                embed_weights,
-            )
+            let placed = spread.place(b, &draft)?;
+            let inputs = job.inputs.iter().flatten().cloned();
+            Ok(Program {
+                signature: signature.name.clone(),
+                inputs: inputs.map(|(name, ty)| Input { fixed: b.fixed_input(&name), name, ty }).collect(),
+                defaulted: imported.defaulted(signature),
+                rows: spread.rows.clone(),
+                ..emit::program(b, draft, placed, stage, embed_weights)?
+            })
         })
     }
 }
@@ -154,7 +164,7 @@ impl Bound {
             port.check_shape(dims)?;
             let example = shapes.insert(port.name.clone(), dims.to_vec());
             ensure!(
-                example.is_none_or(|example| example == dims),
+                example.is_none_or(|example| example == dims || request.rows.contains(name)),
                 "input `{}` is given two different shapes",
                 port.name
             );

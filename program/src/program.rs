@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use tf2hlo_tensor::{Tensor, TensorType, Tensors};
 
+use crate::{Mesh, Rows};
+
 /// A StableHLO function with the meaning of each of its arguments and results.
 ///
 /// `T` stands for a tensor: the tensor itself in memory, its place in a bundle's manifest.
@@ -23,6 +25,12 @@ pub struct Program<T = Tensor> {
     pub results: Vec<(Outcome, TensorType)>,
     /// What each nonzero status means; status `n` is `checks[n - 1]`.
     pub checks: Vec<Check>,
+    /// Present if a call may have fewer rows than the program was compiled for.
+    #[serde(default)]
+    pub rows: Option<Rows>,
+    /// Present if the program runs on several devices.
+    #[serde(default)]
+    pub mesh: Option<Mesh>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,18 +82,31 @@ impl Program {
     /// Whether the program was compiled for these inputs. Those it does not read are ignored.
     pub fn accepts(&self, inputs: &Tensors) -> bool {
         let overridden = self.defaulted.iter().any(|name| inputs.contains_key(name));
+        let fits = |input: &Input, given: &Tensor| {
+            let skipped = usize::from(self.has_rows(input));
+            given.dtype() == input.ty.dtype
+                && given.dims().get(skipped..) == input.ty.dims.get(skipped..)
+                && input.fixed.as_ref().is_none_or(|fixed| fixed == given)
+        };
         !overridden
-            && self.inputs.iter().all(|input| {
-                inputs.get(&input.name).is_some_and(|given| {
-                    *given.ty() == input.ty && input.fixed.as_ref().is_none_or(|fixed| fixed == given)
-                })
-            })
+            && self.rows.as_ref().is_none_or(|rows| rows.count(inputs).is_some())
+            && self.inputs.iter().all(|input| inputs.get(&input.name).is_some_and(|given| fits(input, given)))
+    }
+
+    fn has_rows(&self, input: &Input) -> bool {
+        self.rows.as_ref().is_some_and(|rows| rows.inputs.contains(&input.name))
+    }
+
+    /// How many devices the program runs on.
+    pub fn devices(&self) -> usize {
+        self.mesh.as_ref().map_or(1, |mesh| mesh.devices.len())
     }
 
     /// The inputs that the program takes, as in `x: f32[1,3], n = i32[] 5`.
     pub fn describe_inputs(&self) -> String {
         let describe = |input: &Input| match &input.fixed {
             Some(value) => format!("{} = {value}", input.name),
+            None if self.has_rows(input) => format!("{}: {} or fewer rows", input.name, input.ty),
             None => format!("{}: {}", input.name, input.ty),
         };
         let absent = self.defaulted.iter().map(|name| format!("no {name}"));
@@ -125,6 +146,8 @@ impl<T> Program<T> {
             arguments,
             results: self.results.clone(),
             checks: self.checks.clone(),
+            rows: self.rows.clone(),
+            mesh: self.mesh.clone(),
         })
     }
 }

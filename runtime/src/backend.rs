@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tf2hlo_program::Program;
+use tf2hlo_program::{Mesh, Program};
 use tf2hlo_targets::Target;
 
 use crate::device::{Code, check_platform, note_caveat};
@@ -20,7 +20,7 @@ pub struct Backend {
 
 enum Means {
     Device(Device),
-    Topology(pjrt::Topology),
+    Topology(pjrt::Plugin, pjrt::Topology),
 }
 
 impl Backend {
@@ -40,7 +40,7 @@ impl Backend {
         let description = topology.describe()?;
         Ok(Self {
             target: target.clone(),
-            means: Means::Topology(topology),
+            means: Means::Topology(plugin, topology),
             machine: Machine::new(platform, plugin.identity(platform.name())?, &description),
             memory: description.memory,
         })
@@ -60,6 +60,24 @@ impl Backend {
         matches!(&self.means, Means::Device(device) if device.wants_kernels())
     }
 
+    /// Compiles for several of the devices that are not here.
+    fn compile_over(&self, plugin: pjrt::Plugin, mesh: &Mesh, stablehlo: &str) -> Result<Code> {
+        let needed = mesh.devices.iter().max().map_or(1, |last| last + 1);
+        let wanted =
+            self.target.topology_of(needed).ok_or_else(|| Error::Device("it has no topology".into()))?;
+        let topology = pjrt::Topology::new(plugin, &wanted)?;
+        let present = topology.ids()?;
+        let ids: Option<Vec<_>> = mesh.devices.iter().map(|&device| present.get(device).copied()).collect();
+        let ids = ids.ok_or_else(|| {
+            Error::Device(format!(
+                "it needs {needed} devices, and the slice has {}\n\
+                 help: name a larger slice; tpu:v5e:2x2 has 4 devices, and tpu:v5e:2x4 has 8",
+                present.len()
+            ))
+        })?;
+        topology.compile(stablehlo, &self.target.platform().compile_options_for(&ids, mesh.partitions))
+    }
+
     pub(crate) fn compile(&self, program: &Program) -> Result<Code> {
         let (name, target, platform) = (&program.signature, &self.target, self.target.platform());
         let fail = |why| Error::Device(format!("cannot compile signature `{name}` for {target}: {why}"));
@@ -70,14 +88,20 @@ impl Backend {
                 )));
             }
             Means::Device(device) => device.compile(program).and_then(|code| device.engine.serialize(&code)),
-            Means::Topology(topology) => {
+            Means::Topology(plugin, topology) => {
                 let _span = tracing::info_span!("PJRT compile").entered();
                 note_caveat(platform, program);
-                topology.compile(&program.stablehlo, &platform.compile_options())
+                match &program.mesh {
+                    Some(mesh) => self.compile_over(*plugin, mesh, &program.stablehlo),
+                    None => topology.compile(&program.stablehlo, &platform.compile_options()),
+                }
             }
         };
-        let too_large =
-            |why| fail(format!("it does not fit: {why}\nhelp: use a smaller batch or a larger device"));
+        let too_large = |why| {
+            fail(format!(
+                "it does not fit: {why}\nhelp: use a smaller batch, a larger device or more --partitions"
+            ))
+        };
         let code = code.map_err(|error| match error.to_string() {
             why if why.contains("Ran out of memory") => too_large(why.trim_end().to_owned()),
             why => fail(why),

@@ -123,9 +123,9 @@ pub fn read_spec(path: &Path) -> Result<String, String> {
     }
 }
 
-/// One host with one such GPU.
-pub fn topology(spec: &str) -> Topology {
-    let options = [("target_config", spec), ("topology", "1x1x1")];
+/// One host with this many such GPUs.
+pub fn topology(spec: &str, gpus: usize) -> Topology {
+    let options = [("target_config", spec), ("topology", &format!("1x1x{gpus}"))];
     Topology {
         name: String::new(),
         options: options.map(|(name, value)| (name, Setting::Text(value.to_owned()))).into(),

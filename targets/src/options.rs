@@ -33,6 +33,26 @@ struct BuildOptions {
     replicas: i64,
     #[prost(int64, tag = "5")]
     partitions: i64,
+    #[prost(bool, tag = "6")]
+    spmd: bool,
+    #[prost(message, optional, tag = "9")]
+    assignment: Option<Assignment>,
+}
+
+#[derive(Message)]
+struct Assignment {
+    #[prost(int32, tag = "1")]
+    replicas: i32,
+    #[prost(int32, tag = "2")]
+    partitions: i32,
+    #[prost(message, repeated, tag = "3")]
+    of_partition: Vec<Devices>,
+}
+
+#[derive(Message)]
+struct Devices {
+    #[prost(int64, repeated, tag = "1")]
+    of_replica: Vec<i64>,
 }
 
 #[derive(PartialEq, Message)]
@@ -50,13 +70,24 @@ pub enum Flag {
     Text(&'static str),
 }
 
-pub fn encode(flags: &[(&str, Flag)]) -> Vec<u8> {
+pub fn encode(devices: &[i64], partitions: usize, flags: &[(&str, Flag)]) -> Vec<u8> {
     let entry = |&(name, value): &(&str, Flag)| match value {
         Flag::Off => (name.to_owned(), Override { text: None, flag: Some(false) }),
         Flag::Text(text) => (name.to_owned(), Override { text: Some(text.to_owned()), flag: None }),
     };
-    let build = BuildOptions { device_ordinal: -1, replicas: 1, partitions: 1 };
+    let (partitions, portable) = (partitions.max(1), devices.is_empty());
+    let replicas = (devices.len() / partitions).max(1);
+    let column = |partition| Devices {
+        of_replica: devices.iter().skip(partition).step_by(partitions).copied().collect(),
+    };
+    let assignment = (!portable).then(|| Assignment {
+        replicas: replicas as i32,
+        partitions: partitions as i32,
+        of_partition: (0..partitions).map(column).collect(),
+    });
+    let (spmd, replicas, partitions) = (partitions > 1, replicas as i64, partitions as i64);
+    let build = BuildOptions { device_ordinal: -1, replicas, partitions, spmd, assignment };
     let options =
-        CompileOptions { build: Some(build), portable: true, overrides: flags.iter().map(entry).collect() };
+        CompileOptions { build: Some(build), portable, overrides: flags.iter().map(entry).collect() };
     options.encode_to_vec()
 }

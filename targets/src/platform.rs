@@ -86,14 +86,23 @@ impl Platform {
         }
     }
 
-    /// A serialized `CompileOptionsProto`.
+    /// A serialized `CompileOptionsProto`, for any one device.
     pub fn compile_options(self) -> Vec<u8> {
-        options::encode(match self {
-            Self::Cpu => cpu::FLAGS,
-            // By default XLA skips roundings to narrow floats.
-            Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", options::Flag::Off)],
-            Self::Other => &[],
-        })
+        self.compile_options_for(&[], 1)
+    }
+
+    /// The same for the devices with these ids: the partitions of the first replica, and so on.
+    pub fn compile_options_for(self, devices: &[i64], partitions: usize) -> Vec<u8> {
+        options::encode(
+            devices,
+            partitions,
+            match self {
+                Self::Cpu => cpu::FLAGS,
+                // By default XLA skips roundings to narrow floats.
+                Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", options::Flag::Off)],
+                Self::Other => &[],
+            },
+        )
     }
 
     /// The CPU's flags, which include those of the others, as they are written in `XLA_FLAGS`.

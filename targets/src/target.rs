@@ -117,8 +117,18 @@ impl Target {
 
     /// What to compile against with no device, unless the target is this machine's own.
     pub fn topology(&self) -> Option<Topology> {
+        self.topology_of(1)
+    }
+
+    /// Like [`Self::topology`], with this many GPUs. A TPU's slice has the chips that it has.
+    pub fn topology_of(&self, gpus: usize) -> Option<Topology> {
         let Self::Accelerator(Accelerator { model: Some(model), .. }) = self else { return None };
-        Some(model.spec.as_deref().map_or_else(|| tpu::topology(&model.name), cuda::topology))
+        Some(
+            model
+                .spec
+                .as_deref()
+                .map_or_else(|| tpu::topology(&model.name), |spec| cuda::topology(spec, gpus)),
+        )
     }
 }
 

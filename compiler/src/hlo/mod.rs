@@ -15,6 +15,8 @@ use tf2hlo_tensor::TensorType;
 use crate::emit::{ALIAS, NAME};
 use crate::error::{Error, Result, unsupported};
 use crate::ir::{Attr, Block, Function, Operation, Value};
+use crate::mesh::Placed;
+use crate::mesh::sharding::SHARDING;
 use syntax::{Shape, quoted};
 
 /// The text of a module whose entry is `main`.
@@ -27,14 +29,24 @@ pub fn print(main: Function) -> Result<String> {
             .filter_map(|(index, name)| Some((index, quoted(name.as_str()?))))
     };
     let parameter_names: FxHashMap<_, _> = names("arg_attrs").collect();
+    let shardings = |list| {
+        port_attrs(main, list, SHARDING).into_iter().filter_map(|(_, text)| Some(text.as_str()?.to_owned()))
+    };
+    let mut parameter_shardings = shardings("arg_attrs").map(|text| format!("sharding={text}"));
     for (index, argument) in main.body.arguments().into_iter().enumerate() {
         let name = parameter_names.get(&index).map(|name| format!("metadata={{op_name={name}}}"));
-        let parameter = entry.line("parameter", Shape::of(argument)?, index, name.as_slice());
+        let parameter = entry.line(
+            "parameter",
+            Shape::of(argument)?,
+            index,
+            &parameter_shardings.next().into_iter().chain(name).collect_vec(),
+        );
         entry.values.insert(argument, parameter);
     }
     let results = entry.block(main.body)?;
     let result_names = names("res_attrs").map(|(index, name)| format!("result_{index}={name}")).join(",");
-    let attrs = [format!("frontend_attributes={{{result_names}}}")];
+    let mut attrs = vec![format!("frontend_attributes={{{result_names}}}")];
+    attrs.extend(shardings("res_attrs").next().map(|_| syntax::list("sharding", shardings("res_attrs"))));
     let root = entry.add("tuple", Shape::tuple(&results), &results, &attrs);
     let entry = entry.body(&root);
 
@@ -45,7 +57,12 @@ pub fn print(main: Function) -> Result<String> {
         none if none.is_empty() => none,
         aliases => format!(", input_output_alias={{ {aliases} }}"),
     };
-    Ok(format!("HloModule main{aliases}\n\n{}ENTRY %main {entry}", module.computations))
+    let count = |(attr, name)| Some(format!(", {name}={}", main.op.parent()?.attr(attr)?.as_scalar()?));
+    let counts = [(Placed::REPLICAS, "replica_count"), (Placed::PARTITIONS, "num_partitions")]
+        .into_iter()
+        .filter_map(count)
+        .join("");
+    Ok(format!("HloModule main{aliases}{counts}\n\n{}ENTRY %main {entry}", module.computations))
 }
 
 /// One attribute of each argument or result that has it, with the position.

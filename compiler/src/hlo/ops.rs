@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use tf2hlo_tensor::{DType, TensorType};
 
-use super::syntax::{Shape, list};
+use super::syntax::{Shape, list, quoted};
 use super::{Computation, Instruction, tensor_type, unknown};
 use crate::builder::{Dot, Gather, Scatter, axes_of, ints_of, padding_of};
 use crate::error::{Result, unsupported};
@@ -30,6 +30,8 @@ const ATTRIBUTES: &[&str] = &[
     "permutation", "precision_config", "rhs_dilation", "rng_algorithm", "scatter_dimension_numbers",
     "slice_sizes", "start_indices", "strides", "transpose_a", "unit_diagonal", "window_dilations",
     "window_dimensions", "window_strides",
+    "all_gather_dim", "backend_config", "call_target_name", "concat_dimension", "mhlo.sharding",
+    "replica_groups", "scatter_dimension", "source_target_pairs", "split_count", "split_dimension",
 ];
 
 impl<'c> Computation<'_, 'c> {
@@ -124,7 +126,22 @@ fn attributes(op: Operation, name: &str) -> Result<Vec<String>> {
     let index_vector = |dims: &[i64]| format!("index_vector_dim={}", dims.len().saturating_sub(1));
     Ok(match name {
         _ if PLAIN.contains(&name) => Vec::new(),
-        "optimization_barrier" => Vec::new(),
+        "optimization_barrier" | "replica_id" => Vec::new(),
+        "all_reduce" => vec![rows(op, "replica_groups")?],
+        "all_gather" => vec![rows(op, "replica_groups")?, dimensions("all_gather_dim")],
+        "reduce_scatter" => vec![rows(op, "replica_groups")?, dimensions("scatter_dimension")],
+        "all_to_all" if ints("split_dimension") == ints("concat_dimension") => {
+            vec![rows(op, "replica_groups")?, dimensions("split_dimension")]
+        }
+        "collective_permute" => vec![rows(op, "source_target_pairs")?],
+        "custom_call" if op.text_attr("call_target_name").as_deref() == Some("Sharding") => {
+            let text = |attr| op.text_attr(attr).unwrap_or_default();
+            vec![
+                "custom_call_target=\"Sharding\"".to_owned(),
+                format!("sharding={}", text("mhlo.sharding")),
+                format!("backend_config={}", quoted(&text("backend_config"))),
+            ]
+        }
         "compare" => vec![format!("direction={}", word(op, "comparison_direction")?)],
         "iota" => vec![same("iota_dimension")?],
         "transpose" => vec![dimensions("permutation")],
@@ -191,6 +208,19 @@ fn attributes(op: Operation, name: &str) -> Result<Vec<String>> {
         "rng_bit_generator" => vec![format!("algorithm=rng_{}", word(op, "rng_algorithm")?.to_lowercase())],
         _ => return Err(unknown(op)),
     })
+}
+
+/// A matrix of replicas' numbers, as `name={{0,1},{2,3}}`.
+fn rows(op: Operation, name: &str) -> Result<String> {
+    let (numbers, dims) = match op.attr(name) {
+        Some(Attr::Dense(numbers)) => (numbers.clone(), numbers.dims().to_vec()),
+        Some(Attr::Splat(number, dims)) => (number, dims),
+        _ => return Err(unknown(op)),
+    };
+    let (&[count, length], mut numbers) = (&dims[..], numbers.scalars().cycle()) else {
+        return Err(unknown(op));
+    };
+    Ok(list(name, (0..count).map(|_| format!("{{{}}}", numbers.by_ref().take(length as usize).join(",")))))
 }
 
 fn operand_dims<'c>(op: Operation<'c>, index: usize) -> Result<&'c [i64]> {

@@ -38,7 +38,7 @@ impl<'c> Op<'c> {
         if let Some(index) = index.known() {
             return take(index);
         }
-        let before = lowering.checkpoint();
+        let (index, before) = (self.in_step(index)?, lowering.checkpoint());
         let mut arms: Vec<_> =
             branches.iter().map(|&branch| lowering.arm(branch, self.result_count())).try_collect()?;
         match lowering.merge(index, &mut arms) {

@@ -117,11 +117,12 @@ impl<'c> Loop<'_, 'c> {
         );
         let flag = flag.reshape(&[])?;
         if !self.lowering.state.borrow().contains_key(STATUS) {
-            return Ok(flag);
+            return self.op.in_step(flag);
         }
         let ok = self.lowering.status()?.eq(0);
         self.op.b.assume(ok, Tensor::from_scalars(ok.ty().clone(), [true])?);
-        Ok(ok.select(flag, false))
+        self.lowering.sizes.iter().for_each(|sizes| sizes.trust(ok));
+        self.op.in_step(ok.select(flag, false))
     }
 
     fn step(&self, operands: Vec<Item<'c>>) -> Result<Vec<Item<'c>>> {

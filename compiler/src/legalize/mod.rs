@@ -11,6 +11,7 @@ mod item;
 mod list;
 mod loops;
 mod op;
+mod replicate;
 mod retry;
 mod state;
 
@@ -27,17 +28,22 @@ use crate::builder::Builder;
 use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::import::{MAIN, WEIGHT};
 use crate::ir::{self, Block, Module, Operation};
+use crate::passes::devices::REPLICATE;
+use crate::rows::{Probe, Sizes};
 use crate::rules;
 pub use array::Array;
+pub use attrs::FromAttr;
 pub use item::{Item, Slot, Table};
 pub use list::{List, Pushed};
 pub use op::{Lowered, Op, check_unread};
+pub use replicate::Replication;
 pub use state::Contents;
 
 const MAX_NESTING: usize = 100;
 const MAX_WORK: usize = 5_000_000;
 
 /// A simplified module, and all that its meaning depends on.
+#[derive(Clone)]
 pub struct Job<'c> {
     /// What is being compiled, for messages.
     pub scope: String,
@@ -54,12 +60,28 @@ pub struct Job<'c> {
     pub assets: Vec<PathBuf>,
     pub checked: bool,
     pub platform: Option<tf2hlo_targets::Platform>,
+    pub mode: Mode,
+}
+
+/// How a job's rows and devices differ from the model's own.
+#[derive(Clone, Copy, Default)]
+pub struct Mode {
+    /// The inputs have another number of rows than the model may declare.
+    pub resized: bool,
+    /// The number of rows is to be followed.
+    pub probe: Option<Probe>,
+    /// How many devices the request spreads the program over.
+    pub devices: usize,
+    /// Shardings are to be honoured.
+    pub partitioned: bool,
 }
 
 /// The meaning of what the builder's function yields.
-pub struct Draft {
+pub struct Draft<'c> {
     pub outcomes: Vec<Outcome>,
     pub checks: Vec<Check>,
+    pub sizes: Option<&'c Sizes<'c>>,
+    pub replication: Replication<'c>,
 }
 
 pub struct Lowering<'c> {
@@ -71,6 +93,8 @@ pub struct Lowering<'c> {
     seed: OnceCell<crate::builder::Value<'c>>,
     checks: RefCell<Vec<Check>>,
     refusals: RefCell<Vec<Refusal>>,
+    sizes: Option<Sizes<'c>>,
+    replication: RefCell<Replication<'c>>,
     depth: Cell<usize>,
     /// How many ops have been lowered, repeats included.
     work: Cell<usize>,
@@ -82,7 +106,10 @@ pub struct Lowering<'c> {
 }
 
 /// Lowers `main` into a builder's function, and hands that to `then`.
-pub fn signature<T>(job: &Job, then: impl for<'c> FnOnce(&'c Builder<'c>, Draft) -> Result<T>) -> Result<T> {
+pub fn signature<T>(
+    job: &Job,
+    then: impl for<'c> FnOnce(&'c Builder<'c>, Draft<'c>) -> Result<T>,
+) -> Result<T> {
     run(job, |lowering, outputs| {
         let mut results = Vec::new();
         for (name, output) in job.outputs.iter().zip(outputs) {
@@ -92,9 +119,18 @@ pub fn signature<T>(job: &Job, then: impl for<'c> FnOnce(&'c Builder<'c>, Draft)
                 value.map_err(|error| error.within(format!("output `{name}`")))?,
             ));
         }
-        let (outcomes, values): (_, Vec<_>) = results.into_iter().chain(lowering.effects()?).unzip();
+        let mut replication = lowering.replication.take();
+        let fetch = |(outcome, value)| {
+            let value = replication.fetch(value, matches!(outcome, Outcome::Output(_)));
+            (outcome, value)
+        };
+        let (outcomes, values): (_, Vec<_>) =
+            results.into_iter().chain(lowering.effects()?).map(fetch).unzip();
         lowering.b.yield_values(&values);
-        then(lowering.b, Draft { outcomes, checks: lowering.checks.take() })
+        then(
+            lowering.b,
+            Draft { outcomes, checks: lowering.checks.take(), sizes: lowering.sizes.as_ref(), replication },
+        )
     })
 }
 
@@ -126,6 +162,8 @@ impl<'c> Lowering<'c> {
             seed: OnceCell::new(),
             checks: RefCell::default(),
             refusals: RefCell::default(),
+            sizes: job.mode.probe.map(Sizes::new),
+            replication: RefCell::default(),
             depth: Cell::new(0),
             work: Cell::new(0),
             fresh_slots: RefCell::default(),
@@ -219,7 +257,9 @@ impl<'c> Lowering<'c> {
         let lowered = rule?(&op);
         // An elementwise op's fault came first, and may be why the rule failed.
         self.b.take_fault().and(lowered)?;
-        op.finish()
+        let results = op.finish()?;
+        self.sizes.iter().for_each(|sizes| sizes.see(raw, &self.operands(raw), &results));
+        Ok(results)
     }
 
     fn report_unsupported_inside(&'c self, skipped: Operation<'c>) {
@@ -240,6 +280,7 @@ fn rule_for(name: &str) -> Option<rules::Rule> {
                 .ok_or_else(|| unsupported!("the weight `{name}` is not in this file"))?;
             op.result(op.b.weight(name, value))
         }),
+        REPLICATE => Some(|op| op.replicate()),
         _ => rules::lookup(name.strip_prefix("tf.")?),
     }
 }

@@ -191,6 +191,12 @@ impl<'c> Op<'c> {
         Check { node: self.raw.location().to_string(), op: self.name().to_owned(), message }
     }
 
+    /// How many devices a sharding applies to, if shardings are honoured.
+    pub fn partitions(&self) -> Option<usize> {
+        let mode = self.lowering.job.mode;
+        mode.partitioned.then_some(mode.devices).or(Some(self.replicas().1).filter(|&cores| cores > 1))
+    }
+
     /// A slot for a resource that this op makes anew each time it runs.
     pub fn fresh_slot(&self) -> Slot {
         let mut slots = self.lowering.fresh_slots.borrow_mut();
@@ -235,7 +241,11 @@ impl<'c> Op<'c> {
 
     /// The session's random seed, a `u64` scalar.
     pub fn session_seed(&self) -> Value<'c> {
-        self.lowering.seed()
+        match self.replicas() {
+            (1, _) => self.lowering.seed(),
+            // Each replica draws its own numbers. The step is 2^64 over the golden ratio.
+            _ => self.lowering.seed() + self.replica_id().convert(DType::U64) * 0x9e37_79b9_7f4a_7c15_u64,
+        }
     }
 
     /// A `u64` scalar that starts at zero and grows by `step` each time the op runs, over all
@@ -319,7 +329,7 @@ impl<'c> Op<'c> {
             if let (Type::Tensor(element, shape), Item::Tensor(value)) = (declared.ty(), result) {
                 let TensorType { dtype, dims } = value.ty();
                 ensure!(
-                    element.dtype() == Some(*dtype) && shape.admits(dims),
+                    element.dtype() == Some(*dtype) && (self.lowering.job.mode.resized || shape.admits(dims)),
                     "it gives {value}, but declares {}",
                     declared.ty()
                 );

@@ -79,6 +79,11 @@ pub trait Engine: Send + Sync {
 
     fn download(&self, buffer: &Object, ty: &TensorType) -> Result<Tensor>;
 
+    /// The memory that a buffer takes on its device.
+    fn bytes(&self, _buffer: &Object) -> Result<u64> {
+        Err(Error::Device("this back end does not tell the size of a buffer".into()))
+    }
+
     /// Compiles a program to run on all of the devices together.
     fn compile(&self, program: &Program) -> Result<Object>;
 

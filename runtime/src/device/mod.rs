@@ -2,14 +2,16 @@
 
 mod engine;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tf2hlo_program::Program;
 use tf2hlo_targets::{Platform, Target};
 
 use crate::machine::Machine;
+use crate::session::lock;
 use crate::{Error, Result, pjrt};
 pub use engine::{Access, Code, Description, Engine, Object};
 
@@ -19,10 +21,14 @@ const MAX_ORDINAL: usize = 255;
 /// How the names of the `xla` crate's devices start.
 const XLA_RS: &str = "xla-rs:";
 
+type Groups = HashMap<Vec<usize>, Arc<dyn Engine>>;
+
 /// One device of a back end. Clones share it.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) engine: Arc<dyn Engine>,
+    /// The engines for programs on several devices, by their ordinals.
+    groups: Arc<Mutex<Groups>>,
     target: Target,
     ordinal: usize,
     pub(crate) machine: Machine,
@@ -53,7 +59,14 @@ impl Device {
     pub fn of_engine(engine: Arc<dyn Engine>, platform: Platform, ordinal: usize) -> Result<Self> {
         let (identity, description) = engine.describe()?;
         let machine = Machine::new(platform, identity, &description);
-        Ok(Self { engine, target: Target::local(platform), ordinal, machine, description })
+        Ok(Self {
+            engine,
+            groups: Arc::default(),
+            target: Target::local(platform),
+            ordinal,
+            machine,
+            description,
+        })
     }
 
     /// Whether programs for this device must be lowered to HLO text.
@@ -98,6 +111,28 @@ impl Device {
         &self.description.kind
     }
 
+    /// The devices that a program runs on, which are counted from this one.
+    pub(crate) fn engine_for(&self, program: &Program) -> Result<Arc<dyn Engine>> {
+        let Some(mesh) = &program.mesh else { return Ok(self.engine.clone()) };
+        let ordinals: Vec<_> =
+            mesh.devices.iter().map(|offset| offset.saturating_add(self.ordinal)).collect();
+        let mut groups = lock(&self.groups);
+        if let Some(group) = groups.get(&ordinals) {
+            return Ok(group.clone());
+        }
+        let group = match ordinals.iter().find(|&&ordinal| ordinal > MAX_ORDINAL) {
+            Some(ordinal) => {
+                Err(Error::Device(format!("there is no device {ordinal}; the last is {MAX_ORDINAL}")))
+            }
+            None => self.engine.group(&ordinals),
+        };
+        let group = group.map_err(|why| {
+            let (name, count) = (&program.signature, ordinals.len());
+            Error::Device(format!("signature `{name}` runs on {count} devices from `{self}` on: {why}"))
+        })?;
+        Ok(groups.entry(ordinals).or_insert(group).clone())
+    }
+
     pub(crate) fn compile(&self, program: &Program) -> Result<Object> {
         let _span = tracing::info_span!("PJRT compile").entered();
         if self.wants_hlo() && !program.stablehlo.starts_with("HloModule") {
@@ -107,13 +142,13 @@ impl Device {
         }
         self.provide_kernels(program)?;
         note_caveat(self.target.platform(), program);
-        self.engine.compile(program)
+        self.engine_for(program)?.compile(program)
     }
 
     pub(crate) fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
         let _span = tracing::info_span!("PJRT load").entered();
         self.provide_kernels(program)?;
-        self.engine.deserialize(program, bytes)
+        self.engine_for(program)?.deserialize(program, bytes)
     }
 }
 

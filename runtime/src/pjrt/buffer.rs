@@ -56,6 +56,12 @@ impl Buffer {
         Self { client: client.clone(), handle: Shared(handle), host: None }
     }
 
+    pub fn bytes(&self) -> Result<u64> {
+        let request = ffi::BufferSize { buffer: self.handle.0, ..Default::default() };
+        // SAFETY: this owns the handle.
+        Ok(unsafe { self.client.plugin.call(request) }?.on_device_size_in_bytes as u64)
+    }
+
     pub fn to_host(&self, ty: &TensorType) -> Result<Tensor> {
         Tensor::build(ty.clone(), |bytes| {
             if bytes.is_empty() {

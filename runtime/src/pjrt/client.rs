@@ -44,6 +44,13 @@ impl Client {
         })
     }
 
+    /// The number by which a device assignment names a device.
+    pub(super) fn id(&self, device: Shared) -> Result<i64> {
+        let request = ffi::DeviceDescription { device: device.0, ..Default::default() };
+        // SAFETY: the client is alive, and owns the device and its description.
+        unsafe { values::id(self.plugin, self.plugin.call(request)?.device_description) }
+    }
+
     pub fn platform_name(&self) -> Result<String> {
         let request = ffi::ClientPlatformName { client: self.handle.0, ..Default::default() };
         // SAFETY: the client is alive, and owns the name.

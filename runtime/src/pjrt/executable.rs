@@ -1,6 +1,6 @@
 //! Compiled programs.
 
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -68,15 +68,17 @@ impl Executable {
     }
 
     /// Loads what [`Self::code`] gave. The plugin may abort on other bytes, so the caller
-    /// verifies a checksum first.
-    pub fn deserialize(client: &Arc<Client>, bytes: &[u8], results: usize) -> Result<Self> {
+    /// verifies a checksum first. Any `options` replace those that it was compiled with.
+    pub fn deserialize(client: &Arc<Client>, bytes: &[u8], options: &[u8], results: usize) -> Result<Self> {
         let request = ffi::DeserializeAndLoad {
             client: client.handle.0,
             serialized_executable: bytes.as_ptr(),
             serialized_executable_size: bytes.len(),
+            overridden_serialized_compile_options: if options.is_empty() { null() } else { options.as_ptr() },
+            overridden_serialized_compile_options_size: options.len(),
             ..Default::default()
         };
-        // SAFETY: the bytes outlive the call.
+        // SAFETY: the bytes and the options outlive the call.
         let handle = unsafe { client.plugin.call(request) }?.loaded_executable;
         Self::adopt(client, handle, results)
     }
@@ -108,6 +110,17 @@ impl Executable {
             plugin.call(ffi::ExecutableDestroy { executable, ..Default::default() })?;
             seen
         }
+    }
+
+    /// Whether the executable is assigned to just these devices, in this order.
+    pub(super) fn runs_on(&self, devices: &[Shared]) -> Result<bool> {
+        let request = ffi::LoadedDevices { executable: self.handle.0, ..Default::default() };
+        // SAFETY: this owns the executable, which owns the list.
+        let assigned = unsafe {
+            let list = self.client.plugin.call(request)?;
+            slice(list.addressable_devices, list.num_addressable_devices)
+        };
+        Ok(assigned.iter().eq(devices.iter().map(|device| &device.0)))
     }
 
     pub fn code(&self) -> Result<Code> {

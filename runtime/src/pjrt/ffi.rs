@@ -125,6 +125,7 @@ c_structs! {
         device: Handle, memory: Handle, device_layout: Handle, done_with_host_buffer: Handle,
         buffer: Handle,
     }
+    "PJRT_DeviceDescription_Id" = 23 DescriptionId { device_description: Handle, id: c_int }
     "PJRT_DeviceDescription_Attributes" = 25 DescriptionAttributes {
         device_description: Handle, num_attributes: usize, attributes: *const NamedValue,
     }
@@ -143,6 +144,9 @@ c_structs! {
     "PJRT_LoadedExecutable_GetExecutable" = 51 LoadedGetExecutable {
         loaded_executable: Handle, executable: Handle,
     }
+    "PJRT_LoadedExecutable_AddressableDevices" = 52 LoadedDevices {
+        executable: Handle, addressable_devices: *const Handle, num_addressable_devices: usize,
+    }
     "PJRT_LoadedExecutable_Execute" = 55 LoadedExecute {
         executable: Handle, options: *mut ExecuteOptions, argument_lists: *const *const Handle,
         num_devices: usize, num_args: usize, output_lists: *const *mut Handle,
@@ -154,6 +158,7 @@ c_structs! {
         overridden_serialized_compile_options_size: usize,
     }
     "PJRT_Buffer_Destroy" = 58 BufferDestroy { buffer: Handle }
+    "PJRT_Buffer_OnDeviceSizeInBytes" = 64 BufferSize { buffer: Handle, on_device_size_in_bytes: usize }
     "PJRT_Buffer_ToHostBuffer" = 70 BufferToHost {
         src: Handle, host_layout: *mut MemoryLayout, dst: *mut u8, dst_size: usize, event: Handle,
     }

@@ -8,8 +8,8 @@ use tf2hlo_targets::Platform;
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Buffer, Client, Executable, Plugin, Shared};
-use crate::Result;
 use crate::device::{Access, Code, Description, Engine, Object};
+use crate::{Error, Result};
 
 pub struct Group {
     client: Arc<Client>,
@@ -25,6 +25,19 @@ impl Group {
     fn of(client: Arc<Client>, ordinals: &[usize]) -> Result<Self> {
         let devices = ordinals.iter().map(|&ordinal| client.device(ordinal)).try_collect()?;
         Ok(Self { client, devices })
+    }
+
+    fn options(&self, program: &Program) -> Result<Vec<u8>> {
+        let Some(mesh) = &program.mesh else { return Ok(self.client.platform.compile_options()) };
+        let ids: Vec<_> = self.devices.iter().map(|&device| self.client.id(device)).try_collect()?;
+        Ok(self.client.platform.compile_options_for(&ids, mesh.partitions))
+    }
+
+    fn assigned(&self, executable: Executable) -> Result<Object> {
+        if self.devices.len() > 1 && !executable.runs_on(&self.devices)? {
+            return Err(Error::Device("it is assigned to other devices".into()));
+        }
+        Ok(Object::new(executable))
     }
 
     /// What the plugin calls itself.
@@ -60,10 +73,17 @@ impl Engine for Group {
         buffer.get::<Buffer>()?.to_host(ty)
     }
 
+    fn bytes(&self, buffer: &Object) -> Result<u64> {
+        buffer.get::<Buffer>()?.bytes()
+    }
+
     fn compile(&self, program: &Program) -> Result<Object> {
-        let options = self.client.platform.compile_options();
-        Executable::compile(&self.client, &program.stablehlo, &options, program.results.len())
-            .map(Object::new)
+        self.assigned(Executable::compile(
+            &self.client,
+            &program.stablehlo,
+            &self.options(program)?,
+            results(program),
+        )?)
     }
 
     fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>> {
@@ -77,6 +97,11 @@ impl Engine for Group {
     }
 
     fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
-        Executable::deserialize(&self.client, bytes, program.results.len()).map(Object::new)
+        let options = if program.mesh.is_some() { self.options(program)? } else { Vec::new() };
+        self.assigned(Executable::deserialize(&self.client, bytes, &options, results(program))?)
     }
+}
+
+fn results(program: &Program) -> usize {
+    program.mesh.as_ref().map_or(program.results.len(), |mesh| mesh.arity()[1])
 }

@@ -42,6 +42,19 @@ impl Topology {
         }
     }
 
+    /// The numbers by which a device assignment names the devices.
+    pub fn ids(&self) -> Result<Vec<i64>> {
+        let request = ffi::TopologyDescriptions { topology: self.handle.0, ..Default::default() };
+        // SAFETY: the topology is alive, and owns the descriptions.
+        unsafe {
+            let list = self.plugin.call(request)?;
+            slice(list.descriptions, list.num_descriptions)
+                .iter()
+                .map(|&each| values::id(self.plugin, each))
+                .collect()
+        }
+    }
+
     pub fn compile(&self, stablehlo: &str, options: &[u8]) -> Result<Code> {
         let request = ffi::Compile {
             topology: self.handle.0,

@@ -52,6 +52,12 @@ impl Attributes<'_> {
     }
 }
 
+/// # Safety
+/// `device_description` is a live description from this plugin.
+pub unsafe fn id(plugin: Plugin, device_description: ffi::Handle) -> Result<i64> {
+    Ok(unsafe { plugin.call(ffi::DescriptionId { device_description, ..Default::default() }) }?.id.into())
+}
+
 impl Description {
     /// # Safety
     /// `device_description` is a live description from this plugin.

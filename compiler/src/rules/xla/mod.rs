@@ -1,6 +1,7 @@
 //! The ops that expose XLA's own. They have only XLA's kernels, so they keep XLA's meaning: reads
 //! clamp their indices, and scatters drop what falls outside.
 
+mod collective;
 mod contraction;
 mod module;
 mod movement;
@@ -18,4 +19,5 @@ pub const FAMILIES: &[Family] = &[
     ("XLA: precision", precision::RULES),
     ("XLA: StableHLO modules", module::RULES),
     ("XLA: sharding", sharding::RULES),
+    ("Collectives", collective::RULES),
 ];

@@ -1,0 +1,119 @@
+//! StableHLO's collectives between replicas. In a group of one they do nothing, and emit nothing.
+
+use itertools::Itertools;
+use tf2hlo_tensor::{DType, Tensor, TensorType};
+
+use crate::builder::{Builder, Value};
+use crate::error::{Result, ensure};
+use crate::ir::Attr;
+
+/// Each replica's number once, in rows of equal length.
+pub struct Groups {
+    members: Vec<i64>,
+    pub size: i64,
+}
+
+impl Groups {
+    pub fn all(replicas: usize) -> Self {
+        Self { members: (0..replicas as i64).collect(), size: replicas as i64 }
+    }
+
+    /// From a matrix with a row for each group. An empty one means all replicas.
+    pub fn new(assignment: &Tensor, replicas: usize) -> Result<Self> {
+        let members = assignment.scalars().map(|id| id.to_i128() as i64).collect_vec();
+        if members.is_empty() {
+            return Ok(Self::all(replicas));
+        }
+        ensure!(assignment.dims().len() == 2, "`group_assignment` is {}, expected a matrix", assignment.ty());
+        ensure!(
+            members.iter().copied().sorted().eq(0..replicas as i64),
+            "`group_assignment` {members:?} must name each of the {replicas} replicas once"
+        );
+        Ok(Self { members, size: assignment.dims()[1] })
+    }
+
+    fn attr(&self) -> Result<(&'static str, Attr)> {
+        let dims = [self.members.len() as i64 / self.size, self.size];
+        Ok(("replica_groups", Attr::Dense(Tensor::new(&dims, &self.members)?)))
+    }
+}
+
+/// Whether a TensorFlow op waits for other replicas.
+pub fn is_collective(name: &str) -> bool {
+    matches!(name, "tf.AllToAll" | "tf.CrossReplicaSum" | "tf.XlaAllReduce" | "tf.XlaReduceScatter")
+        || name.starts_with("tf.Collective")
+}
+
+pub fn replica_id<'c>(b: &'c Builder<'c>) -> Value<'c> {
+    b.unchecked("stablehlo.replica_id", &[], &[], TensorType::new(DType::U32, [])).convert(DType::I32)
+}
+
+pub type Combine<'c> = fn(Value<'c>, Value<'c>) -> Value<'c>;
+
+fn exchange<'c>(
+    name: &str,
+    x: Value<'c>,
+    groups: &Groups,
+    attrs: &[(&str, Attr)],
+    combine: Option<Combine<'c>>,
+    dims: &[i64],
+) -> Result<Value<'c>> {
+    if groups.size == 1 || x.count() == 0 {
+        return x.reshape(dims);
+    }
+    let (b, scalars) = (x.builder(), [x.with_dims([]), x.with_dims([])]);
+    let region =
+        |combine: Combine<'c>| b.region(&scalars, &scalars[..1], |pair| Ok(vec![combine(pair[0], pair[1])]));
+    let regions = Vec::from_iter(combine.map(region).transpose()?);
+    Ok(b.op(name, &[x], &[attrs, &[groups.attr()?]].concat(), &regions, &[x.with_dims(dims)])?[0])
+}
+
+pub fn all_reduce<'c>(x: Value<'c>, groups: &Groups, combine: Combine<'c>) -> Result<Value<'c>> {
+    exchange("stablehlo.all_reduce", x, groups, &[], Some(combine), x.dims())
+}
+
+/// The group's values, joined on the first axis.
+pub fn all_gather<'c>(x: Value<'c>, groups: &Groups) -> Result<Value<'c>> {
+    let dims = [&[x.dim(0)?.saturating_mul(groups.size)], &x.dims()[1..]].concat();
+    exchange("stablehlo.all_gather", x, groups, &[("all_gather_dim", Attr::Int(0))], None, &dims)
+}
+
+/// The sizes of one of the group's equal parts of an axis.
+fn part_dims(x: Value, axis: usize, groups: &Groups) -> Result<Vec<i64>> {
+    let (mut dims, parts) = (x.dims().to_vec(), groups.size);
+    ensure!(x.dim(axis)? % parts == 0, "axis {axis} of {x} does not split into {parts} equal parts");
+    dims[axis] /= parts;
+    Ok(dims)
+}
+
+/// Member `i` of a group gets part `i` of the reduction.
+pub fn reduce_scatter<'c>(
+    x: Value<'c>,
+    axis: usize,
+    groups: &Groups,
+    combine: Combine<'c>,
+) -> Result<Value<'c>> {
+    let attrs = [("scatter_dimension", Attr::Int(axis as i64))];
+    exchange("stablehlo.reduce_scatter", x, groups, &attrs, Some(combine), &part_dims(x, axis, groups)?)
+}
+
+/// Member `i` of a group gets part `i` of each member's `split` axis, and joins them on `join`.
+pub fn all_to_all<'c>(x: Value<'c>, split: usize, join: usize, groups: &Groups) -> Result<Value<'c>> {
+    let mut dims = part_dims(x, split, groups)?;
+    let parts = x.reshape(&[&dims[..split], &[groups.size], &dims[split..]].concat())?.move_axis(split, 0)?;
+    // HLO has only the form that splits and joins one axis.
+    let attrs = [("split_dimension", 0), ("concat_dimension", 0), ("split_count", groups.size)];
+    let attrs = attrs.map(|(name, value)| (name, Attr::Int(value)));
+    let received = exchange("stablehlo.all_to_all", parts, groups, &attrs, None, parts.dims())?;
+    dims[join] *= groups.size;
+    received.move_axis(0, join)?.reshape(&dims)
+}
+
+/// Each pair sends from its first replica to its second. A replica that gets nothing has zeros.
+pub fn permute<'c>(x: Value<'c>, pairs: &[i64]) -> Result<Value<'c>> {
+    if pairs.is_empty() || x.count() == 0 {
+        return Ok(x.constant_like(0));
+    }
+    let attrs = [("source_target_pairs", Attr::Dense(Tensor::new(&[pairs.len() as i64 / 2, 2], pairs)?))];
+    x.builder().op1("stablehlo.collective_permute", &[x], &attrs, x.ty().clone())
+}

@@ -1,0 +1,131 @@
+//! The proof that rows are independent, and what is built on it.
+
+use tf2hlo::{Device, Request, Shape, io};
+use tf2hlo_compiler::Error;
+use tf2hlo_runtime::Session;
+
+use super::{arguments, counting, open, with_mlir};
+use crate::cli::Folder;
+use crate::support::difference;
+
+/// A model of `%x`, which has `%n` rows of 4. A line `y:F = Sum(x, zero) {attrs}` is one node.
+fn model(lines: &str) -> Folder {
+    let start = "shape:I = Shape(x); n:I = GatherV2(shape, zero, zero); zeros:F = ZerosLike(x)";
+    let mut types = vec![("x", "tensor<?x4xf32>".to_owned())];
+    let mut text = "func.func @main(%x: tensor<?x4xf32>) -> !F {\n".to_owned();
+    let constants = [("zero", 0), ("one", 1), ("two", 2), ("four", 4), ("rest", -1)];
+    for (name, value) in constants {
+        text += &format!("%{name} = \"tf.Const\"() {{value = dense<{value}> : tensor<i32>}} : () -> !I\n");
+        types.push((name, "!I".to_owned()));
+    }
+    for line in start.split(';').chain(lines.split(';')) {
+        let (result, rest) = line.trim().split_once(" = ").unwrap();
+        let ((name, ty), (op, rest)) = (result.split_once(':').unwrap(), rest.split_once('(').unwrap());
+        let (operands, attrs) = rest.split_once(')').unwrap();
+        let type_of = |operand| types.iter().find(|(known, _)| *known == operand).unwrap().1.as_str();
+        let inputs = operands.split(", ").map(type_of).collect::<Vec<_>>().join(", ");
+        let (left, right) = if ty.is_empty() {
+            (String::new(), "()".to_owned())
+        } else {
+            (format!("%{name} = "), format!("!{ty}"))
+        };
+        text += &format!(
+            "{left}\"tf.{op}\"(%{}) {attrs} : ({inputs}) -> {right} loc(\"{name}\")\n",
+            operands.replace(", ", ", %")
+        );
+        types.push((name, right));
+    }
+    with_mlir(&format!("{text}return %y : !F\n}}"))
+}
+
+fn padded() -> Request {
+    let mut request = Request::default();
+    request.shapes.insert("arg0".to_owned(), Shape::new(&[8, 4]));
+    request.rows.push("arg0".to_owned());
+    request
+}
+
+#[test]
+fn a_proved_program_takes_any_number_of_rows() {
+    let session = Session::new(&Device::open("cpu").unwrap());
+    for lines in [
+        "y:F = Softmax(x)",
+        "s:I = Pack(n, two, rest); r:F = Reshape(x, s); y:F = Cumsum(r, one)",
+        "m:I = Mul(n, two); s:I = Pack(m, two); y:F = Reshape(x, s)",
+        "p:I = Pack(one, zero); t:F = Transpose(x, p); f:F = Reshape(t, rest); e:F = Sqrt(f); \
+         s:I = Pack(four, n); y:F = Reshape(e, s)",
+        "both:F = ConcatV2(x, zeros, zero); e:F = Cos(both); s:I = Pack(two, n, four); r:F = Reshape(e, s); \
+         y:F = Sum(r, zero)",
+        "best:I = ArgMax(x, one); row:I = Range(zero, n, one); at:I = Pack(row, best) {axis = 1}; y:F = GatherNd(x, at)",
+        "width:I = GatherV2(shape, one, zero); w:F = Cast(width); y:F = RealDiv(x, w)",
+        "some:B = Greater(n, zero); check: = Assert(some, n); y:F = CheckNumerics(x) {message = \"\"}",
+    ] {
+        let model = open(&model(lines));
+        let program = model.lower(&padded()).unwrap_or_else(|error| panic!("{lines}: {error}"));
+        assert!([0, 9].iter().all(|&rows| !program.accepts(&arguments([counting(&[rows, 4])]))));
+        let program = session.load(program).unwrap();
+        for rows in [1, 5] {
+            let mut exact = Request::default();
+            exact.inputs = arguments([counting(&[rows, 4])]);
+            let alone = session.load(model.lower(&exact).unwrap()).unwrap();
+            let [found, expected] = [&program, &alone].map(|it| session.call(it, &exact.inputs).unwrap());
+            assert_eq!(difference(&found["result0"], &expected["result0"], 1e-6), None, "{lines}");
+        }
+    }
+}
+
+#[test]
+fn a_failed_proof_names_the_node() {
+    for lines in [
+        "bad:F = Mean(x, zero); y:F = Sub(x, bad)",
+        "bad:F = Max(x, zero); y:F = Sub(x, bad)",
+        "bad:F = Cumsum(x, zero); y:F = Neg(bad)",
+        "a:I = Pack(zero); bad:F = ReverseV2(x, a); y:F = Neg(bad)",
+        "bad:F = MatMul(x, x) {transpose_b = true}; y:F = Sum(bad, one)",
+        "bad:F = GatherV2(x, zero, zero); y:F = AddV2(x, bad)",
+        "s:I = Pack(four, rest); bad:F = Reshape(x, s); y:F = Sum(bad, zero)",
+        "row:I = Range(zero, n, one); bad:F = Cast(row); y:F = Neg(bad)",
+        "count:F = Cast(n); bad:F = RealDiv(x, count); y:F = Neg(bad)",
+        "bad:I = AddV2(n, one); count:F = Cast(bad); y:F = Mul(x, count)",
+        "bad:B = Greater(n, two); y:F = SelectV2(bad, x, zeros)",
+        "bad:B = Greater(n, two); check: = Assert(bad, n); y:F = Neg(x)",
+        "bad:F = Squeeze(x); y:F = Neg(bad)",
+    ] {
+        match open(&model(lines)).lower(&padded()) {
+            Err(Error::Rows(why)) => assert!(why.contains("(bad)"), "{lines}: {why}"),
+            other => panic!("{lines}: {:?}", other.map(|_| "proved")),
+        }
+    }
+}
+
+/// Runs on three rows, whose elements add up to 66.
+fn run(lines: &str, flags: &str) -> crate::support::Ended {
+    let folder = model(lines);
+    io::write(folder.path("in.npz"), &arguments([counting(&[3, 4])])).unwrap();
+    folder.run(&format!("run model.mlir --inputs in.npz{flags}"))
+}
+
+#[test]
+fn replicas_refuse_mixed_rows() {
+    run("mean:F = Mean(x, zero); y:F = Sub(x, mean)", " --replicas 2")
+        .is_refused(&["(mean)` mixes the rows"]);
+    run("r:F = RandomUniform(shape); y:F = Mul(x, r)", " --replicas 2")
+        .is_refused(&["(r)` draws random numbers"]);
+}
+
+#[test]
+fn replicas_keep_the_size_and_the_checks_of_the_whole_batch() {
+    let scaled = "count:F = Cast(n); y:F = RealDiv(x, count)";
+    assert_eq!(run(scaled, " --replicas 2").succeeds(), run(scaled, "").succeeds());
+    let checked = |comparison| {
+        format!(
+            "axes:I = Pack(zero, one); total:F = Sum(x, axes); whole:I = Cast(total); \
+             sum:I = Mul(four, four); big:I = Mul(sum, four); limit:I = AddV2(big, two); \
+             ok:B = {comparison}(whole, limit); check: = Assert(ok, n); y:F = Neg(x)"
+        )
+    };
+    for flags in [" --replicas 2", " --replicas 4"] {
+        assert_eq!(run(&checked("Equal"), flags).succeeds(), run("y:F = Neg(x)", "").succeeds());
+        run(&checked("Less"), flags).is_refused(&["(check)", "assertion failed"]);
+    }
+}
