@@ -23,6 +23,18 @@ pub struct LoadOptions {
     /// The device for each of TensorFlow's that the model names, such as `GPU:0`. Without any, the
     /// model's placements are ignored.
     pub device_map: Vec<(String, Device)>,
+    /// Splits the batch over this many devices. Zero means one, or what a bundle was compiled with.
+    pub replicas: usize,
+    /// Shards the weights over this many devices. Zero means the same as for `replicas`.
+    pub partitions: usize,
+}
+
+impl LoadOptions {
+    /// Whether the bundle runs on as many devices as were asked for, if any were.
+    fn suit(&self, bundle: &crate::Bundle) -> bool {
+        let devices = self.replicas.max(1).saturating_mul(self.partitions.max(1));
+        self.replicas.max(self.partitions) == 0 || bundle.programs().all(|it| it.program.devices() == devices)
+    }
 }
 
 /// A model that is ready to be called, from any number of threads.
@@ -104,6 +116,9 @@ impl LoadedModel {
             Loaded::Source(source) => source,
             Loaded::Bundle(_) if !self.options.device_map.is_empty() => {
                 return Err(Error::AlreadyCompiled("a device map"));
+            }
+            Loaded::Bundle(bundle) if !self.options.suit(bundle.bundle()) => {
+                return Err(Error::AlreadyCompiled("another number of replicas or partitions"));
             }
             Loaded::Bundle(bundle) => {
                 return bundle

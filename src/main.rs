@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    // XLA's plugins otherwise log what is merely informative.
+    // XLA's plugins otherwise log notices that are meant for their own developers.
     let log_level = "TF_CPP_MIN_LOG_LEVEL";
     if std::env::var_os(log_level).is_none() {
         // SAFETY: there is no other thread yet.
         #[allow(unsafe_code)]
         unsafe {
-            std::env::set_var(log_level, "1");
+            std::env::set_var(log_level, "2");
         }
     }
     tf2hlo::cli::main(std::env::args_os()).into()

@@ -45,6 +45,7 @@ pub fn request(session: &Session, options: &LoadOptions, signature: &str, inputs
     request.inputs = inputs.clone();
     request.target = Some(session.device().target().clone().with_precision(options.precision));
     request.unchecked = options.unchecked;
+    (request.replicas, request.partitions) = (options.replicas, options.partitions);
     request.kernels = session.device().wants_kernels();
     request.hlo = session.device().wants_hlo();
     request.unoptimized = session.device().is_reference();

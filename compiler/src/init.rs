@@ -26,6 +26,7 @@ impl Model {
             assets: self.source.assets(),
             checked: true,
             platform: None,
+            mode: Default::default(),
         }
     }
 

@@ -9,7 +9,7 @@ use clap::{Args, ValueEnum};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::options::{ModelOptions, PluginOption, PrecisionOption, named_shape, read_inputs};
+use super::options::{ModelOptions, PluginOption, PrecisionOption, SpreadOptions, named_shape, read_inputs};
 use super::report;
 
 #[derive(Args)]
@@ -34,6 +34,8 @@ pub struct Compile {
     gpu_spec: Vec<PathBuf>,
     #[command(flatten)]
     precision: PrecisionOption,
+    #[command(flatten)]
+    spread: SpreadOptions,
     /// What to write
     #[arg(long, default_value = "bundle")]
     emit: Emit,
@@ -165,6 +167,7 @@ impl Compile {
             for index in 0..count {
                 let mut request = Request::default();
                 (request.signature, request.unchecked) = (Some(signature.name.clone()), self.unchecked);
+                (request.replicas, request.partitions) = self.spread.get();
                 for (&name, shapes) in &shapes {
                     request.shapes.insert(
                         name.clone(),

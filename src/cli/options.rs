@@ -1,5 +1,6 @@
 //! Options that several commands share.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use crate::io::{self, Format};
@@ -70,6 +71,23 @@ impl PrecisionOption {
     }
 }
 
+#[derive(Args)]
+pub struct SpreadOptions {
+    /// Split the batch over N devices
+    #[arg(long, value_name = "N")]
+    replicas: Option<NonZeroUsize>,
+    /// Shard the weights over N devices, honouring XlaSharding
+    #[arg(long, value_name = "N")]
+    partitions: Option<NonZeroUsize>,
+}
+
+impl SpreadOptions {
+    /// The replicas and the partitions.
+    pub fn get(&self) -> (usize, usize) {
+        [self.replicas, self.partitions].map(|count| count.map_or(0, usize::from)).into()
+    }
+}
+
 /// How to call a model.
 #[derive(Args)]
 pub struct CallOptions {
@@ -91,6 +109,8 @@ pub struct CallOptions {
     #[command(flatten)]
     precision: PrecisionOption,
     #[command(flatten)]
+    spread: SpreadOptions,
+    #[command(flatten)]
     pub plugin: PluginOption,
 }
 
@@ -99,6 +119,7 @@ impl CallOptions {
         let mut options = LoadOptions::default();
         (options.unchecked, options.seed) = (self.unchecked, self.seed);
         options.precision = self.precision.get();
+        (options.replicas, options.partitions) = self.spread.get();
         for (from, to) in &self.device_map {
             let device = self.plugin.open(to).with_context(|| format!("cannot map `{from}`"))?;
             options.device_map.push((from.clone(), device));

@@ -14,6 +14,7 @@ mod kernels;
 mod mlir;
 mod models;
 mod ops;
+mod parallel;
 mod passes;
 mod support;
 mod targets;

@@ -107,12 +107,6 @@ fn a_passthrough_op_runs_or_is_named_in_the_error() {
 }
 
 #[test]
-fn replication_is_refused() {
-    let input = fixture("passes/tf-inline-device-regions.mlir");
-    tf2hlo(&[&"compile", &input, &"--emit", &"stablehlo", &"-o", &"-"]).is_refused(&["tf_device.replicate"]);
-}
-
-#[test]
 fn ill_formed_text_is_an_error_at_its_own_line_and_column() {
     let graph = text("graph.mlir");
     let merge = "tf_executor.Merge %no, %neg : tensor<2xf32>";

@@ -18,7 +18,7 @@ const HUGE: &str = "--shape 100000000x9x9x3";
 
 impl Folder {
     /// Runs with no network, and alone, since libtpu takes a lock on the whole machine.
-    fn run_with_libtpu(&self, line: &str) -> Ended {
+    pub fn run_with_libtpu(&self, line: &str) -> Ended {
         static LIBTPU: Mutex<()> = Mutex::new(());
         let _alone = LIBTPU.lock();
         let privileged = Ended::of(Command::new("unshare").args(["-n", "true"])).status == Some(0);

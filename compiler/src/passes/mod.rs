@@ -1,9 +1,10 @@
 //! Passes over modules of `tf.*` ops. None of them needs shapes.
 
 mod alone;
+mod assignment;
 pub mod calls;
 mod dead_code;
-mod devices;
+pub mod devices;
 pub mod executor;
 pub mod formation;
 mod forward;
@@ -11,6 +12,7 @@ pub mod inline;
 mod list_init;
 pub mod outlining;
 mod passthrough;
+mod replication;
 mod to_regions;
 mod unused_results;
 
@@ -35,6 +37,7 @@ pub const PIPELINE: &[Pass] = &[
     Pass { name: "tf-materialize-passthrough-op", run: passthrough::run },
     Pass { name: "tf-executor-control-flow-to-regions", run: executor::control_flow_to_regions },
     Pass { name: "tf-executor-to-functional-conversion", run: executor::to_functional },
+    Pass { name: "tf-tpu-cluster-formation", run: replication::run },
     Pass { name: "tf-functional-control-flow-to-regions", run: to_regions::run },
     Pass { name: "inline", run: inline::run },
     Pass { name: "tf-inline-device-regions", run: devices::run },

@@ -77,7 +77,8 @@ mod tests {
 
     /// The ops that the importer or a pass turns into others.
     const REWRITTEN: &str = "Case Enter Exit If LoopCond Merge MlirPassthroughOp NextIteration PartitionedCall \
-        StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch While XlaIf XlaWhile";
+        StatefulPartitionedCall StatelessCase StatelessIf StatelessWhile Switch TPUReplicateMetadata \
+        TPUReplicatedInput TPUReplicatedOutput While XlaIf XlaWhile";
 
     fn names() -> impl Iterator<Item = &'static str> {
         families().flat_map(|(_, rules)| rules.iter().map(|&(name, _)| name))

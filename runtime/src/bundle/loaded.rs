@@ -151,6 +151,8 @@ mod tests {
             results: vec![(Outcome::Output("y".into()), ty)],
             defaulted: vec![],
             checks: vec![],
+            rows: None,
+            mesh: None,
         };
         let port = |name| vec![Port::new(name, DType::F32, Shape::new(&[-1]))];
         let signature = Signature::new("double", port("x"), port("y"));
