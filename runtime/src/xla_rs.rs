@@ -29,10 +29,10 @@ pub fn open(platform: Platform, ordinal: usize, plugin: Option<&Path>) -> Result
     set_flags();
     let client = match platform {
         Platform::Cpu => PjRtClient::cpu(),
-        // These two do not link with the libraries of TensorFlow's wheel, so their calls must be dead code.
-        Platform::Cuda if !cfg!(xla_from_wheel) => PjRtClient::gpu(0.95, false),
+        Platform::Cuda => PjRtClient::gpu(0.95, false),
+        // This call does not link with the libraries of TensorFlow's wheel, so there it must be dead code.
         Platform::Tpu if !cfg!(xla_from_wheel) => PjRtClient::plugin("tpu", platform.plugin_to_run(plugin)?),
-        _ => return Err(refuse("it was built against TensorFlow's wheel, which serves only the CPU")),
+        _ => return Err(refuse("it was built against TensorFlow's wheel, which cannot load libtpu")),
     };
     Ok(Arc::new(Client(client.map_err(failed)?)))
 }
