@@ -10,7 +10,8 @@ use crate::rules::xla::reduction::total_order;
 pub fn lower<'c>(step: &Step<'_, '_, 'c>) -> Result<Vec<Value<'c>>> {
     let setting = |name| step.attr("mhlo.attributes")?.field(name)?.ok_or_else(malformed);
     match step.attr("call_target_name")?.text()? {
-        "Sharding" => Ok(step.inputs.clone()),
+        // A second operand only repeats the shape.
+        "Sharding" | "xla.sdy.FuncResultSharding" => Ok(vec![step.input(0)?]),
         "mhlo.erf" => Ok(vec![step.input(0)?.special("chlo.erf")]),
         "mhlo.tan" => Ok(vec![step.input(0)?.tan()]),
         "mhlo.topk"
