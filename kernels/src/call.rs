@@ -1,6 +1,6 @@
 //! A kernel with its buffers, checked against each other.
 
-use crate::{Activation, Kernel, Method, PANEL, dense, depthwise, pooling, winograd};
+use crate::{Activation, Axis, Kernel, Method, PANEL, dense, depthwise, pooling, winograd};
 
 /// A row-major array.
 #[derive(Clone, Copy)]
@@ -39,6 +39,8 @@ pub(crate) struct Call<'a> {
     pub parts: Vec<Part<'a>>,
     /// Of all the parts.
     pub channels: usize,
+    /// Whether each pixel of the result meets just the same pixel of one part.
+    pub is_pointwise: bool,
     pub weights: &'a [f32],
     pub bias: &'a [f32],
     pub transformed: &'a [f32],
@@ -46,6 +48,11 @@ pub(crate) struct Call<'a> {
     pub gate: &'a [f32],
     pub dims: [usize; 4],
     pub output: Output,
+}
+
+/// Whether `data` is an array of these sizes, none of which is zero.
+pub(crate) fn holds(dims: [usize; 4], data: &[f32]) -> bool {
+    !data.is_empty() && dims.into_iter().try_fold(1, usize::checked_mul) == Some(data.len())
 }
 
 impl Kernel {
@@ -71,10 +78,8 @@ impl Kernel {
         dims: [usize; 4],
         result: &'a mut [f32],
     ) -> Option<Call<'a>> {
-        let holds =
-            |dims: [usize; 4], len| len > 0 && dims.into_iter().try_fold(1, usize::checked_mul) == Some(len);
-        let whole = operands.iter().all(|operand| holds(operand.dims, operand.data.len()));
-        if !whole || !holds(dims, result.len()) || self.parts == 0 {
+        let whole = operands.iter().all(|operand| holds(operand.dims, operand.data));
+        if !whole || !holds(dims, result) || self.parts == 0 {
             return None;
         }
         let ([batch, .., outputs], [rows, columns]) = (dims, self.axes);
@@ -90,12 +95,13 @@ impl Kernel {
         let channels: usize = parts.iter().map(|part| part.dims[3]).sum();
 
         let is_wide = outputs >= PANEL && parts.iter().all(|part| part.dims[3] >= PANEL);
-        let by_channel = is_wide && channels == outputs && self.parts == 1 && parts[0].shifts == [0; 2];
-        let by_channel = by_channel && !self.residual && !self.gate;
+        let is_whole = self.parts == 1 && parts[0].shifts == [0; 2];
+        let by_channel = is_wide && is_whole && channels == outputs && !self.residual && !self.gate;
+        let is_pointwise = is_whole && self.axes == [dims[1], dims[2]].map(Axis::unit);
         let panels = outputs.div_ceil(PANEL);
         let packed = [[panels, rows.taps * columns.taps, channels, PANEL], [1, 1, panels, PANEL]].map(Some);
         let (fits, [weights, bias], transformed) = match self.method {
-            Method::Dense => (true, packed, None),
+            Method::Dense => (!self.gate || is_pointwise, packed, None),
             Method::Winograd(side @ (2 | 4)) => {
                 let is_plain =
                     self.axes.iter().all(|axis| [axis.taps, axis.stride, axis.dilation] == [3, 1, 1]);
@@ -122,6 +128,7 @@ impl Kernel {
             kernel: self,
             parts,
             channels,
+            is_pointwise,
             weights: take(weights)?,
             bias: take(bias)?,
             transformed: take(transformed)?,

@@ -3,17 +3,17 @@
 use std::ops::Range;
 use std::ptr::null;
 
+use crate::PANEL;
 use crate::call::Call;
 use crate::product::{Product, ROWS};
 use crate::simd::*;
 use crate::threads::{self, piece};
-use crate::{Axis, PANEL};
 
-/// Weights of up to this many elements stay in the second cache, so tasks can be small.
-const CACHED_WEIGHTS: usize = 1 << 15;
+/// A factor of up to this many elements stays in the second cache, so tasks can be small.
+const CACHED: usize = 1 << 15;
 /// The most rows of a task, with such weights and with larger ones, and its most columns.
-const TASK_ROWS: [usize; 2] = [8 * ROWS, 24 * ROWS];
-const TASK_COLUMNS: usize = 16 * PANEL;
+const TASK_ROWS: [usize; 2] = [8 * ROWS, 18 * ROWS];
+const TASK_COLUMNS: usize = 32 * PANEL;
 
 pub fn run(call: &Call) {
     let ([batch, height, width, columns], depth) = (call.dims, depth(call));
@@ -22,13 +22,22 @@ pub fn run(call: &Call) {
     let threads = threads::count_for(rows.max(4).saturating_mul(call.weights.len()));
     // Each thread reads all of one factor and a part of the other, which should be the larger.
     let by_columns = columns > rows;
-    let is_large = depth * columns > CACHED_WEIGHTS;
+    let is_large = depth * columns > CACHED;
     let mut row_pieces = rows.div_ceil(TASK_ROWS[usize::from(is_large)]);
     // Patches would be gathered again for each piece of the columns.
     let mut column_pieces = if reads_in_place(call) { columns.div_ceil(TASK_COLUMNS) } else { 1 };
-    let shared = if by_columns { &mut column_pieces } else { &mut row_pieces };
-    *shared = shared.next_multiple_of(threads);
-    let unit = if rows >= 16 * ROWS * threads * 4 { ROWS } else { 2 };
+    // Several tasks for each thread even out their speeds, as long as each task stays efficient.
+    let panels = columns.div_ceil(PANEL);
+    if threads > 1 && by_columns {
+        let least = if rows * depth > CACHED { 12 } else { 3 };
+        let wanted = if reads_in_place(call) { (4 * threads).min(panels / least) } else { 1 };
+        column_pieces = column_pieces.max(wanted).next_multiple_of(threads).min(panels);
+        row_pieces = row_pieces.max(threads / column_pieces);
+    } else if threads > 1 {
+        let wanted = if is_large { 1 } else { (4 * threads).min(rows / (4 * ROWS)) };
+        row_pieces = row_pieces.max(wanted).next_multiple_of(threads);
+    }
+    let unit = if rows >= 7 * ROWS * row_pieces && row_pieces != threads { ROWS } else { 2 };
     threads::run(threads, row_pieces * column_pieces, &|task| {
         let (row, column) = match by_columns {
             true => (task % row_pieces, task / row_pieces),
@@ -48,9 +57,7 @@ fn depth(call: &Call) -> usize {
 
 /// Whether the image is the left factor just as it is.
 fn reads_in_place(call: &Call) -> bool {
-    let [_, height, width, _] = call.dims;
-    let is_whole = matches!(&call.parts[..], [part] if part.shifts == [0; 2]);
-    is_whole && call.gate.is_empty() && call.kernel.axes == [Axis::unit(height), Axis::unit(width)]
+    call.is_pointwise && call.gate.is_empty()
 }
 
 /// Computes some channels of some pixels, which are numbered through the whole batch.
@@ -63,6 +70,8 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
     }
     let (depth, stride, activation) = (depth(call), call.dims[3], call.kernel.activation);
     let corner = pixels.start * stride + columns.start;
+    let next_column = if columns.end < stride { columns.end } else { 0 };
+    let addend = if call.residual.is_empty() { null() } else { call.residual[corner..].as_ptr() };
     let multiply = |left: &[f32], left_stride| unsafe {
         let out = call.output.0.add(corner);
         let product = Product {
@@ -72,17 +81,9 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
             left: left.as_ptr(),
             left_stride,
             weights: call.weights[columns.start * depth..].as_ptr(),
-            upcoming: call.weights.as_ptr().wrapping_add(if columns.end < stride {
-                columns.end * depth
-            } else {
-                0
-            }),
+            upcoming: call.weights[next_column * depth..].as_ptr(),
             bias: call.bias[columns.start..].as_ptr(),
-            addend: call
-                .residual
-                .get(corner..)
-                .filter(|rest| !rest.is_empty())
-                .map_or(null(), <[f32]>::as_ptr),
+            addend,
             out,
             out_stride: stride,
             bounds: activation.bounds(),
@@ -96,58 +97,66 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
     // The spare line takes what `copy` spills, and keeps the rows out of each other's cache sets.
     let left_stride = depth + PANEL;
     with_scratch(pixels.len() * left_stride, |patches| {
-        vectorized!(simd => gather(simd, call, pixels.start, patches, left_stride));
+        match call.gate {
+            [] => vectorized!(simd => gather(simd, call, pixels.clone(), patches, left_stride)),
+            _ => vectorized!(_simd => gate(call, pixels.start, patches, left_stride)),
+        }
         multiply(patches, left_stride);
     });
 }
 
-/// Fills each row of `patches` with what the window covers at one pixel, from `first` on.
+/// Fills each row of `patches` with one pixel times its image's gate, from `first` on.
 #[inline(always)]
-fn gather<S: Simd>(simd: S, call: &Call, first: usize, patches: &mut [f32], stride: usize) {
-    let ([_, height, width, _], [down, across], channels) = (call.dims, call.kernel.axes, call.channels);
-    let (mut image, mut y, mut x) = (first / width / height, first / width % height, first % width);
-    let (run, whole) = (across.taps * channels, &call.parts[0]);
-    let has_runs = call.parts.len() == 1 && whole.shifts[1] == 0 && across.dilation == 1;
-    for patch in patches.chunks_exact_mut(stride) {
-        let start = across.source(x, 0).filter(|&start| has_runs && start + across.taps <= across.length);
-        for tap in 0..down.taps {
-            let (mut at, row) = (tap * run, down.source(y, tap));
-            if let (Some(row), Some(start)) = (row, start) {
-                copy(simd, &whole.data[whole.index(image, row, start)..], &mut patch[at..], run);
-                continue;
-            }
-            for tap in 0..across.taps {
-                let Some((row, column)) = row.zip(across.source(x, tap)) else {
-                    patch[at..at + channels].fill(0.0);
-                    at += channels;
-                    continue;
-                };
-                for part in &call.parts {
-                    copy(simd, &part.data[part.index(image, row, column)..], &mut patch[at..], part.dims[3]);
-                    at += part.dims[3];
-                }
-            }
+fn gate(call: &Call, first: usize, patches: &mut [f32], stride: usize) {
+    let (area, channels) = (call.dims[1] * call.dims[2], call.channels);
+    for (pixel, patch) in (first..).zip(patches.chunks_exact_mut(stride)) {
+        let values = &call.parts[0].data[pixel * channels..][..channels];
+        for ((out, value), gate) in patch.iter_mut().zip(values).zip(&call.gate[pixel / area * channels..]) {
+            *out = value * gate;
         }
-        if !call.gate.is_empty() {
-            let gate = &call.gate[image * channels..][..channels];
-            for (row, column) in
-                (0..down.taps).flat_map(|row| (0..across.taps).map(move |column| (row, column)))
-            {
-                // Padding stays zero even where the gate is not finite.
-                if down.source(y, row).and(across.source(x, column)).is_some() {
-                    for (value, gate) in patch[row * run + column * channels..].iter_mut().zip(gate) {
-                        *value *= gate;
+    }
+}
+
+/// Fills each row of `patches` with what the window covers at one pixel.
+#[inline(always)]
+fn gather<S: Simd>(simd: S, call: &Call, mut pixels: Range<usize>, patches: &mut [f32], stride: usize) {
+    let ([_, height, width, _], [down, across], channels) = (call.dims, call.kernel.axes, call.channels);
+    let (run, whole, first) = (across.taps * channels, &call.parts[0], pixels.start);
+    // At columns below this, a row of the window is one run of the image.
+    let has_runs = call.parts.len() == 1 && whole.shifts[1] == 0 && across.dilation == 1;
+    let run_starts = if has_runs { (across.length + 1).saturating_sub(across.taps) } else { 0 };
+    while !pixels.is_empty() {
+        let (line, left) = (pixels.start / width, pixels.start % width);
+        let (image, count) = (line / height, pixels.len().min(width - left));
+        let patches = &mut patches[(pixels.start - first) * stride..][..count * stride];
+        for tap in 0..down.taps {
+            let targets = patches.chunks_exact_mut(stride).map(|patch| &mut patch[tap * run..]);
+            let Some(row) = down.source(line % height, tap) else {
+                targets.for_each(|to| to[..run].fill(0.0));
+                continue;
+            };
+            let from = &whole.data[whole.index(image, row, 0)..];
+            for (x, mut to) in (left..).zip(targets) {
+                let start = across.offset(x, 0) as usize;
+                if start < run_starts {
+                    copy(simd, &from[start * channels..], to, run);
+                    continue;
+                }
+                for tap in 0..across.taps {
+                    for part in &call.parts {
+                        let count = part.dims[3];
+                        match across.source(x, tap) {
+                            Some(column) => {
+                                copy(simd, &part.data[part.index(image, row, column)..], to, count)
+                            }
+                            None => to[..count].fill(0.0),
+                        }
+                        to = &mut to[count..];
                     }
                 }
             }
         }
-        x += 1;
-        if x == width {
-            (x, y) = (0, y + 1);
-            if y == height {
-                (y, image) = (0, image + 1);
-            }
-        }
+        pixels.start += count;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Depthwise convolution. A vector holds channels, and a run of pixels shares what it loads.
 
+use crate::PANEL;
 use crate::activation::clamp;
 use crate::call::Call;
 use crate::simd::*;
@@ -55,7 +56,18 @@ unsafe fn row<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, call: &C
             (0..span).fold(0_u32, |bits, column| bits | u32::from(is_inside(column)) << column)
         };
         let first_present = present(0);
+        // The loop below strides across memory, which hides from the processor what comes next: the
+        // next run's part of the rows that no earlier window has touched.
+        let next_run = first_row.wrapping_offset(across.offset(x + RUN, TAPS - 1) * channels as isize);
+        let mut ahead = next_run.wrapping_add(inside.saturating_sub(1) * row_step);
         for channel in cover(channels, S::f32s::LEN) {
+            for _ in 0..RUN * STRIDE * S::f32s::LEN / PANEL {
+                prefetch(ahead);
+                if STRIDE > 1 {
+                    prefetch(ahead.wrapping_sub(row_step));
+                }
+                ahead = ahead.wrapping_add(PANEL);
+            }
             let mut sums = [unsafe { load::<S, S::f32s>(simd, call.bias.as_ptr().add(channel)) }; RUN];
             for group in 0..groups {
                 let present = if group == 0 { first_present } else { present(group) };

@@ -16,7 +16,7 @@ pub struct Kernel {
     pub parts: usize,
     /// Whether an operand of the result's shape is added before the activation.
     pub residual: bool,
-    /// Whether an operand `[batch, 1, 1, channels]` multiplies the image first.
+    /// Whether an operand `[batch, 1, 1, channels]` multiplies the image of a 1x1 convolution first.
     pub gate: bool,
     pub activation: Activation,
 }
@@ -80,6 +80,8 @@ impl Axis {
 }
 
 impl Kernel {
+    pub(crate) const CODE_LENGTH: usize = 23;
+
     /// A kernel with one part and nothing fused.
     pub fn new(method: Method, axes: [Axis; 2]) -> Self {
         Self { method, axes, parts: 1, residual: false, gate: false, activation: Activation::Identity }

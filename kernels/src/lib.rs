@@ -11,6 +11,7 @@
 
 mod activation;
 mod call;
+mod chain;
 mod dense;
 mod depthwise;
 mod kernel;
@@ -25,6 +26,7 @@ mod winograd;
 
 pub use activation::Activation;
 pub use call::Operand;
+pub use chain::Chain;
 pub use kernel::{Axis, Kernel, Method};
 pub use pack::{Matrix, PANEL};
 pub use winograd::transform_weights;
@@ -40,6 +42,9 @@ pub fn execute(
     dims: [usize; 4],
     result: &mut [f32],
 ) -> Result<(), String> {
-    let kernel = Kernel::decode(code).ok_or_else(|| format!("there is no kernel {code:?}"))?;
-    kernel.run(operands, dims, result)
+    let unknown = || format!("there is no kernel {code:?}");
+    match code.first() {
+        Some(&chain::TAG) => Chain::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
+        _ => Kernel::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
+    }
 }

@@ -1,7 +1,7 @@
 //! The matrix product on one thread, which every dense kernel comes down to.
 //!
 //! A tile of six rows by one panel stays in registers while it sums over a slice of the depth. That
-//! slice of the panel stays in the first cache for all the rows, while the next is fetched.
+//! slice of the panel stays in the cache for all the rows, while the next is fetched.
 
 use std::ptr::null;
 
@@ -14,7 +14,7 @@ use crate::simd::*;
 /// The rows of a full tile.
 pub const ROWS: usize = 6;
 /// The most terms in a slice.
-const SLICE: usize = 256;
+const SLICE: usize = 512;
 /// The panels of a tile where there are registers for more than one.
 const WIDE: usize = 4;
 
@@ -49,7 +49,7 @@ impl Product {
     #[inline(always)]
     unsafe fn slices<S: Simd>(&self, simd: S) {
         let panel_size = self.depth * PANEL;
-        let most = if self.rows == 1 { 4 * SLICE } else { SLICE };
+        let most = if self.rows == 1 { 2 * SLICE } else { SLICE };
         let slice = if self.depth <= most {
             self.depth
         } else {
@@ -144,10 +144,11 @@ impl Product {
     ) {
         unsafe {
             let (mut lefts, mut start) = ([self.left; M], [V::splat(simd, 0.0); N]);
+            // Only a tile of four rows can lack more than its last.
+            let row_at = |m: usize| row + if M == ROWS && m < M - 1 { m } else { m.min(count - 1) };
             for m in 0..M {
-                lefts[m] = self.left.add(
-                    (row + if m < M - 1 && M == ROWS { m } else { m.min(count - 1) }) * self.left_stride,
-                );
+                lefts[m] = self.left.add(row_at(m) * self.left_stride);
+                prefetch(self.out.add(row_at(m) * self.out_stride));
             }
             if !self.bias.is_null() {
                 for n in 0..N {
@@ -188,7 +189,7 @@ impl Product {
                 k += 1;
             }
 
-            if count < M || self.columns < N * V::LEN {
+            if self.columns < N * V::LEN {
                 let mut spilled = [[[0.0; PANEL]; N]; M];
                 for m in 0..M {
                     for n in 0..N {
@@ -204,7 +205,7 @@ impl Product {
                 ($sum:ident, $at:ident => $body:expr) => {
                     for m in 0..M {
                         for n in 0..N {
-                            let ($sum, $at) = (&mut sums[m][n], (row + m) * self.out_stride + n * PANEL);
+                            let ($sum, $at) = (&mut sums[m][n], row_at(m) * self.out_stride + n * PANEL);
                             $body;
                         }
                     }
@@ -220,7 +221,7 @@ impl Product {
         }
     }
 
-    /// Stores one row of a tile that overhangs the result.
+    /// Stores one row of a tile that overhangs the columns.
     #[inline(never)]
     unsafe fn finish_edge(&self, row: usize, sums: &[f32]) {
         let [low, high] = self.bounds.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);

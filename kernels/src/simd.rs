@@ -37,14 +37,14 @@ pub(crate) use vectorized;
 /// `from` points at a vector's worth of numbers.
 #[inline(always)]
 pub unsafe fn load<S: Simd, V: Floats<S>>(simd: S, from: *const f32) -> V {
-    V::from_slice(simd, unsafe { std::slice::from_raw_parts(from, V::LEN) })
+    V::load_array(simd, unsafe { from.cast::<V::Array>().read() })
 }
 
 /// # Safety
 /// `to` points at room for the vector, which no other thread uses.
 #[inline(always)]
 pub unsafe fn store<S: Simd, V: Floats<S>>(to: *mut f32, vector: V) {
-    vector.store_slice(unsafe { std::slice::from_raw_parts_mut(to, V::LEN) });
+    unsafe { to.cast::<V::Array>().write(vector.to_array()) };
 }
 
 /// The starts of vectors that cover `count` elements, which must be at least `lanes`. The last one

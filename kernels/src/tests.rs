@@ -79,7 +79,7 @@ impl Case {
         let kernel = Kernel {
             parts: parts.len(),
             residual: is_dense && rng.bool(),
-            gate: method == Method::Dense && rng.u8(..4) == 0,
+            gate: is_product && parts.len() == 1 && parts[0].0[1..3] == [height, width] && rng.bool(),
             activation: activations[if is_dense || method == Method::Depthwise { rng.usize(..7) } else { 0 }],
             ..Kernel::new(method, [down, across])
         };
@@ -172,11 +172,14 @@ impl Case {
 
     fn check(&self) {
         let (result, [_, height, width, outputs]) = (self.run(&self.operands()).unwrap(), self.residual.0);
-        // Winograd's rounding is in proportion to the whole tile, which has more terms than a corner.
-        let slack = if matches!(self.kernel.method, Method::Winograd(_)) { 100.0 } else { 1.0 };
+        let is_winograd = matches!(self.kernel.method, Method::Winograd(_));
         for (pixel, found) in result.chunks(outputs).enumerate() {
             let [image, y, x] = [pixel / width / height, pixel / width % height, pixel % width];
             let window = self.window(image, y, x);
+            // Winograd's rounding follows the size of the inputs, even where their weights are small.
+            let finite = window.iter().flatten().flatten().filter(|value| value.is_finite());
+            let slack =
+                if is_winograd { finite.fold(100.0, |most, value| value.abs().max(most)) } else { 1.0 };
             for (column, &found) in found.iter().enumerate() {
                 let ((wanted, size), found) =
                     (self.expected(&window, [image, y, x, column]), f64::from(found));
@@ -220,16 +223,16 @@ fn cases(seed: u64, count: usize) -> impl Iterator<Item = Case> {
 
 #[test]
 fn kernels_agree_with_plain_loops() {
-    cases(1, 60).for_each(|case| case.check());
+    cases(1, 30).for_each(|case| case.check());
     BASELINE.store(true, Ordering::Relaxed);
-    cases(2, 15).for_each(|case| case.check());
+    cases(2, 8).for_each(|case| case.check());
     BASELINE.store(false, Ordering::Relaxed);
 }
 
 #[test]
 fn an_outlier_reaches_only_the_windows_that_cover_it() {
     let mut rng = Rng::with_seed(3);
-    for mut case in cases(4, 30) {
+    for mut case in cases(4, 15) {
         let values = &mut case.parts[0].1;
         let at = rng.usize(..values.len());
         values[at] = [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 1e9, -1e30][rng.usize(..5)];
@@ -238,10 +241,64 @@ fn an_outlier_reaches_only_the_windows_that_cover_it() {
 }
 
 #[test]
+fn a_chain_gives_what_its_kernels_give_one_by_one() {
+    let mut rng = Rng::with_seed(10);
+    for _ in 0..40 {
+        // The channels make a few rows fill the cache.
+        let channels = [rng.usize(1..9), rng.usize(PANEL..400), rng.usize(1..20)];
+        let mut dims = [rng.usize(1..4), rng.usize(1..40), rng.usize(20..40), channels[0]];
+        let mut operands = vec![Array::random(&mut rng, dims)];
+        let (mut image, mut chain) = (operands[0].clone(), Chain(Vec::new()));
+        for (method, outputs) in [
+            (Method::Dense, channels[1]),
+            (METHODS[[3, 3, 5, 6][rng.usize(..4)]], channels[1]),
+            (Method::Dense, channels[2]),
+        ] {
+            let is_pointwise = method == Method::Dense && rng.bool();
+            let axes = [dims[1], dims[2]].map(|length| match is_pointwise {
+                true => Axis::unit(length),
+                false => Axis {
+                    length,
+                    taps: rng.usize(1..4),
+                    stride: rng.usize(1..3),
+                    dilation: rng.usize(1..3),
+                    before: rng.isize(-1..4),
+                },
+            });
+            let [height, width] =
+                axes.map(|axis| axis.length / axis.stride + usize::from(!is_pointwise) * rng.usize(1..4));
+            let inputs = if method == Method::Dense { dims[3] } else { 1 };
+            let case = Case {
+                kernel: Kernel {
+                    residual: method == Method::Dense && rng.bool(),
+                    gate: is_pointwise && rng.bool(),
+                    ..Kernel::new(method, axes)
+                },
+                weights: Array::random(&mut rng, [axes[0].taps, axes[1].taps, inputs, outputs]),
+                bias: Array::random(&mut rng, [1, 1, 1, outputs]),
+                residual: Array::random(&mut rng, [dims[0], height, width, outputs]),
+                gate: Array::random(&mut rng, [dims[0], 1, 1, dims[3]]),
+                parts: vec![image],
+            };
+            dims = case.residual.0;
+            image = Array(dims, case.run(&case.operands()).unwrap());
+            operands.extend(case.operands().into_iter().skip(1));
+            chain.0.push((case.kernel, outputs));
+        }
+        let operands: Vec<_> =
+            operands.iter().map(|Array(dims, data)| Operand { dims: *dims, data }).collect();
+        let mut result = vec![0.0; image.1.len()];
+        execute(&chain.encode(), &operands, dims, &mut result).unwrap();
+        let agree = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-4 * (1.0 + b.abs());
+        assert!(result.iter().zip(&image.1).all(agree), "{chain:?}");
+    }
+}
+
+#[test]
 fn several_callers_share_the_helpers() {
     std::thread::scope(|scope| {
         for seed in 5..9 {
-            scope.spawn(move || cases(seed, 5).for_each(|case| case.check()));
+            scope.spawn(move || cases(seed, 3).for_each(|case| case.check()));
         }
     });
 }

@@ -4,6 +4,7 @@
 //! thread. So a helper looks out for the next job for a short while before it sleeps. The caller
 //! works too and takes whatever tasks are left, so a helper that comes late delays nothing.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -17,7 +18,7 @@ const LINGER: Duration = Duration::from_micros(200);
 /// How often a waiting thread looks before it offers its core to others.
 const SPINS: usize = 256;
 /// The multiplications that make one more thread worth its hand-off.
-const WORK_PER_THREAD: usize = 1 << 17;
+const WORK_PER_THREAD: usize = 1 << 18;
 
 static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 /// One job for each caller that is in a kernel now.
@@ -29,6 +30,8 @@ static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
     let spawn = |seat| thread::Builder::new().name("tf2hlo-kernels".into()).spawn(move || help(seat)).ok();
     (1..*CORES).map_while(spawn).map(|helper| helper.thread().clone()).collect()
 });
+
+thread_local!(static IN_TASK: Cell<bool> = const { Cell::new(false) });
 
 struct Job {
     /// Valid only while some task is unfinished.
@@ -49,6 +52,7 @@ impl Job {
     fn work(&self, seat: usize) {
         let (before, after) = self.shares.split_at(seat);
         let mut finished = 0;
+        IN_TASK.set(true);
         for share in after.iter().chain(before) {
             let claim =
                 || share.next.fetch_update(Relaxed, Relaxed, |next| (next < share.end).then_some(next + 1));
@@ -59,6 +63,7 @@ impl Job {
                 finished += 1;
             }
         }
+        IN_TASK.set(false);
         self.unfinished.fetch_sub(finished, Release);
     }
 
@@ -106,9 +111,9 @@ fn help(seat: usize) {
     }
 }
 
-/// How many threads should share this many multiplications.
+/// How many threads should share this many multiplications. A task does not share its own.
 pub fn count_for(work: usize) -> usize {
-    (work / WORK_PER_THREAD).clamp(1, *CORES)
+    if IN_TASK.get() { 1 } else { (work / WORK_PER_THREAD).clamp(1, *CORES) }
 }
 
 /// One of `count` nearly equal pieces of `0..total`, which start at multiples of `unit`.

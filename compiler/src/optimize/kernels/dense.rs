@@ -16,9 +16,9 @@ const LANES: i64 = PANEL as i64;
 /// With fewer tiles, reading Winograd's larger weights takes the time that it saves.
 const MIN_TILES: i64 = 40;
 
-/// With few rows, the time goes into reading the weights.
+/// XLA's own code for a single row is good, and gains only from more threads.
 fn is_large(rows: i64, weights: Value) -> bool {
-    rows.max(4).saturating_mul(weights.count()) >= MIN_WORK
+    rows.saturating_mul(weights.count()) >= if rows == 1 { 2 * MIN_WORK } else { MIN_WORK }
 }
 
 pub fn convolution<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
@@ -39,8 +39,9 @@ pub fn convolution<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<
         let is_depthwise = inputs == 1 && columns == how.feature_groups && columns >= LANES;
         return if is_depthwise { depthwise(image, filter, sum) } else { Ok(()) };
     }
-    let gate = if taps == 1 { image.take_gate()? } else { None };
-    let mut operands = image.parts()?;
+    let is_pointwise = image.axes == [height, width].map(|size| Axis::unit(size as usize));
+    let gate = if is_pointwise { image.take_gate()? } else { None };
+    let mut operands = if gate.is_some() { vec![image.value] } else { image.parts()? };
     let is_wide = columns >= LANES && operands.iter().all(|part| part.dims()[3] >= LANES);
     let is_plain = image.axes.iter().all(|axis| [axis.taps, axis.stride, axis.dilation] == [3, 1, 1]);
     let method = winograd(batch, height, width).filter(|_| is_wide && is_plain).unwrap_or(Method::Dense);

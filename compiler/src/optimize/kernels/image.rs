@@ -85,7 +85,7 @@ impl<'c> Image<'c> {
                 && op.operands().len() <= MAX_PARTS
         });
         let parts = joined.map_or(vec![whole.raw()], |op| op.operands());
-        parts.into_iter().map(|part| shrunk(b.value(part)?)).filter_ok(|part| part.count() > 0).collect()
+        parts.into_iter().map(|part| shrunk(b.value(part)?)).collect()
     }
 }
 

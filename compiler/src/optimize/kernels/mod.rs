@@ -2,6 +2,7 @@
 //! elementwise ops around them, by calls of `tf2hlo-kernels`.
 
 mod activation;
+mod chain;
 mod dense;
 mod epilogue;
 mod image;
@@ -40,6 +41,7 @@ pub fn run<'c>(b: &'c Builder<'c>) -> Result<()> {
         outcome.map_err(|error| op.error(error))?;
     }
     cleanup::remove_dead(b.entry());
+    rewrite::apply(b, b.entry(), &[chain::join])?;
     activation::release_error_functions(b)?;
     chlo::legalize(b, b.entry())
 }
