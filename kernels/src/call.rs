@@ -1,6 +1,6 @@
 //! A kernel with its buffers, checked against each other.
 
-use crate::{Activation, Axis, Kernel, Method, PANEL, dense, depthwise, pooling, winograd};
+use crate::{Activation, Axis, Kernel, Method, PANEL, dense, depthwise, gradient, pooling, winograd};
 
 /// A row-major array.
 #[derive(Clone, Copy)]
@@ -68,6 +68,7 @@ impl Kernel {
             Method::Winograd(_) => winograd::run::<4, 6>(&call),
             Method::Depthwise => depthwise::run(&call),
             Method::Max { .. } | Method::Sum => pooling::run(&call),
+            Method::FilterGradient => gradient::run(&call),
         }
         Ok(())
     }
@@ -84,6 +85,8 @@ impl Kernel {
         }
         let ([batch, .., outputs], [rows, columns]) = (dims, self.axes);
         let (parts, rest) = operands.split_at_checked(self.parts)?;
+        let batch =
+            if self.method == Method::FilterGradient && batch == 1 { parts[0].dims[0] } else { batch };
         let part = |&Operand { dims, data }: &Operand<'a>| {
             let shift = |length: usize, size: usize| {
                 Some((length / size).checked_ilog2()?).filter(|&shift| size << shift == length)
@@ -114,6 +117,10 @@ impl Kernel {
             Method::Winograd(_) => return None,
             Method::Depthwise => {
                 (by_channel, [[rows.taps, columns.taps, 1, channels], [1, 1, 1, channels]].map(Some), None)
+            }
+            Method::FilterGradient => {
+                let fits = by_channel && dims[0] == 1 && self.activation == Activation::Identity;
+                (fits, [Some([batch, rows.taps, columns.taps, channels]), None], None)
             }
             Method::Max { .. } | Method::Sum => {
                 (by_channel && self.activation == Activation::Identity, [None; 2], None)

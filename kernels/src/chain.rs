@@ -109,7 +109,7 @@ impl Chain {
             let weights = match kernel.method {
                 Method::Dense | Method::Depthwise => 2,
                 Method::Max { .. } | Method::Sum => 0,
-                Method::Winograd(_) => return None,
+                Method::Winograd(_) | Method::FilterGradient => return None,
             };
             let operands =
                 rest.split_off(..weights + usize::from(kernel.residual) + usize::from(kernel.gate))?;

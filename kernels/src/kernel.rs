@@ -33,6 +33,9 @@ pub enum Method {
     Max { floor: f32, fill: f32 },
     /// The sum of each window.
     Sum,
+    /// A depthwise convolution whose weights `[batch, height, width, channels]` differ from image to
+    /// image, summed over the batch. It has no bias.
+    FilterGradient,
 }
 
 /// How the window moves along one axis. The result's size says how far.
@@ -95,6 +98,7 @@ impl Kernel {
             Method::Depthwise => (2, [0.0; 4]),
             Method::Max { floor, fill } => (3, [floor, fill, 0.0, 0.0]),
             Method::Sum => (4, [0.0; 4]),
+            Method::FilterGradient => (6, [0.0; 4]),
         };
         let activation = match self.activation {
             Activation::Identity => (0, [0.0; 4]),
@@ -125,6 +129,7 @@ impl Kernel {
             (2, _) => Method::Depthwise,
             (3, [floor, fill, ..]) => Method::Max { floor, fill },
             (4, _) => Method::Sum,
+            (6, _) => Method::FilterGradient,
             _ => return None,
         };
         let activation = match tagged(activation) {

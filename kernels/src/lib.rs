@@ -14,6 +14,7 @@ mod call;
 mod chain;
 mod dense;
 mod depthwise;
+mod gradient;
 mod kernel;
 mod pack;
 mod pooling;

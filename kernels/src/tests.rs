@@ -295,6 +295,31 @@ fn a_chain_gives_what_its_kernels_give_one_by_one() {
 }
 
 #[test]
+fn a_filter_gradient_agrees_with_plain_loops() {
+    let mut rng = Rng::with_seed(11);
+    for _ in 0..20 {
+        let mut case = Case::random(&mut rng, Method::Sum);
+        let ([batch, height, width, channels], [down, across]) = (case.residual.0, case.kernel.axes);
+        let gradient = Array::random(&mut rng, [batch, down.taps, across.taps, channels]);
+        (case.kernel.method, case.residual) =
+            (Method::FilterGradient, Array::zeros([1, height, width, channels]));
+        let result = case.run(&[case.parts[0].clone(), gradient.clone()]).unwrap();
+        for (pixel, found) in result.chunks(channels).enumerate() {
+            let taps = (0..batch).flat_map(|image| case.window(image, pixel / width, pixel % width));
+            let mut wanted = vec![0.0; channels];
+            for (values, weights) in taps.zip(gradient.1.chunks(channels)) {
+                for (channel, value) in values.into_iter().flatten().enumerate() {
+                    wanted[channel] += value * f64::from(weights[channel]);
+                }
+            }
+            assert!(
+                found.iter().zip(wanted).all(|(&found, wanted)| (f64::from(found) - wanted).abs() < 1e-5)
+            );
+        }
+    }
+}
+
+#[test]
 fn several_callers_share_the_helpers() {
     std::thread::scope(|scope| {
         for seed in 5..9 {

@@ -101,6 +101,27 @@ def depthwise(d):
 
 
 @generator
+def depthwise_filter_gradient(d):
+    x, stride = image(d, d.between(16, 70), least=16), d.between(1, 2)
+    shape = [d.between(2, 5), d.between(2, 5), x.shape[-1], 1]
+    options = {"strides": [1, stride, stride, 1], "padding": d.choice(["SAME", "VALID"])}
+    gradient = data(d, tf.nn.depthwise_conv2d(x, tf.zeros(shape), **options).shape) / 16
+    return tf.nn.depthwise_conv2d_backprop_filter(x, shape, gradient, **options)
+
+
+@generator
+def inverted_residual(d):
+    """Large enough for its layers to run as one chain."""
+    x, wide, stride = image(d, 16, least=56, most=70), d.between(90, 130), d.between(1, 2)
+    y = tf.nn.relu6(tf.nn.conv2d(x, weights(d, [d.choice([1, 3]), 1, 16, wide], 16), 1, "SAME"))
+    if d.chance(0.2):
+        return tf.nn.max_pool2d(padded(d, y), 3, stride, "VALID")
+    w = weights(d, [d.choice([3, 5]), 3, wide, 1], 9)
+    y = tf.nn.silu(tf.nn.depthwise_conv2d(padded(d, y), w, [1, stride, stride, 1], "SAME"))
+    return convolve(d, y, [1, 1])
+
+
+@generator
 def transposed(d):
     taps, strides = ([d.between(1, most) for _ in range(2)] for most in (4, 3))
     shape = [d.between(1, 2), d.between(16, 40), d.between(16, 40), d.between(8, 40)]

@@ -1,4 +1,4 @@
-//! Convolutions and matrix products with fixed weights.
+//! Convolutions and matrix products.
 
 use tf2hlo_kernels::{Axis, Kernel, Method, PANEL};
 use tf2hlo_tensor::Tensor;
@@ -6,7 +6,7 @@ use tf2hlo_tensor::Tensor;
 use super::epilogue::Epilogue;
 use super::image::Image;
 use super::weights::{Cache, Weights, packed_bias};
-use super::{MIN_WORK, is_data};
+use super::{MIN_WORK, call, is_data};
 use crate::builder::{Builder, Convolution, Dot, Value};
 use crate::error::Result;
 use crate::ir::Operation;
@@ -24,8 +24,10 @@ fn is_large(rows: i64, weights: Value) -> bool {
 pub fn convolution<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
     let ([x, filter], sum) = (operands(b, op)?, result(b, op)?);
     let how = Convolution::of(op, filter);
-    let image =
-        Image::new(x, &how.windows).filter(|_| is_data(x) && filter.is_fixed() && how.batch_groups == 1);
+    if how.batch_groups > 1 {
+        return filter_gradient(op, [x, filter], sum, &how);
+    }
+    let image = Image::new(x, &how.windows).filter(|_| is_data(x) && filter.is_fixed());
     let Some(mut image) = image else { return Ok(()) };
     let ([batch, height, width, columns], [.., inputs, _]) = (sum.shape()?, filter.shape::<4>()?);
     let taps = filter.count() / inputs / columns;
@@ -76,6 +78,25 @@ fn depthwise<'c>(image: Image<'c>, filter: Value<'c>, sum: Value<'c>) -> Result<
     let bias = b.constant(&Tensor::new(&[1, 1, 1, channels], &epilogue.bias)?)?;
     let operands = vec![image.value, b.constant(&weights)?, bias];
     epilogue.replace(Kernel::new(Method::Depthwise, image.axes), operands, None, sum.dims())
+}
+
+/// A depthwise convolution's filter gradient has a group for each channel of its batch axis.
+fn filter_gradient<'c>(
+    op: Operation<'c>,
+    [x, gradient]: [Value<'c>; 2],
+    sum: Value<'c>,
+    how: &Convolution,
+) -> Result<()> {
+    let &[1, height, width, channels] = sum.dims() else { return Ok(()) };
+    let is_wanted = channels == how.batch_groups && channels >= LANES && is_large(height * width, gradient);
+    if !is_wanted || !is_data(x) {
+        return Ok(());
+    }
+    let Some(image) = Image::new(x.transpose(&[3, 1, 2, 0])?, &how.windows) else { return Ok(()) };
+    let code = Kernel::new(Method::FilterGradient, image.axes).encode();
+    let operands = [image.value, gradient.transpose(&[2, 0, 1, 3])?];
+    op.replace_with(&[call(x.builder(), code, &operands, sum.dims())?.raw()]);
+    Ok(())
 }
 
 pub fn product<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
