@@ -100,18 +100,28 @@ mod tests {
         let rows = [("Calls and control flow, rewritten by passes", REWRITTEN.split_whitespace().collect())]
             .into_iter()
             .chain(rows);
+        let kernels = tf2hlo_host::families()
+            .flat_map(|(title, kernels)| kernels.iter().map(move |&(name, _)| (title, name)));
+        let mut on_host = indexmap::IndexMap::<_, Vec<_>>::new();
+        kernels.for_each(|(title, name)| on_host.entry(title).or_default().push(name));
+        let table = |rows: Vec<(&str, Vec<&str>)>| {
+            let row = |(title, names): (_, Vec<_>)| {
+                format!(
+                    "| {title} | {} |\n",
+                    names.iter().sorted().map(|name| format!("`{name}`")).join(", ")
+                )
+            };
+            format!("| family | ops |\n|---|---|\n{}", rows.into_iter().map(row).join(""))
+        };
         let page = format!(
             "# Supported ops\n\n\
              {} ops have a lowering rule. `tf2hlo inspect MODEL` lists the nodes of a model that have none, and\n\
              [limits.md](limits.md) has the limits of these and the ops that are left out.\n\n\
              This page is generated from the rule tables by `UPDATE_DOCS=1 scripts/test list_of_ops`.\n\n\
-             | family | ops |\n|---|---|\n{}\n",
+             ## On a device\n\n{}\n## On the host\n\n[clusters.md](clusters.md) says when these kernels are used.\n\n{}",
             names().count(),
-            rows.map(|(title, names)| format!(
-                "| {title} | {} |",
-                names.iter().sorted().map(|name| format!("`{name}`")).join(", ")
-            ))
-            .join("\n")
+            table(rows.collect()),
+            table(on_host.into_iter().collect())
         );
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
         if std::env::var_os("UPDATE_DOCS").is_some() {
