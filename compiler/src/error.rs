@@ -81,6 +81,12 @@ impl From<tf2hlo_tensor::Error> for Error {
     }
 }
 
+impl From<tf2hlo_host::Error> for Error {
+    fn from(error: tf2hlo_host::Error) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
 impl From<tf2hlo_program::SignatureError> for Error {
     fn from(error: tf2hlo_program::SignatureError) -> Self {
         Self::Invalid(error.to_string())

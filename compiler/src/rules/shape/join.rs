@@ -50,16 +50,10 @@ fn split(op: &Op) -> Lowered {
     give_pieces(op, x, axis, &vec![length / count; count as usize])
 }
 
-/// One of several sizes may be -1, for whatever the others leave.
 fn split_v(op: &Op) -> Lowered {
     let (x, given) = (op.input(0)?, int_vector(op, 1)?);
     let axis = x.axis(op.int(2)?)?;
-    let (length, mut sizes) = (x.dim(axis)?, given.clone());
-    let rest = given.iter().fold(length, |rest, &size| rest.saturating_sub(size.max(0)));
-    let inferred = sizes.iter_mut().find(|size| **size == -1).map(|size| *size = rest).is_some();
-    let valid = (if inferred { given.len() > 1 } else { rest == 0 }) && sizes.iter().all(|&size| size >= 0);
-    ensure!(valid && sizes.len() == op.result_count(), "cannot split axis {axis} of {x} into {given:?}");
-    give_pieces(op, x, axis, &sizes)
+    give_pieces(op, x, axis, &tf2hlo_host::sizes::pieces(x.dim(axis)?, &given, op.result_count())?)
 }
 
 pub const RULES: Rules = &[

@@ -1,7 +1,8 @@
 //! Ops that give the same elements other axes.
 
+use tf2hlo_host::sizes;
+
 use super::size::{int_list, int_vector};
-use crate::builder::axis_in;
 use crate::rules::prelude::*;
 
 /// Gives the first input new sizes. Constant strings can take them too.
@@ -12,39 +13,16 @@ fn reshape_with(op: &Op, new_dims: impl FnOnce(&[i64]) -> Result<Vec<i64>>) -> L
     }
 }
 
-/// A size of -1 is inferred. If the new shape has a zero, zeros on both sides are left out of that.
 fn reshape(op: &Op) -> Lowered {
-    reshape_with(op, |old| {
-        let mut dims = int_list(op, 1)?;
-        if let Some(unknown) = dims.iter().position(|&size| size == -1) {
-            let count: i64 = old.iter().filter(|&&size| size > 0 || !dims.contains(&0)).product();
-            let rest = dims.iter().try_fold(1_i64, |product, &size| product.checked_mul(size.max(1)));
-            let inferred = rest.map(|rest| count / rest);
-            let valid = dims.iter().filter(|&&size| size < 0).count() == 1;
-            let exact = old.contains(&0) || rest.is_some_and(|rest| count % rest == 0);
-            dims[unknown] = (inferred.filter(|_| valid && exact))
-                .ok_or_else(|| invalid!("cannot reshape {old:?} to {dims:?}"))?;
-        }
-        Ok(dims)
-    })
+    reshape_with(op, |old| Ok(sizes::reshaped(old, int_list(op, 1)?)?))
 }
 
 fn expand_dims(op: &Op) -> Lowered {
-    reshape_with(op, |old| {
-        let (before, after) = old.split_at(axis_in(op.int(1)?, old.len() + 1)?);
-        Ok([before, &[1], after].concat())
-    })
+    reshape_with(op, |old| Ok(sizes::expanded(old, op.int(1)?)?))
 }
 
-/// Removes the listed axes, or with none listed, every axis of size 1.
 fn squeeze(op: &Op) -> Lowered {
-    reshape_with(op, |old| {
-        let listed = op.attr::<Vec<i64>>("squeeze_dims")?;
-        let axes: Vec<_> = listed.iter().map(|&axis| axis_in(axis, old.len())).try_collect()?;
-        ensure!(axes.iter().all(|&axis| old[axis] == 1), "axes {listed:?} of {old:?} do not all have size 1");
-        let kept = |axis: &usize| if axes.is_empty() { old[*axis] != 1 } else { !axes.contains(axis) };
-        Ok((0..old.len()).filter(kept).map(|axis| old[axis]).collect())
-    })
+    reshape_with(op, |old| Ok(sizes::squeezed(old, &op.attr::<Vec<i64>>("squeeze_dims")?)?))
 }
 
 fn transposed<'c>(op: &Op<'c>) -> Result<Value<'c>> {

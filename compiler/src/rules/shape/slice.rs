@@ -1,5 +1,7 @@
 //! Reading and writing slices. Where a slice starts may be a run-time value; its shape may not.
 
+use tf2hlo_host::sizes::{Entry, MASKS, Step, strided_steps};
+
 use super::block::{Block, Span};
 use super::position::{Position, difference};
 use super::size::int_vector;
@@ -50,119 +52,73 @@ fn wrapped(position: Position<'_>, length: i64) -> Position<'_> {
     }
 }
 
-/// One entry of a strided op's bounds, applied to an axis.
-#[derive(Clone, Copy)]
-struct Entry {
-    index: usize,
-    axis: usize,
-    length: i64,
-    stride: i64,
+/// `x[i]`.
+fn single<'c>(op: &Op<'c>, Entry { index, axis, length, .. }: Entry) -> Result<Span<'c>> {
+    let at = wrapped(Position::of(op.input(BEGIN)?, index)?, length);
+    let message = || format!("the slice index is out of bounds on axis {axis}, of size {length}");
+    Ok(Span::contiguous(start_within(op, at, length - 1, message)?, 1))
 }
 
-impl Entry {
-    /// `x[i]`.
-    fn single<'c>(self, op: &Op<'c>) -> Result<Span<'c>> {
-        let Self { index, axis, length, stride } = self;
-        ensure!(stride > 0, "the single index on axis {axis} has a negative stride");
-        let at = wrapped(Position::of(op.input(BEGIN)?, index)?, length);
-        let message = || format!("the slice index is out of bounds on axis {axis}, of size {length}");
-        Ok(Span::contiguous(start_within(op, at, length - 1, message)?, 1))
+/// `x[i:j:stride]`, where a masked bound is left out.
+fn range<'c>(op: &Op<'c>, entry: Entry, masked: [bool; 2]) -> Result<Span<'c>> {
+    if masked == [false; 2]
+        && let Some(span) = moving_range(op, entry)?
+    {
+        return Ok(span);
     }
+    let bound =
+        |input, masked: bool| (!masked).then(|| Position::require(op, input, entry.index)).transpose();
+    let (begin, count) = entry.range(bound(BEGIN, masked[0])?, bound(END, masked[1])?);
+    let low = begin + ((count - 1).max(0) * entry.stride).min(0);
+    Ok(Span { low: Position::Known(low), count, stride: entry.stride })
+}
 
-    /// What `begin` and `end` are clamped to, and what they are if masked.
-    fn ends(self) -> [i64; 2] {
-        if self.stride > 0 { [0, self.length] } else { [self.length - 1, -1] }
+/// `x[i:i + k:stride]` for a run-time `i`, if the bounds have that form.
+fn moving_range<'c>(op: &Op<'c>, entry: Entry) -> Result<Option<Span<'c>>> {
+    let Entry { index, axis, length, stride } = entry;
+    let (begin, end) = (op.input(BEGIN)?, op.input(END)?);
+    let bounds = [Position::of(begin, index)?, Position::of(end, index)?];
+    if bounds.iter().any(|bound| bound.known().is_some()) {
+        return Ok(None);
     }
-
-    /// The number of positions from one to the one `distance` after it, without the latter.
-    fn count(self, distance: i64) -> i64 {
-        let forward = distance.saturating_mul(self.stride.signum()).max(0);
-        forward.unsigned_abs().div_ceil(self.stride.unsigned_abs()) as i64
+    let count = difference(end, begin, index).map_or(0, |distance| entry.count(distance));
+    let step = stride.saturating_abs().min(length);
+    let reach = (count - 1).saturating_mul(step);
+    if count == 0 || reach >= length {
+        return Ok(None);
     }
-
-    /// `x[i:j:stride]`, where a masked bound is left out.
-    fn range<'c>(self, op: &Op<'c>, masked: [bool; 2]) -> Result<Span<'c>> {
-        if masked == [false; 2]
-            && let Some(span) = self.moving_range(op)?
-        {
-            return Ok(span);
-        }
-        let [first, last] = self.ends();
-        let bound = |input| -> Result<i64> {
-            let at = Position::require(op, input, self.index)?;
-            Ok(if at < 0 { at + self.length } else { at }.clamp(first.min(last), first.max(last)))
-        };
-        let begin = if masked[0] { first } else { bound(BEGIN)? };
-        let count = self.count(if masked[1] { last } else { bound(END)? } - begin);
-        let low = begin + ((count - 1).max(0) * self.stride).min(0);
-        Ok(Span { low: Position::Known(low), count, stride: self.stride })
-    }
-
-    /// `x[i:i + k:stride]` for a run-time `i`, if the bounds have that form.
-    fn moving_range<'c>(self, op: &Op<'c>) -> Result<Option<Span<'c>>> {
-        let Self { index, axis, length, stride } = self;
-        let (begin, end) = (op.input(BEGIN)?, op.input(END)?);
-        let bounds = [Position::of(begin, index)?, Position::of(end, index)?];
-        if bounds.iter().any(|bound| bound.known().is_some()) {
-            return Ok(None);
-        }
-        let count = difference(end, begin, index).map_or(0, |distance| self.count(distance));
-        let step = stride.saturating_abs().min(length);
-        let reach = (count - 1).saturating_mul(step);
-        if count == 0 || reach >= length {
-            return Ok(None);
-        }
-        let [first, last] = self.ends();
-        let [begin, end] =
-            bounds.map(|bound| wrapped(bound, length).value(op.b).clamp(first.min(last), first.max(last)));
-        let (low, distance) = if stride > 0 { (begin, end - begin) } else { (begin - reach, begin - end) };
-        let message = format!(
-            "the slice is cut short by an end of axis {axis}, and was compiled for a fixed size of {count}"
-        );
-        op.check(distance.gt(reach) & distance.le(reach + step), message)?;
-        Ok(Some(Span { low: Position::Runtime(low), count, stride }))
-    }
+    let [first, last] = entry.ends();
+    let [begin, end] =
+        bounds.map(|bound| wrapped(bound, length).value(op.b).clamp(first.min(last), first.max(last)));
+    let (low, distance) = if stride > 0 { (begin, end - begin) } else { (begin - reach, begin - end) };
+    let message = format!(
+        "the slice is cut short by an end of axis {axis}, and was compiled for a fixed size of {count}"
+    );
+    op.check(distance.gt(reach) & distance.le(reach + step), message)?;
+    Ok(Some(Span { low: Position::Runtime(low), count, stride }))
 }
 
 /// What a strided op selects from a tensor of shape `dims`, and the shape that it gives that.
-///
-/// Each entry of the bounds is an ellipsis, a new axis, a single index or a range, in that order
-/// of precedence. Axes that are left over are taken whole.
 fn strided_block<'c>(op: &Op<'c>, dims: &[i64]) -> Result<(Block<'c>, Vec<i64>)> {
     let (begin, end, strides) = (op.input(BEGIN)?, op.input(END)?, int_vector(op, STRIDES)?);
-    let entries = strides.len();
-    let valid = entries < 32 && [begin, end].iter().all(|bound| bound.dims() == [entries as i64]);
-    ensure!(valid, "`begin`, `end` and `strides` must be vectors of one length, under 32");
-    let mask = |name| op.attr::<i64>(name).map(|bits| move |index: usize| bits >> index & 1 == 1);
-    let (no_begin, no_end) = (mask("begin_mask")?, mask("end_mask")?);
-    let (ellipsis, new_axis) = (mask("ellipsis_mask")?, mask("new_axis_mask")?);
-    let shrink = mask("shrink_axis_mask")?;
-    ensure!((0..32).filter(|&index| ellipsis(index)).count() <= 1, "a slice can have only one ellipsis");
-    let indexed = (0..entries).filter(|&index| !ellipsis(index) && !new_axis(index)).count();
-    ensure!(indexed <= dims.len(), "a tensor of shape {dims:?} cannot take {indexed} indices");
-
+    let valid = [begin, end].iter().all(|bound| bound.dims() == [strides.len() as i64]);
+    ensure!(valid, "`begin`, `end` and `strides` must be vectors of one length");
+    let masks: Vec<i64> = MASKS.into_iter().map(|name| op.attr(name)).try_collect()?;
     let (mut spans, mut shape) = (Vec::new(), Vec::new());
-    let whole = |&length: &i64| Span::contiguous(Position::Known(0), length);
-    for (index, &stride) in strides.iter().enumerate() {
-        let axis = spans.len();
-        if ellipsis(index) {
-            let skipped = &dims[axis..][..dims.len() - indexed];
-            spans.extend(skipped.iter().map(whole));
-            shape.extend(skipped);
-        } else if new_axis(index) {
-            shape.push(1);
-        } else {
-            ensure!(stride != 0, "the stride on axis {axis} is zero");
-            let entry = Entry { index, axis, length: dims[axis], stride };
-            let masked = [no_begin(index), no_end(index)];
-            let span = if shrink(index) { entry.single(op)? } else { entry.range(op, masked)? };
-            shape.extend((!shrink(index)).then_some(span.count));
-            spans.push(span);
-        }
+    for step in strided_steps(dims, &strides, &masks)? {
+        let span = match step {
+            Step::NewAxis => None,
+            Step::Whole(length) => Some(Span::contiguous(Position::Known(0), length)),
+            Step::Range(entry, masked) => Some(range(op, entry, masked)?),
+            Step::Single(entry) => {
+                spans.push(single(op, entry)?);
+                continue;
+            }
+        };
+        shape.push(span.as_ref().map_or(1, |span| span.count));
+        spans.extend(span);
     }
-    let rest = &dims[spans.len()..];
-    spans.extend(rest.iter().map(whole));
-    Ok((Block(spans), [&shape, rest].concat()))
+    Ok((Block(spans), shape))
 }
 
 fn strided_slice(op: &Op) -> Lowered {
