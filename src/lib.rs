@@ -10,6 +10,8 @@
 //!
 //! A program that only runs bundles can depend on `tf2hlo-runtime`, which needs no LLVM.
 
+mod buckets;
+mod bundling;
 #[doc(hidden)]
 pub mod cli;
 mod harness;

@@ -10,7 +10,7 @@ use tf2hlo_runtime::Backend;
 
 use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
-    Target, Tensors, rehearsal,
+    Target, Tensors, bundling, rehearsal,
 };
 
 /// A SavedModel, a GraphDef, TF-dialect MLIR or a bundle.
@@ -122,7 +122,7 @@ impl Model {
 
     /// Compiles a bundle for machines like `device`, with one program for each request.
     pub fn compile(&self, device: &Device, requests: &[Request]) -> Result<Bundle> {
-        self.compile_on(&[Backend::on(device, device.target())], requests)
+        bundling::compile(self.source("compiling")?, &[Backend::on(device, device.target())], requests)
     }
 
     /// Compiles a bundle with one program for each target and request, through the targets'
@@ -136,30 +136,10 @@ impl Model {
         requests: &[Request],
         plugin: Option<&Path>,
     ) -> Result<Bundle> {
-        self.source("compiling")?;
+        let model = self.source("compiling")?;
         let backends: Vec<_> =
             targets.iter().unique().map(|target| Backend::open(target, plugin)).try_collect()?;
-        self.compile_on(&backends, requests)
-    }
-
-    fn compile_on(&self, backends: &[Backend], requests: &[Request]) -> Result<Bundle> {
-        let model = self.source("compiling")?;
-        let signatures: Vec<_> =
-            requests.iter().map(|request| model.signature(request.signature.as_deref())).try_collect()?;
-        let signatures =
-            signatures.into_iter().unique_by(|signature| signature.name.clone()).cloned().collect();
-        let mut bundle = Bundle::new(signatures, model.variables().to_vec());
-        for request in requests {
-            let Some(plan) = model.plan(request, &[])?.map(Arc::new) else {
-                add_programs(&mut bundle, backends, model, request)?;
-                continue;
-            };
-            for (part, launches) in rehearsal::launches(&plan, model, request)? {
-                add_launches(&mut bundle, backends, &part, request, launches)?;
-            }
-            bundle.add_plan(plan);
-        }
-        Ok(bundle)
+        bundling::compile(model, &backends, requests)
     }
 
     /// Binds the model to a device. It is compiled for each shape when that is first run.
@@ -181,39 +161,4 @@ fn how_to_feed(plan: &Plan) -> String {
         "help: text holds one program, and `run` and bundles put such ops on the host{}",
         clusters.format("")
     )
-}
-
-fn add_programs(
-    bundle: &mut Bundle,
-    backends: &[Backend],
-    model: &tf2hlo_compiler::Model,
-    request: &Request,
-) -> Result<()> {
-    for backend in backends {
-        let mut request = request.clone();
-        request.target = Some(backend.target().clone());
-        request.kernels = backend.wants_kernels();
-        bundle.add(backend, model.lower(&request)?)?;
-    }
-    Ok(())
-}
-
-/// Adds programs for a cluster until there is one for each of these inputs.
-fn add_launches(
-    bundle: &mut Bundle,
-    backends: &[Backend],
-    cluster: &tf2hlo_compiler::Model,
-    request: &Request,
-    launches: Vec<Tensors>,
-) -> Result<()> {
-    let name = &cluster.signature(None)?.name;
-    if launches.is_empty() {
-        tracing::warn!("these inputs do not reach {name}, so it is compiled when a call does");
-    }
-    for inputs in launches {
-        if !bundle.programs().any(|it| it.program.signature == *name && it.program.accepts(&inputs)) {
-            add_programs(bundle, backends, cluster, &rehearsal::narrow(request, inputs))?;
-        }
-    }
-    Ok(())
 }

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tf2hlo_runtime::{Executable, Session};
 
-use crate::{LoadOptions, Request, Result, Tensors};
+use crate::{LoadOptions, Request, Result, Tensors, buckets};
 
 /// The most programs that are kept for one signature or cluster. The least recently used goes first.
 const MAX_PROGRAMS: usize = 32;
+/// So many are compiled for exact shapes before rows are padded, which costs time in every call.
+const EXACT_PROGRAMS: usize = 4;
 
 /// Those of one signature or cluster.
 #[derive(Default)]
@@ -26,10 +28,18 @@ impl Programs {
     ) -> Result<Tensors> {
         let executable = {
             let mut programs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let found = programs.iter().position(|executable| executable.program().accepts(inputs));
+            let found = programs.iter().position(|executable| buckets::fits(executable.program(), inputs));
             let executable = match found.and_then(|index| programs.remove(index)) {
                 Some(executable) => executable,
-                None => Arc::new(session.load(model.lower(&request(session, options, signature, inputs))?)?),
+                None => {
+                    let request = request(session, options, signature, inputs);
+                    let earlier = programs.iter().filter(|_| programs.len() >= EXACT_PROGRAMS);
+                    let rows = earlier
+                        .filter_map(|it| buckets::changed_rows(it.program(), inputs))
+                        .max_by_key(Vec::len);
+                    let padded = rows.and_then(|rows| buckets::lower(model, &request, rows, true));
+                    Arc::new(session.load(padded.map_or_else(|| model.lower(&request), Ok)?)?)
+                }
             };
             programs.truncate(MAX_PROGRAMS - 1);
             programs.push_front(executable.clone());

@@ -42,6 +42,8 @@ struct Options {
     plugin: Option<PathBuf>,
     precision: String,
     seed: Option<u64>,
+    replicas: usize,
+    partitions: usize,
     unchecked: bool,
 }
 
@@ -59,6 +61,7 @@ impl Loaded {
         let mut options = LoadOptions::default();
         (options.precision, options.seed, options.unchecked) =
             (precision(&given.precision)?, given.seed, given.unchecked);
+        (options.replicas, options.partitions) = (given.replicas, given.partitions);
         detached(py, || {
             let (model, open) = (source.open()?, |name| Device::open_with(name, given.plugin.as_deref()));
             for (from, to) in &given.device_map {
@@ -93,6 +96,8 @@ impl Loaded {
 #[pyo3(from_item_all)]
 struct Build {
     targets: Vec<String>,
+    replicas: usize,
+    partitions: usize,
     plugin: Option<PathBuf>,
     precision: String,
     unchecked: bool,
@@ -110,6 +115,7 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
         (request.signature, request.inputs) = (signature, arrays::tensors(py, inputs)?);
         request.shapes = shapes.into_iter().map(|(name, dims)| (name, Shape::new(&dims))).collect();
         request.unchecked = build.unchecked;
+        (request.replicas, request.partitions) = (build.replicas, build.partitions);
         requests.push(request);
     }
     let precision = precision(&build.precision)?;

@@ -11,8 +11,8 @@ from ._compile import compile
 from ._model import Model, Signature, load
 from ._native import VERSION, CheckError, Error
 
-# XLA's plugins otherwise log what is merely informative.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
+# XLA's plugins otherwise log notices that are meant for their own developers.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 __version__ = VERSION
 __all__ = ["CheckError", "Error", "Model", "Port", "Signature", "compile", "load"]

@@ -24,6 +24,8 @@ def compile(
     fetch: str | Sequence[str] = (),
     plugin: Path | None = None,
     precision: Precision = "f32",
+    replicas: int = 0,
+    partitions: int = 0,
     unchecked: bool = False,
 ) -> None:
     """Writes a bundle, whole or not at all. The options are those of `tf2hlo compile`.
@@ -41,6 +43,8 @@ def compile(
         "targets": names(target) or ["cpu"],
         "plugin": plugin,
         "precision": precision,
+        "replicas": replicas,
+        "partitions": partitions,
         "unchecked": unchecked,
     }
     _native.compile((path, names(tags), names(fetch)), output, programs, build)

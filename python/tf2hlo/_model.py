@@ -106,6 +106,8 @@ def load(
     plugin: Path | None = None,
     precision: Precision = "f32",
     seed: int | None = None,
+    replicas: int = 0,
+    partitions: int = 0,
     unchecked: bool = False,
 ) -> Model:
     """Opens a SavedModel, a GraphDef, TF-dialect MLIR or a bundle on a device.
@@ -118,6 +120,8 @@ def load(
         "plugin": plugin,
         "precision": precision,
         "seed": seed,
+        "replicas": replicas,
+        "partitions": partitions,
         "unchecked": unchecked,
     }
     return Model(_native.Loaded((path, names(tags), names(fetch)), options))

@@ -14,7 +14,7 @@ use crate::{Device, Error, Executable, Launcher, Result, Session, Turn};
 pub struct LoadedBundle {
     bundle: Bundle,
     session: Session,
-    /// The index of each entry with its executable, those that suit the device best first.
+    /// The index of each entry with its executable, those that suit the device best and pad least first.
     executables: Vec<(usize, Slot<Executable>)>,
     /// One for each plan.
     launchers: Vec<Slot<Launcher>>,
@@ -35,7 +35,12 @@ fn once<T>(slot: &Slot<T>, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
 impl LoadedBundle {
     pub(super) fn new(bundle: Bundle, device: &Device) -> Self {
         let executables = (bundle.entries.iter().enumerate())
-            .sorted_by_cached_key(|(_, entry)| entry.machine.distance(&device.machine))
+            .sorted_by_cached_key(|(_, entry)| {
+                (
+                    entry.machine.distance(&device.machine),
+                    entry.program.rows.as_ref().map(|rows| rows.capacity),
+                )
+            })
             .map(|(index, _)| (index, Mutex::default()))
             .collect();
         let launchers = bundle.plans.iter().map(|_| Mutex::default()).collect();
