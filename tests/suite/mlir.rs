@@ -4,7 +4,7 @@ use std::fs;
 
 use tf2hlo::{Device, Model, Selection, Tensor, Tensors};
 
-use crate::support::{fixture, tf2hlo};
+use crate::support::fixture;
 
 fn text(name: &str) -> String {
     fs::read_to_string(fixture(&format!("mlir/{name}"))).unwrap()
