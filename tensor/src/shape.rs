@@ -80,6 +80,10 @@ pub struct TensorType {
 impl TensorType {
     /// No tensor is larger than this, so sizes and offsets never overflow.
     const MAX_BYTES: i64 = 1 << 40;
+    /// As many as the largest tensor of f32 has.
+    const MAX_COUNT: i64 = 1 << 38;
+    /// TensorFlow's own limit.
+    const MAX_RANK: usize = 254;
 
     pub fn new(dtype: DType, dims: impl Into<Vec<i64>>) -> Self {
         let dims = dims.into();
@@ -88,15 +92,21 @@ impl TensorType {
 
     /// The number of elements, or an error for negative or absurd sizes.
     pub fn count(&self) -> Result<usize> {
+        if self.dims.len() > Self::MAX_RANK {
+            let (rank, most) = (self.dims.len(), Self::MAX_RANK);
+            return Err(Error::Invalid(format!("a tensor of rank {rank} is over the limit of {most}")));
+        }
         if self.dims.iter().any(|&d| d < 0) {
             let dims = &self.dims;
             return Err(Error::Invalid(format!("shape {dims:?} has a negative size")));
         }
-        let width = self.dtype.size().max(1) as i64;
-        let bytes = (self.dims.iter()).try_fold(width, |bytes, &d| bytes.checked_mul(d.max(1)));
-        match bytes {
-            Some(..=Self::MAX_BYTES) => Ok(self.dims.iter().product::<i64>() as usize),
-            _ => Err(Error::Invalid(format!("a tensor of type {self} is over the limit of 1 TiB"))),
+        match self.dims.iter().try_fold(1_i64, |count, &d| count.checked_mul(d.max(1))) {
+            Some(count @ ..=Self::MAX_COUNT) if count * self.dtype.size() as i64 <= Self::MAX_BYTES => {
+                Ok(self.dims.iter().product::<i64>() as usize)
+            }
+            _ => Err(Error::Invalid(format!(
+                "a tensor of type {self} is over the limit of 1 TiB or 2^38 elements"
+            ))),
         }
     }
 

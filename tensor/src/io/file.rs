@@ -2,32 +2,39 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use rustix::fs::{AtFlags, CWD, OFlags};
 use tempfile::TempPath;
 
 use super::Fault;
 use crate::{Error, Result};
 
-/// Maps a file into memory.
+/// The permissions of a new file, before the umask.
+const MODE: u32 = 0o666;
+
+/// Maps a file into memory. What Git leaves in the place of a large file is refused.
 pub fn map(path: &Path) -> Result<Bytes> {
     let map = || {
-        let file = File::open(path)?;
-        if !file.metadata()?.is_file() {
+        // Opening a pipe would wait for a writer.
+        if !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
         // SAFETY: the bytes change only if another process rewrites the file in place, which the
         // manual rules out. `Staged` renames over a file and never writes into it.
         #[allow(unsafe_code)]
-        unsafe {
-            memmap2::Mmap::map(&file)
+        let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
+        if bytes.starts_with(b"version https://git-lfs") {
+            return Err(io::Error::other(
+                "it is a Git LFS pointer, not the file itself\nhelp: run `git lfs pull`",
+            ));
         }
+        Ok(Bytes::from_owner(bytes))
     };
-    map()
-        .map(Bytes::from_owner)
-        .map_err(|error| Error::Read { path: path.to_owned(), reason: error.to_string() })
+    map().map_err(|error| Error::Read { path: path.to_owned(), reason: error.to_string() })
 }
 
 /// Replaces the file at `path` with what `write` writes, unless that fails.
@@ -57,13 +64,12 @@ impl Staged {
             if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
                 return fill(&File::create(&target)?).map(|()| None);
             }
-            let file = tempfile::Builder::new()
-                .prefix(".tf2hlo-")
-                .permissions(existing.map_or(Permissions::from_mode(0o666), |e| e.permissions()))
-                .tempfile_in(target.parent().unwrap_or(Path::new(".")))
-                .map_err(|error| io::Error::from(error.kind()))?;
-            fill(file.as_file())?;
-            Ok(Some(file.into_temp_path()))
+            let permissions = existing.map(|existing| existing.permissions());
+            fill_beside(&target, |file| {
+                permissions.map(|permissions| file.set_permissions(permissions)).transpose()?;
+                fill(file)
+            })
+            .map(Some)
         };
         let contents = stage().map_err(|fault| write_error(path, fault))?;
         Ok(Self { path: target, contents })
@@ -74,6 +80,26 @@ impl Staged {
         let moved = self.contents.map_or(Ok(()), |file| file.persist(&self.path));
         moved.map_err(|error| write_error(&self.path, error.error.into()))
     }
+}
+
+/// Makes a hidden file in the folder of `target`. It gets its name only once it is full, so that a
+/// process which is killed leaves nothing behind.
+fn fill_beside(target: &Path, fill: impl FnOnce(&File) -> Result<(), Fault>) -> Result<TempPath, Fault> {
+    let folder = target.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let mut hidden = tempfile::Builder::new();
+    hidden.prefix(".tf2hlo-").permissions(Permissions::from_mode(MODE));
+    let unnamed = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, MODE.into());
+    let unnamed = unnamed.ok().map(|file| (format!("/proc/self/fd/{}", file.as_raw_fd()), File::from(file)));
+    if let Some((handle, file)) = unnamed.filter(|(handle, _)| Path::new(handle).exists()) {
+        fill(&file)?;
+        let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &handle, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        return Ok(hidden.make_in(folder, link)?.into_temp_path());
+    }
+    // Network file systems have no unnamed files, and report a full disk only when asked to sync.
+    let file = hidden.tempfile_in(folder).map_err(|error| io::Error::from(error.kind()))?;
+    fill(file.as_file())?;
+    file.as_file().sync_data()?;
+    Ok(file.into_temp_path())
 }
 
 fn write_error(path: &Path, fault: Fault) -> Error {

@@ -6,14 +6,36 @@ use std::io::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use indexmap::IndexMap;
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Value, json};
 
 use super::{Fault, UNNAMED};
 use crate::{DType, Scalar, Tensor, TensorType, Tensors};
 
+/// The most lists that are written for a tensor without elements.
+const MAX_EMPTY_LISTS: i64 = 1 << 24;
+
+/// The values of one tensor that are still to be taken apart, and the sizes found so far.
+type Level<'v> = (Vec<&'v Value>, Vec<i64>);
+
+fn text(bytes: &[u8]) -> Result<&str, Fault> {
+    let text = str::from_utf8(bytes).map_err(|error| format!("JSON must be saved as UTF-8 ({error})"))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+pub fn signature_name(bytes: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Request {
+        signature_name: String,
+    }
+    let request: Request = serde_json::from_str(text(bytes).ok()?).ok()?;
+    Some(request.signature_name).filter(|name| !name.is_empty())
+}
+
 pub fn read(bytes: &[u8]) -> Result<Tensors, Fault> {
-    let text = std::str::from_utf8(bytes)?.trim_start_matches('\u{feff}');
+    let text = text(bytes)?;
     let request: Value = serde_json::from_str(text).map_err(|error| {
         let rest = text
             .lines()
@@ -26,40 +48,46 @@ pub fn read(bytes: &[u8]) -> Result<Tensors, Fault> {
         )
     })?;
     let by_name = request.get("inputs").or(request.get("outputs"));
-    let columns = match (by_name, request.get("instances")) {
-        (Some(columns), None) => named(columns),
+    let columns = match (by_name, request.get("instances").or(request.get("predictions"))) {
+        (Some(columns), None) => {
+            named(columns).into_iter().map(|(name, value)| (name, (vec![value], vec![]))).collect()
+        }
         (None, Some(Value::Array(rows))) => columns(rows)?,
         _ => return Err(r#"expected {"inputs": {NAME: ...}} or {"instances": [...]}"#.into()),
     };
-    let read = |(name, value): (String, Value)| match tensor(&value) {
-        Ok(tensor) => Ok((name, tensor)),
+    let read = |(name, level): (&str, Level)| match tensor(level) {
+        Ok(tensor) => Ok((name.to_owned(), tensor)),
         Err(fault) if name == UNNAMED => Err(fault),
         Err(fault) => Err(format!("`{name}`: {fault}").into()),
     };
     columns.into_iter().map(read).collect()
 }
 
-fn named(value: &Value) -> Map<String, Value> {
+fn named(value: &Value) -> IndexMap<&str, &Value> {
     match value {
-        Value::Object(fields) if !fields.contains_key("b64") => fields.clone(),
-        other => Map::from_iter([(UNNAMED.to_owned(), other.clone())]),
+        Value::Object(fields) if !fields.contains_key("b64") => {
+            fields.iter().map(|(name, value)| (name.as_str(), value)).collect()
+        }
+        other => [(UNNAMED, other)].into(),
     }
 }
 
 /// Turns a list of rows into one list per name.
-fn columns(rows: &[Value]) -> Result<Map<String, Value>, Fault> {
+fn columns(rows: &[Value]) -> Result<Vec<(&str, Level<'_>)>, Fault> {
     let rows = rows.iter().map(named).collect_vec();
     let first = rows.first().ok_or("`instances` is empty")?;
-    let same = |row: &Map<_, _>| row.len() == first.len() && row.keys().all(|k| first.contains_key(k));
-    if let Some(index) = rows.iter().position(|row| !same(row)) {
-        return Err(format!("instance {index} does not have the names of instance 0").into());
+    let names = |row: &IndexMap<&str, _>| row.keys().sorted().map(|name| format!("`{name}`")).join(", ");
+    let same = |row: &IndexMap<_, _>| row.len() == first.len() && row.keys().all(|k| first.contains_key(k));
+    if let Some((index, row)) = rows.iter().find_position(|row| !same(row)) {
+        return Err(
+            format!("instance {index} has {}, and instance 0 has {}", names(row), names(first)).into()
+        );
     }
-    let column = |name: &String| (name.clone(), rows.iter().map(|row| row[name].clone()).collect());
-    Ok(first.keys().map(column).collect())
+    let column = |name| (name, (rows.iter().map(|row| row[name]).collect(), vec![rows.len() as i64]));
+    Ok(first.keys().copied().map(column).collect())
 }
 
-fn tensor(value: &Value) -> Result<Tensor, Fault> {
-    let (mut dims, mut leaves) = (Vec::new(), vec![value]);
+fn tensor((mut leaves, mut dims): Level) -> Result<Tensor, Fault> {
     while let Some(Value::Array(first)) = leaves.first() {
         let size = first.len();
         let lists = leaves.iter().map(|leaf| leaf.as_array().filter(|list| list.len() == size));
@@ -69,9 +97,8 @@ fn tensor(value: &Value) -> Result<Tensor, Fault> {
         leaves = lists.into_iter().flatten().collect();
         dims.push(size as i64);
     }
-    if !leaves.is_empty() && leaves.iter().all(|leaf| leaf.is_string() || leaf.is_object()) {
-        let strings = leaves.into_iter().map(string).try_collect()?;
-        return Ok(Tensor::from_strings(&dims, strings)?);
+    if !leaves.is_empty() && !leaves.iter().any(|leaf| leaf.is_number() || leaf.is_boolean()) {
+        return Ok(Tensor::from_strings(&dims, elements(leaves, string)?)?);
     }
     let all = |test: fn(&Value) -> bool| leaves.iter().all(|leaf| test(leaf));
     let dtype = match () {
@@ -81,15 +108,21 @@ fn tensor(value: &Value) -> Result<Tensor, Fault> {
         () if all(Value::is_u64) => DType::U64,
         () => DType::F64,
     };
-    let scalars: Vec<_> = leaves.into_iter().map(|leaf| scalar(leaf, dtype)).try_collect()?;
-    Ok(Tensor::from_scalars(TensorType::new(dtype, dims), scalars)?)
+    Ok(Tensor::from_scalars(TensorType::new(dtype, dims), elements(leaves, |leaf| scalar(leaf, dtype))?)?)
+}
+
+fn elements<T>(leaves: Vec<&Value>, read: impl Fn(&Value) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
+    let element = |(index, leaf): (usize, &Value)| {
+        read(leaf).map_err(|fault| format!("element {index} is {:.60}: {fault}", leaf.to_string()).into())
+    };
+    leaves.into_iter().enumerate().map(element).collect()
 }
 
 fn string(leaf: &Value) -> Result<Vec<u8>, Fault> {
     match (leaf.as_str(), leaf["b64"].as_str()) {
         (Some(text), _) => Ok(text.into()),
-        (_, Some(encoded)) => Ok(BASE64.decode(encoded)?),
-        _ => Err(format!(r#"expected a string or {{"b64": ...}}, found {leaf}"#).into()),
+        (_, Some(encoded)) => Ok(BASE64.decode(encoded).map_err(|error| format!("not base64: {error}"))?),
+        _ => Err(r#"expected a number, a string or {"b64": ...}"#.into()),
     }
 }
 
@@ -100,27 +133,46 @@ fn scalar(leaf: &Value, dtype: DType) -> Result<Scalar, Fault> {
         Value::String(text) => (text.parse().ok().filter(|x: &f64| !x.is_finite())).map(Scalar::Float),
         _ => None,
     };
-    scalar.ok_or_else(|| format!("expected a number, found {leaf}").into())
+    scalar.ok_or_else(|| "expected a number, like the others".into())
 }
 
 pub fn write(mut file: impl Write, tensors: &Tensors) -> Result<(), Fault> {
-    let nested = |tensor: &Tensor| {
-        let numbers = tensor.scalars().map(|x| number(x, tensor.dtype().real()));
-        let strings = tensor.strings().iter().map(|bytes| match std::str::from_utf8(bytes) {
-            Ok(text) => json!(text),
-            Err(_) => json!({"b64": BASE64.encode(bytes)}),
-        });
-        nest(tensor.dims(), &mut numbers.chain(strings))
-    };
-    let outputs: Map<_, _> = tensors.iter().map(|(name, t)| (name.clone(), nested(t))).collect();
-    serde_json::to_writer(&mut file, &json!({"outputs": outputs}))?;
+    let mut outputs = IndexMap::new();
+    for (name, tensor) in tensors {
+        let lists = tensor.dims().iter().take_while(|&&size| size > 0).product::<i64>();
+        if tensor.count() == 0 && lists > MAX_EMPTY_LISTS {
+            return Err(format!("`{name}`, a {}, is too many empty lists; use .npz", tensor.ty()).into());
+        }
+        outputs.insert(name, Nested { tensor, axis: 0, index: 0 });
+    }
+    serde_json::to_writer(&mut file, &IndexMap::from([("outputs", outputs)]))?;
     Ok(writeln!(file)?)
 }
 
-fn nest(dims: &[i64], leaves: &mut dyn Iterator<Item = Value>) -> Value {
-    match dims.split_first() {
-        Some((&size, inner)) => (0..size).map(|_| nest(inner, leaves)).collect(),
-        None => leaves.next().unwrap_or_default(),
+/// The part of a tensor that is at row-major `index` among those of the axes before `axis`.
+struct Nested<'t> {
+    tensor: &'t Tensor,
+    axis: usize,
+    index: usize,
+}
+
+impl Serialize for Nested<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let (&Self { tensor, axis, index }, dtype) = (self, self.tensor.dtype());
+        if let Some(&size) = tensor.dims().get(axis) {
+            let parts = index * size as usize..(index + 1) * size as usize;
+            return out.collect_seq(parts.map(|index| Self { tensor, axis: axis + 1, index }));
+        }
+        let element = match tensor.strings().get(index) {
+            Some(bytes) => {
+                str::from_utf8(bytes).map_or_else(|_| json!({"b64": BASE64.encode(bytes)}), Value::from)
+            }
+            None => number(
+                Scalar::read(dtype, &tensor.bytes()[index * dtype.size()..][..dtype.size()]),
+                dtype.real(),
+            ),
+        };
+        element.serialize(out)
     }
 }
 
@@ -156,6 +208,27 @@ mod tests {
     fn ragged_lists_are_refused() {
         let error = read(br#"{"inputs": {"x": [[1, 2], [3]]}}"#).unwrap_err();
         assert_eq!(error.to_string(), "`x`: the lists at depth 1 are not all of length 2");
+    }
+
+    #[test]
+    fn a_wrong_element_is_pointed_out() {
+        let error = read(br#"{"inputs": {"x": [[1, 2], [null, 4]]}}"#).unwrap_err();
+        assert_eq!(error.to_string(), "`x`: element 2 is null: expected a number, like the others");
+    }
+
+    #[test]
+    fn strings_and_nesting_come_back_as_they_were() {
+        let text = r#"{"outputs":{"s":[["é\"\n",""],[{"b64":"/wA="},"NaN"]],"e":[[],[]],"n":[[1],[2]]}}"#;
+        let mut written = Vec::new();
+        write(&mut written, &read(text.as_bytes()).unwrap()).unwrap();
+        assert_eq!(String::from_utf8(written).unwrap().trim_end(), text);
+    }
+
+    #[test]
+    fn an_empty_tensor_cannot_fill_the_disk() {
+        let empty = Tensor::new::<f32>(&[1 << 36, 0], &[]).unwrap();
+        let error = write(std::io::sink(), &[("y".to_owned(), empty)].into()).unwrap_err();
+        assert!(error.to_string().contains("too many empty lists"), "{error}");
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod file;
 mod json;
+mod npy_header;
 mod numpy;
 mod safetensors;
 
@@ -50,11 +51,17 @@ pub fn read(path: impl AsRef<Path>) -> Result<Tensors> {
     let (format, bytes) = (Format::of(path)?, map(path)?);
     let tensors = match format {
         Format::Npz => numpy::read_archive(&bytes),
-        Format::Npy => numpy::read_array(&bytes[..]).map(|t| [(UNNAMED.to_owned(), t)].into()),
+        Format::Npy => numpy::read_array(&bytes).map(|t| [(UNNAMED.to_owned(), t)].into()),
         Format::Safetensors => safetensors::read(&bytes),
         Format::Json => json::read(&bytes),
     };
     tensors.map_err(|fault| Error::Read { path: path.to_owned(), reason: fault.to_string() })
+}
+
+/// The signature that a JSON request names, as TensorFlow Serving's may.
+#[doc(hidden)]
+pub fn requested_signature(path: &Path) -> Option<String> {
+    json::signature_name(&map(path).ok()?)
 }
 
 /// Writes tensors to a file, which is replaced whole or not at all.

@@ -27,7 +27,8 @@ const TYPES: [(DType, Dtype); 14] = [
 ];
 
 pub fn read(bytes: &Bytes) -> Result<Tensors, Fault> {
-    let views = SafeTensors::deserialize(bytes)?.tensors();
+    let file = SafeTensors::deserialize(bytes);
+    let views = file.map_err(|error| format!("it is damaged, or is not safetensors ({error})"))?.tensors();
     let tensor = |(name, view): (String, TensorView)| {
         let &(dtype, _) = (TYPES.iter().find(|(_, stored)| *stored == view.dtype()))
             .ok_or_else(|| format!("`{name}` has the unsupported type {}", view.dtype()))?;
@@ -42,7 +43,7 @@ pub fn write(mut file: impl Write, tensors: &Tensors) -> Result<(), Fault> {
     let mut views = Vec::new();
     for (name, tensor) in tensors {
         let &(_, stored) = (TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()))
-            .ok_or_else(|| format!("safetensors cannot hold `{name}`, a {}", tensor.ty()))?;
+            .ok_or_else(|| format!("safetensors cannot hold `{name}`, a {}; use .json", tensor.ty()))?;
         let shape = tensor.dims().iter().map(|&d| d as usize).collect();
         views.push((name, TensorView::new(stored, shape, tensor.bytes())?));
     }
