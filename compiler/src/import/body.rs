@@ -4,9 +4,13 @@
 //! keep the order of stateful ops, so the edges themselves are not needed again. The exception is
 //! TensorFlow 1's control flow, where they also say whether a node runs.
 
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::allowance::Allowance;
 use super::executor::{self, Graph};
 use super::graph::{Importer, constant};
 use super::{proto, values};
@@ -14,8 +18,6 @@ use crate::Error;
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Attr, Block, Cursor, Element, NewOp, Type, Value};
 use crate::registry::{self, OpDef, Parameter};
-
-const MAX_OUTPUTS: i64 = 1 << 20;
 
 /// `node`, `node:2` or `^node` in a graph; `node:output:2` in a function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,7 +46,9 @@ pub struct Body<'c, 'p> {
     nodes: &'p [proto::Node],
     by_name: FxHashMap<&'p str, usize>,
     fed: FxHashMap<Edge<'p>, Value<'c>>,
-    made: FxHashMap<&'p str, Outputs<'p, Value<'c>>>,
+    made: FxHashMap<Edge<'p>, Value<'c>>,
+    /// How many results of each output of each node are used.
+    used: OnceCell<FxHashMap<&'p str, BTreeMap<&'p str, usize>>>,
 }
 
 impl<'c, 'p> Body<'c, 'p> {
@@ -57,7 +61,14 @@ impl<'c, 'p> Body<'c, 'p> {
                 node.name
             );
         }
-        Ok(Self { block, nodes, by_name, fed: FxHashMap::default(), made: FxHashMap::default() })
+        Ok(Self {
+            block,
+            nodes,
+            by_name,
+            fed: FxHashMap::default(),
+            made: FxHashMap::default(),
+            used: OnceCell::new(),
+        })
     }
 
     pub fn feed(&mut self, tensor: Edge<'p>, value: Value<'c>) {
@@ -80,7 +91,7 @@ impl<'c, 'p> Body<'c, 'p> {
             nodes.iter().any(|node| executor::is_control_flow(node)).then(|| Graph::new(importer.context));
         if let Some(graph) = &mut graph {
             for &node in nodes.iter().filter(|node| executor::is_back_edge(node)) {
-                self.made.insert(&node.name, vec![("output", graph.source(node).map_err(within(node))?)]);
+                self.record(&node.name, vec![("output", graph.source(node).map_err(within(node))?)]);
             }
         }
         for node in nodes {
@@ -89,7 +100,7 @@ impl<'c, 'p> Body<'c, 'p> {
             if let Some(graph) = &mut graph {
                 outputs.iter_mut().zip(graph.add(node, block)?).for_each(|((_, old), new)| *old = new);
             }
-            self.made.insert(&node.name, outputs);
+            self.record(&node.name, outputs);
         }
         let fetched: Vec<_> = fetches.iter().map(|fetch| self.value(Edge::parse(fetch))).try_collect()?;
         Ok(match graph {
@@ -151,11 +162,19 @@ impl<'c, 'p> Body<'c, 'p> {
         Ok(order)
     }
 
-    fn value(&self, edge: Edge) -> Result<Value<'c>> {
-        let outputs = self.made.get(edge.node).into_iter().flatten();
-        let made =
-            outputs.filter(|(name, _)| edge.output.is_none_or(|output| output == *name)).nth(edge.index);
-        let value = self.fed.get(&edge).or(made.map(|(_, value)| value));
+    /// A graph counts all the results of a node, and a function those of each output.
+    fn record(&mut self, node: &'p str, outputs: Outputs<'p, Value<'c>>) {
+        let edge = |output, index| Edge { node, output, index, is_control: false };
+        self.made.extend(outputs.iter().enumerate().map(|(index, &(_, value))| (edge(None, index), value)));
+        for output in outputs.chunk_by(|a, b| a.0 == b.0) {
+            self.made.extend(
+                output.iter().enumerate().map(|(index, &(name, value))| (edge(Some(name), index), value)),
+            );
+        }
+    }
+
+    fn value(&self, edge: Edge<'p>) -> Result<Value<'c>> {
+        let value = self.fed.get(&edge).or(self.made.get(&edge));
         value.copied().ok_or_else(|| invalid!("node `{}` has no output {}", edge.node, edge.index))
     }
 
@@ -171,7 +190,7 @@ impl<'c, 'p> Body<'c, 'p> {
         let mut attrs = Vec::new();
         for (name, value) in &node.attr {
             if !matches!(name.as_str(), "" | "_output_shapes" | "_class" | "device") {
-                let value = values::attribute(value, &mut |function| importer.refer(function));
+                let value = importer.attribute(value);
                 attrs.push((
                     name.as_str(),
                     value.map_err(|error| error.within(format!("attribute `{name}`")))?,
@@ -187,18 +206,22 @@ impl<'c, 'p> Body<'c, 'p> {
         let mut name = format!("tf.{}", node.op);
         let outputs = if let Some(&(callee, _)) = importer.library.get(node.op.as_str()) {
             (name, attrs) = ("tf.LegacyCall".to_owned(), vec![("f", Attr::Symbol(importer.refer(&node.op)))]);
+            importer.allowance.outputs(callee.output_arg.len())?;
             callee
                 .output_arg
                 .iter()
                 .map(|output| (output.name.as_str(), values::element(output.r#type)))
                 .collect()
         } else if let Some(definition) = registry::lookup(&node.op) {
-            let outputs = definition.outputs.iter().map(|output| output_types(output, definition, &attrs));
+            let outputs = definition
+                .outputs
+                .iter()
+                .map(|output| output_types(output, definition, &attrs, &mut importer.allowance));
             let outputs = outputs.flatten_ok().try_collect()?;
             attrs.retain(|(name, _)| !definition.is_derived(name));
             outputs
         } else {
-            self.outputs_in_use(node, fetches)?
+            self.outputs_in_use(node, fetches, &mut importer.allowance)?
         };
         if !node.device.is_empty() {
             attrs.push(("device", Attr::string(&node.device)));
@@ -214,29 +237,27 @@ impl<'c, 'p> Body<'c, 'p> {
 
     /// An op that TensorFlow does not define is taken to have the outputs that the graph uses, so
     /// that it can be listed and refused with the rest.
-    fn outputs_in_use(&self, node: &proto::Node, fetches: &[&'p str]) -> Result<Outputs<'p, Element>> {
-        let uses =
-            self.nodes.iter().flat_map(|node| &node.input).map(String::as_str).chain(fetches.iter().copied());
-        let uses = uses
-            .filter(|edge| edge.starts_with(&node.name))
-            .map(Edge::parse)
-            .filter(|edge| edge.node == node.name);
+    fn outputs_in_use(
+        &self,
+        node: &proto::Node,
+        fetches: &[&'p str],
+        allowance: &mut Allowance,
+    ) -> Result<Outputs<'p, Element>> {
+        let used = self.used.get_or_init(|| {
+            let (mut used, nodes) = (FxHashMap::<_, BTreeMap<_, usize>>::default(), self.nodes);
+            let inputs = nodes.iter().flat_map(|node| &node.input).map(String::as_str);
+            for edge in inputs.chain(fetches.iter().copied()).map(Edge::parse) {
+                let count =
+                    used.entry(edge.node).or_default().entry(edge.output.unwrap_or_default()).or_default();
+                *count = edge.index.saturating_add(1).max(*count);
+            }
+            used
+        });
         let mut outputs = Vec::new();
-        for edge in uses {
-            let name = edge.output.unwrap_or_default();
-            let have = outputs.iter().filter(|(known, _)| *known == name).count();
-            let missing = output_count(edge.index.saturating_add(1).try_into().unwrap_or(i64::MAX))?
-                .saturating_sub(have);
-            outputs.extend(std::iter::repeat_n((name, Element::unknown()), missing));
+        for (&name, &count) in used.get(node.name.as_str()).into_iter().flatten() {
+            outputs.extend(std::iter::repeat_n((name, Element::unknown()), allowance.outputs(count)?));
         }
         Ok(outputs)
-    }
-}
-
-fn output_count(count: i64) -> Result<usize> {
-    match count {
-        0..=MAX_OUTPUTS => Ok(count as usize),
-        _ => Err(Error::Limit(format!("it has {count} outputs, expected at most {MAX_OUTPUTS}"))),
     }
 }
 
@@ -244,6 +265,7 @@ fn output_types(
     output: &Parameter,
     definition: &OpDef,
     attrs: &[(&str, Attr)],
+    allowance: &mut Allowance,
 ) -> Result<Outputs<'static, Element>> {
     let attr = |name: &str| {
         attrs.iter().find(|(known, _)| *known == name).map(|(_, value)| value).or(definition.default(name))
@@ -259,7 +281,7 @@ fn output_types(
         (Attr::List(types), _) => types.iter().map(one).collect(),
         (ty, None) => Ok(vec![one(ty)?]),
         (ty, Some(count)) => match attr(count) {
-            Some(&Attr::Int(count)) => Ok(vec![one(ty)?; output_count(count)?]),
+            Some(&Attr::Int(count @ 0..)) => Ok(vec![one(ty)?; allowance.outputs(count as usize)?]),
             _ => Err(lacks(count)),
         },
     }

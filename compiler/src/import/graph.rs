@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tf2hlo_program::Port;
 use tf2hlo_tensor::Tensors;
 
+use super::allowance::Allowance;
 use super::body::{Body, Edge};
 use super::{Imported, MAIN, WEIGHT, proto, values};
 use crate::error::{Result, invalid};
@@ -35,13 +36,20 @@ pub struct Importer<'c, 'p> {
     /// The functions that imported nodes refer to.
     reached: IndexSet<String>,
     pub constants: Tensors,
+    pub allowance: Allowance,
 }
 
 pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Result<Imported<'c>> {
     let _span = tracing::info_span!("import").entered();
     let functions = graph.library.iter().flat_map(|library| &library.function);
     let library = functions.filter_map(|f| f.signature.as_ref().map(|s| (s.name.as_str(), (s, f)))).collect();
-    let mut importer = Importer { context, library, reached: IndexSet::new(), constants: Tensors::new() };
+    let mut importer = Importer {
+        context,
+        library,
+        reached: IndexSet::new(),
+        constants: Tensors::new(),
+        allowance: Allowance::default(),
+    };
     let (module, block) = (Module::new(context), context.block(&[]));
 
     let (mut body, mut inputs) = (Body::new(&graph.node, block)?, Vec::new());
@@ -79,6 +87,13 @@ impl<'c> Importer<'c, '_> {
             self.reached.insert(function.to_owned());
         }
         symbol(function)
+    }
+
+    pub fn attribute(&mut self, value: &proto::AttrValue) -> Result<Attr> {
+        let mut allowance = std::mem::take(&mut self.allowance);
+        let attr = values::attribute(value, &mut allowance, &mut |function| self.refer(function));
+        self.allowance = allowance;
+        attr
     }
 
     /// As in TensorFlow, a function runs its stateful nodes whether or not it returns them.

@@ -1,14 +1,19 @@
 //! Reading models into modules of `tf.*` ops, pruned to one signature.
 
+mod allowance;
+mod assets;
 mod body;
 mod checkpoint;
 mod executor;
 mod graph;
 mod graph_def;
+mod locate;
 pub mod mlir;
+mod ports;
 mod proto;
 mod restore;
 mod saved_model;
+mod tables;
 mod text_format;
 mod values;
 
@@ -17,8 +22,9 @@ use std::path::{Path, PathBuf};
 use tf2hlo_program::Signature;
 use tf2hlo_tensor::Tensors;
 
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
 use crate::ir::{Context, Module};
+use locate::Located;
 pub use values::element;
 
 /// The name of the function that an import makes.
@@ -89,31 +95,17 @@ pub trait Source: Send + Sync {
 
 pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
     let _span = tracing::info_span!("read model").entered();
-    let shown = path.display();
-    let metadata = path.metadata().map_err(|error| invalid!("cannot read {shown}: {error}"))?;
-    let folder = match path.file_stem() {
-        _ if metadata.is_dir() => Some(path),
-        Some(stem) if stem == "saved_model" && path.extension().is_none_or(|kind| kind != "mlir") => {
-            path.parent()
-        }
-        _ => None,
-    };
-    if let Some(folder) = folder {
+    let (shown, located) = (path.display(), locate::locate(path)?);
+    if let Located::SavedModel(file) = located {
         ensure!(
             selection.fetches.is_empty(),
             "--fetch is for a GraphDef, and {shown} is a SavedModel; use --signature"
         );
-        return Ok(Box::new(saved_model::SavedModel::open(folder, &selection.tags)?));
+        return Ok(Box::new(saved_model::SavedModel::open(&file, &selection.tags)?));
     }
     ensure!(selection.tags.is_empty(), "--tags is for a SavedModel folder, and {shown} is a file");
-    match path.extension().unwrap_or_default().to_str() {
-        Some(kind @ ("keras" | "h5" | "hdf5" | "tflite" | "onnx" | "index" | "ckpt" | "meta")) => {
-            Err(invalid!(
-                "{shown} is a .{kind} file, expected a SavedModel or a GraphDef\n\
-             help: export the model with `model.export(FOLDER)` or `tf.saved_model.save`"
-            ))
-        }
-        Some("mlir") => Ok(Box::new(mlir::Mlir::open(path, &selection.fetches)?)),
-        _ => Ok(Box::new(graph_def::GraphDef::open(path, &selection.fetches)?)),
-    }
+    Ok(match located {
+        Located::Mlir => Box::new(mlir::Mlir::open(path, &selection.fetches)?),
+        _ => Box::new(graph_def::GraphDef::open(path, &selection.fetches)?),
+    })
 }

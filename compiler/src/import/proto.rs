@@ -4,7 +4,7 @@ use std::path::Path;
 
 use prost::Message;
 
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, invalid};
 
 #[allow(clippy::all)]
 mod generated {
@@ -16,11 +16,11 @@ pub use generated::*;
 /// Reads a file that holds the message `name`. `kind` is what users call such a file.
 pub fn read<M: Message + Default>(path: &Path, name: &str, kind: &str) -> Result<M> {
     let (bytes, shown) = (tf2hlo_tensor::io::map(path)?, path.display());
-    let pointer = bytes.starts_with(b"version https://git-lfs");
-    ensure!(!pointer, "{shown} is a Git LFS pointer, not the file itself\nhelp: run `git lfs pull`");
-    let message = match path.extension().unwrap_or_default().to_str() {
+    let message = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("pbtxt" | "txtpb" | "textproto") => super::text_format::parse(&bytes, name),
-        _ => M::decode(bytes).map_err(|error| error.to_string()),
+        _ => M::decode(bytes).map_err(|error| {
+            format!("{error}\nhelp: it is damaged or another kind of file; the name of one in text form ends in .pbtxt")
+        }),
     };
     message.map_err(|why| invalid!("{shown} is not a valid {kind}: {why}"))
 }

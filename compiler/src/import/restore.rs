@@ -1,4 +1,4 @@
-//! Which entry of the checkpoint each variable is restored from.
+//! Which entry of the checkpoint each variable or table is restored from.
 //!
 //! Checkpoint keys are object paths, which variables' names do not match. The graph's restore op
 //! has the mapping: each variable is assigned one output of a `RestoreV2`.
@@ -8,8 +8,8 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 use tf2hlo_tensor::Tensors;
 
-use super::MAIN;
 use super::checkpoint::Checkpoint;
+use super::{MAIN, tables};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Attr, Module, Value};
 use crate::{passes, resources};
@@ -42,6 +42,27 @@ pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Tens
         variables.insert(name, tensor);
     }
     Ok(variables)
+}
+
+/// Reads the mutable tables that the restore op in `module` fills.
+pub fn tables<'c>(module: Module<'c>, folder: &Path) -> Result<Vec<tables::Saved<'c>>> {
+    passes::simplify(module)?;
+    let (mut checkpoint, mut lists, mut saved) = (Checkpoint::open(folder)?, Lists::default(), Vec::new());
+    for op in module.function(MAIN)?.body.operations() {
+        let ("tf.LookupTableImportV2", &[handle, keys, values]) = (op.name(), &op.operands()[..]) else {
+            continue;
+        };
+        let Some(table) = handle.producer().filter(|&table| tables::is_mutable(table)) else { continue };
+        let mut read = |column| {
+            let (key, slice) = lists
+                .entry(column)
+                .ok_or_else(|| unsupported!("it is restored in a way that is not supported"))?;
+            checkpoint.read(&key, &slice)
+        };
+        let columns = read(keys).and_then(|keys| Ok([keys, read(values)?]));
+        saved.push((table, columns.map_err(|error| error.within(format!("table `{}`", table.location())))?));
+    }
+    Ok(saved)
 }
 
 /// The constant lists of keys and slices, each decoded once.

@@ -1,17 +1,17 @@
 //! A SavedModel folder, of TensorFlow 1 or 2.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use prost::Message;
-use tf2hlo_program::{Port, Signature};
-use tf2hlo_tensor::{Shape, Tensor, Tensors};
+use tf2hlo_program::Signature;
+use tf2hlo_tensor::{Tensor, Tensors};
 
+use super::allowance::Allowance;
 use super::graph::{self, Cut, Feed};
-use super::{Imported, Source, proto, restore, values};
-use crate::error::{Result, ensure, invalid, unsupported};
-use crate::ir::{Attr, Context};
+use super::{Imported, Source, assets, ports, proto, restore, tables, values};
+use crate::error::{Result, ensure, invalid};
+use crate::ir::{Attr, Context, Module};
 
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
 const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
@@ -26,18 +26,37 @@ pub struct SavedModel {
 }
 
 impl SavedModel {
-    pub fn open(folder: &Path, tags: &[String]) -> Result<Self> {
-        let file = model_file(folder)?;
-        let folder = file.parent().unwrap_or(folder).to_owned();
-        let saved: proto::SavedModel = proto::read(&file, "tensorflow.SavedModel", "SavedModel")?;
+    /// `file` is the folder's `saved_model.pb`.
+    pub fn open(file: &Path, tags: &[String]) -> Result<Self> {
+        let folder = file.parent().unwrap_or(file).to_owned();
+        let saved: proto::SavedModel = proto::read(file, "tensorflow.SavedModel", "SavedModel")?;
         ensure!(
             !saved.meta_graphs.is_empty(),
             "{} is not a valid SavedModel: it has no graph",
             file.display()
         );
         let mut meta = choose_graph(saved.meta_graphs, tags)?;
-        let assets = assets(&meta, &folder)?;
+        let assets = assets::of(&meta, &folder)?;
         Ok(Self { folder, graph: meta.graph_def.take().unwrap_or_default(), meta, assets })
+    }
+
+    fn has_mutable_tables(&self) -> bool {
+        self.graph.node.iter().any(|node| node.op == tables::MUTABLE)
+    }
+
+    fn cut<'c>(&self, context: &'c Context, cut: Cut) -> Result<Imported<'c>> {
+        let imported = graph::import(context, &self.graph, cut)?;
+        if self.has_mutable_tables() {
+            tables::freeze(imported.module)?;
+        }
+        Ok(imported)
+    }
+
+    /// The graph that restores from the checkpoint, if there is one.
+    fn restorer<'c>(&self, context: &'c Context) -> Result<Option<Module<'c>>> {
+        let saver = self.meta.saver_def.as_ref().filter(|saver| !saver.restore_op_name.is_empty());
+        let cut = saver.map(|saver| Cut { targets: vec![&saver.restore_op_name], ..Cut::default() });
+        cut.map(|cut| Ok(graph::import(context, &self.graph, cut)?.module)).transpose()
     }
 
     fn asset_feeds(&self) -> Result<Vec<(&str, Feed<'_>)>> {
@@ -48,28 +67,6 @@ impl SavedModel {
             .map(|(tensor, path)| Ok((tensor.as_str(), Feed::Constant(Attr::Dense(feed(path)?)))))
             .collect()
     }
-}
-
-/// The model's file. TensorFlow Serving's folder of numbered versions stands for the newest.
-fn model_file(folder: &Path) -> Result<PathBuf> {
-    let inside = |folder: &Path| {
-        ["saved_model.pb", "saved_model.pbtxt"]
-            .map(|name| folder.join(name))
-            .into_iter()
-            .find(|file| file.exists())
-    };
-    if let Some(file) = inside(folder) {
-        return Ok(file);
-    }
-    let version = |entry: std::fs::DirEntry| {
-        Some((entry.file_name().to_str()?.parse::<u64>().ok()?, inside(&entry.path())?))
-    };
-    let shown = folder.display();
-    let (version, file) = (folder.read_dir().into_iter().flatten().flatten().filter_map(version).max()).ok_or_else(|| {
-        invalid!("{shown} is not a SavedModel: expected saved_model.pb or saved_model.pbtxt in it\nhelp: export one with `tf.saved_model.save`")
-    })?;
-    tracing::warn!("using version {version}, the newest in {shown}");
-    Ok(file)
 }
 
 fn choose_graph(mut graphs: Vec<proto::MetaGraph>, tags: &[String]) -> Result<proto::MetaGraph> {
@@ -91,39 +88,6 @@ fn choose_graph(mut graphs: Vec<proto::MetaGraph>, tags: &[String]) -> Result<pr
     Ok(graphs.swap_remove(index))
 }
 
-fn assets(meta: &proto::MetaGraph, folder: &Path) -> Result<Vec<(String, PathBuf)>> {
-    let mut files = meta.asset_file_def.clone();
-    if files.is_empty() {
-        let list =
-            meta.collection_def.get("saved_model_assets").and_then(|collection| collection.any_list.as_ref());
-        for any in list.iter().flat_map(|list| &list.value) {
-            let decoded = proto::AssetFile::decode(any.value.clone())
-                .map_err(|error| invalid!("an asset is not valid: {error}"))?;
-            files.push(any.asset.clone().unwrap_or(decoded));
-        }
-    }
-    let asset = |file: proto::AssetFile| {
-        let stays_inside =
-            Path::new(&file.filename).components().all(|part| matches!(part, Component::Normal(_)));
-        ensure!(stays_inside, "the asset `{}` is outside the model's folder", file.filename);
-        Ok((file.tensor_info.unwrap_or_default().name, folder.join("assets").join(file.filename)))
-    };
-    files.into_iter().map(asset).collect()
-}
-
-fn ports(tensors: &BTreeMap<String, proto::TensorInfo>) -> Result<Vec<Port>> {
-    let port = |(name, info): (&String, &proto::TensorInfo)| {
-        if info.name.is_empty() {
-            return Err(unsupported!(
-                "`{name}` is a sparse or ragged tensor; export its components as separate tensors"
-            ));
-        }
-        let dtype = values::dtype(info.dtype).map_err(|error| error.within(format!("`{name}`")))?;
-        Ok(Port::new(name, dtype, info.tensor_shape.as_ref().map_or(Shape::UNKNOWN, values::shape)))
-    };
-    tensors.iter().map(port).collect()
-}
-
 impl Source for SavedModel {
     fn signatures(&self) -> Vec<(String, Result<Signature>)> {
         let callable = self
@@ -132,6 +96,8 @@ impl Source for SavedModel {
             .iter()
             .filter(|(name, _)| ![INIT_SIGNATURE, TRAIN_SIGNATURE].contains(&name.as_str()));
         let signature = |name: &String, saved: &proto::Signature| {
+            let ports =
+                |tensors| ports::of(tensors).map(|all| all.into_iter().map(|(port, _)| port).collect());
             Ok(Signature::new(name, ports(&saved.inputs)?, ports(&saved.outputs)?))
         };
         callable.map(|(name, saved)| (name.clone(), signature(name, saved))).collect()
@@ -144,33 +110,26 @@ impl Source for SavedModel {
         given: &dyn Fn(&str) -> bool,
     ) -> Result<Imported<'c>> {
         let saved = &self.meta.signature_def[&signature.name];
-        let mut feeds = self.asset_feeds()?;
-        for port in &signature.inputs {
+        let (mut feeds, inputs) = (self.asset_feeds()?, ports::of(&saved.inputs)?);
+        let mut allowance = Allowance::default();
+        for (port, tensor) in &inputs {
             let feed = match saved.defaults.get(&port.name) {
-                Some(default) if !given(&port.name) => Feed::Constant(values::tensor(default)?),
+                Some(default) if !given(&port.name) => {
+                    Feed::Constant(values::tensor(default, &mut allowance)?)
+                }
                 _ => Feed::Input(port),
             };
-            feeds.push((&saved.inputs[&port.name].name, feed));
+            feeds.push((tensor, feed));
         }
-        let fetches = saved.outputs.values().map(|output| output.name.as_str()).collect();
-        graph::import(context, &self.graph, Cut { feeds, fetches, targets: Vec::new() })
+        let fetches = ports::of(&saved.outputs)?.into_iter().map(|(_, tensor)| tensor).collect();
+        self.cut(context, Cut { feeds, fetches, targets: Vec::new() })
     }
 
     fn saved_variables(&self, context: &Context, names: &[String]) -> Result<Tensors> {
-        let Some(saver) = self
-            .meta
-            .saver_def
-            .as_ref()
-            .filter(|saver| !saver.restore_op_name.is_empty() && !names.is_empty())
-        else {
-            return Ok(Tensors::new());
-        };
-        let cut = Cut { targets: vec![&saver.restore_op_name], ..Cut::default() };
-        restore::variables(
-            graph::import(context, &self.graph, cut)?.module,
-            &self.folder.join("variables"),
-            names,
-        )
+        match if names.is_empty() { None } else { self.restorer(context)? } {
+            Some(module) => restore::variables(module, &self.folder.join("variables"), names),
+            None => Ok(Tensors::new()),
+        }
     }
 
     fn import_init<'c>(&self, context: &'c Context) -> Result<Option<Imported<'c>>> {
@@ -181,12 +140,17 @@ impl Source for SavedModel {
             .and_then(|init| Some(&init.outputs.get(INIT_SIGNATURE)?.name));
         let from_collection =
             |name: &&str| self.meta.collection_def.get(*name)?.node_list.as_ref()?.value.first();
-        let Some(target) = from_signature.or_else(|| INIT_COLLECTIONS.iter().find_map(from_collection))
-        else {
+        let target = from_signature.or_else(|| INIT_COLLECTIONS.iter().find_map(from_collection));
+        let restorer = if self.has_mutable_tables() { self.restorer(context)? } else { None };
+        if target.is_none() && restorer.is_none() {
             return Ok(None);
-        };
-        let cut = Cut { feeds: self.asset_feeds()?, fetches: Vec::new(), targets: vec![target] };
-        graph::import(context, &self.graph, cut).map(Some)
+        }
+        let targets = target.into_iter().map(String::as_str).collect();
+        let mut init = self.cut(context, Cut { feeds: self.asset_feeds()?, fetches: Vec::new(), targets })?;
+        if let Some(module) = restorer {
+            tables::fill(&mut init, restore::tables(module, &self.folder.join("variables"))?)?;
+        }
+        Ok(Some(init))
     }
 
     fn assets(&self) -> Vec<PathBuf> {

@@ -5,8 +5,9 @@ use itertools::Itertools;
 use num_complex::Complex64;
 use tf2hlo_tensor::{DType, Scalar, Shape, Tensor, TensorType};
 
+use super::allowance::Allowance;
 use super::proto::{self, DataType, attr_value::Value};
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Result, invalid, unsupported};
 use crate::ir::{Attr, Element};
 
 /// A reference type's number is this much above that of the type it holds.
@@ -70,29 +71,35 @@ pub fn tensor_type(number: i32, shape: Option<&proto::Shape>) -> Result<TensorTy
 }
 
 /// A tensor lists its elements up to the last one that differs, and that one repeats.
-pub fn tensor(tensor: &proto::Tensor) -> Result<Attr> {
+pub fn tensor(tensor: &proto::Tensor, allowance: &mut Allowance) -> Result<Attr> {
     let ty = tensor_type(tensor.dtype, tensor.tensor_shape.as_ref())?;
     if !tensor.tensor_content.is_empty() {
         return Ok(Attr::Dense(Tensor::from_bytes(ty, tensor.tensor_content.clone())?));
     }
-    let (count, listed) = (ty.count()?, scalars(tensor, ty.dtype));
-    let given = listed.len().max(tensor.string_val.len());
-    ensure!(given <= count.max(1), "a {ty} lists {given} elements");
-    let splat = given <= 1 && count > 1;
-    let stored = if splat { TensorType::new(ty.dtype, []) } else { ty.clone() };
-    let length = stored.count()?;
-    if length > given.max(1 << 28) {
-        return Err(crate::Error::Limit(format!("a {ty} that lists only {given} elements is too large")));
-    }
-    let values = if ty.dtype == DType::String {
-        let mut strings = tensor.string_val.iter().map(|string| string.to_vec()).collect_vec();
-        strings.resize(length, strings.last().cloned().unwrap_or_default());
-        Tensor::from_strings(&stored.dims, strings)?
+    let listed = if ty.dtype == DType::String {
+        let strings = tensor.string_val.iter().map(|string| string.to_vec()).pad_using(1, |_| Vec::new());
+        Tensor::from_strings(&[strings.len() as i64], strings.collect())?
     } else {
-        let last = listed.last().copied().unwrap_or(0.into());
-        Tensor::from_scalars(stored, listed.into_iter().chain(std::iter::repeat(last)).take(length))?
+        let scalars = scalars(tensor, ty.dtype).into_iter().pad_using(1, |_| 0.into());
+        Tensor::from_scalars(TensorType::new(ty.dtype, [scalars.len() as i64]), scalars)?
     };
-    Ok(if splat { Attr::Splat(values, ty.dims) } else { Attr::Dense(values) })
+    Ok(match (listed.count(), ty.count()?) {
+        (given, count) if given == count => Attr::Dense(listed.reshape(&ty.dims)?),
+        (1, 0) => Attr::Dense(empty(ty)?),
+        (1, _) => {
+            allowance.splat(&listed, &ty.dims)?;
+            Attr::Splat(listed.reshape(&[])?, ty.dims)
+        }
+        (given, count) if given < count => Attr::Dense(allowance.repeat_last(&listed, ty)?),
+        (given, _) => return Err(invalid!("a {ty} lists {given} elements")),
+    })
+}
+
+fn empty(ty: TensorType) -> Result<Tensor> {
+    Ok(match ty.dtype {
+        DType::String => Tensor::from_strings(&ty.dims, Vec::new())?,
+        _ => Tensor::from_bytes(ty, Default::default())?,
+    })
 }
 
 fn scalars(tensor: &proto::Tensor, dtype: DType) -> Vec<Scalar> {
@@ -120,10 +127,14 @@ fn scalars(tensor: &proto::Tensor, dtype: DType) -> Vec<Scalar> {
 }
 
 /// Converts an attribute. `symbol` gives the name in the module of a function of the library.
-pub fn attribute(value: &proto::AttrValue, symbol: &mut dyn FnMut(&str) -> String) -> Result<Attr> {
+pub fn attribute(
+    value: &proto::AttrValue,
+    allowance: &mut Allowance,
+    symbol: &mut dyn FnMut(&str) -> String,
+) -> Result<Attr> {
     // A tensor of a type that we lack is left for the op's rule to refuse, if the op is needed.
-    let dense = |proto: &proto::Tensor| match element(proto.dtype) {
-        known if known.dtype().is_some() => tensor(proto),
+    let mut dense = |proto: &proto::Tensor| match element(proto.dtype) {
+        known if known.dtype().is_some() => tensor(proto, allowance),
         other => Ok(Attr::Type(other)),
     };
     Ok(match value.value.as_ref() {

@@ -3,7 +3,7 @@
 use mlir_sys::*;
 use tf2hlo_tensor::TensorType;
 
-use super::{Block, Operation, Type, handle};
+use super::{Attr, Block, Operation, Type, handle};
 
 handle! {
     /// An op's result or a block's argument.
@@ -19,6 +19,13 @@ impl<'c> Value<'c> {
     /// The type, if this is a ranked tensor of data. Unknown sizes are negative.
     pub fn tensor_type(self) -> Option<&'c TensorType> {
         self.context.decode_type(unsafe { mlirValueGetType(self.raw) }).1.as_ref()
+    }
+
+    /// The attribute that a ranked tensor's type may end in, and that [`Type`] leaves out.
+    pub fn encoding(self) -> Option<Attr> {
+        let ty = unsafe { mlirValueGetType(self.raw) };
+        let encoding = unsafe { mlirTypeIsARankedTensor(ty).then(|| mlirRankedTensorTypeGetEncoding(ty)) };
+        encoding.filter(|raw| !raw.ptr.is_null()).map(|raw| self.context.decode_attr(raw))
     }
 
     pub fn set_type(self, ty: &Type) {

@@ -13,7 +13,9 @@ use prost::Message;
 use tf2hlo_tensor::{DType, Tensor, TensorType, io};
 
 use super::{proto, values};
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
+
+const MAX_SLICES: usize = 1 << 13;
 
 pub struct Checkpoint {
     index_path: PathBuf,
@@ -26,7 +28,7 @@ impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
         let index_path = folder.join("variables.index");
         let damaged = || invalid!("{} is damaged, or is not a checkpoint's index", index_path.display());
-        let index = table::read(&io::map(&index_path)?).ok_or_else(damaged)?;
+        let index = table::read(&map(&index_path)?).ok_or_else(damaged)?;
         let header = index
             .get(&b""[..])
             .and_then(|bytes| proto::CheckpointHeader::decode(&bytes[..]).ok())
@@ -46,28 +48,39 @@ impl Checkpoint {
         let misfit =
             || invalid!("the checkpoint's `{name}` is a {ty}, which does not hold the slice `{slice}`");
         let wanted = slices::requested(slice, &ty.dims).ok_or_else(misfit)?;
+        if entry.slices.len() > MAX_SLICES {
+            return Err(Error::Limit(format!("the checkpoint's `{name}` is in over {MAX_SLICES} slices")));
+        }
         let mut pieces = Vec::new();
         if entry.slices.is_empty() {
-            pieces.extend(slices::requested("", &ty.dims).map(|whole| (whole, (entry.clone(), ty.clone()))));
+            pieces.extend(slices::requested("", &ty.dims).map(|whole| (whole, entry.clone())));
         }
         for stored in &entry.slices {
-            pieces.push((
-                slices::stored(stored, &ty.dims).ok_or_else(misfit)?,
-                self.entry(&slices::key(name, stored), name)?,
-            ));
-        }
-        if let Some((_, (entry, ty))) = pieces.iter().find(|(held, _)| *held == wanted) {
-            return self.contents(entry, ty.clone());
+            let held = slices::stored(stored, &ty.dims).ok_or_else(misfit)?;
+            if held == wanted || slices::overlap(&held, &wanted).is_some() {
+                pieces.push((held, self.entry(&slices::key(name, stored), name)?.0));
+            }
         }
         let part = |extents: &slices::Extents| {
             TensorType::new(ty.dtype, extents.iter().map(|extent| extent.1).collect_vec())
         };
+        if let Some((_, entry)) = pieces.iter().find(|(held, _)| *held == wanted) {
+            return self.contents(entry, part(&wanted));
+        }
+        let shared = pieces.iter().filter_map(|(held, _)| slices::overlap(held, &wanted)).collect_vec();
+        if !slices::tile(&shared, &wanted) {
+            return Err(misfit());
+        }
+        if ty.dtype == DType::String {
+            return Err(unsupported!(
+                "the checkpoint's `{name}` holds strings, in other slices than the variable's"
+            ));
+        }
         Tensor::build(part(&wanted), |out| {
-            let mut filled = 0;
-            for (held, (entry, _)) in &pieces {
-                filled += slices::copy_overlap(out, &wanted, &self.contents(entry, part(held))?, held);
+            for ((held, entry), shared) in pieces.iter().zip(&shared) {
+                slices::copy(out, &wanted, &self.contents(entry, part(held))?, held, shared);
             }
-            if filled == part(&wanted).count()? { Ok(()) } else { Err(misfit()) }
+            Ok(())
         })
     }
 
@@ -83,7 +96,7 @@ impl Checkpoint {
             self.index_path.with_extension(format!("data-{:05}-of-{:05}", entry.shard_id, self.shard_count));
         let shard = match self.shards.get(&entry.shard_id) {
             Some(shard) => shard,
-            None => self.shards.entry(entry.shard_id).or_insert(io::map(&path)?),
+            None => self.shards.entry(entry.shard_id).or_insert(map(&path)?),
         };
         let (shown, offset, size) = (path.display(), entry.offset, entry.size);
         let bytes =
@@ -104,6 +117,12 @@ impl Checkpoint {
         );
         Ok(tensor)
     }
+}
+
+fn map(path: &Path) -> Result<Bytes> {
+    let help =
+        if path.exists() { "" } else { "\nhelp: copy the whole SavedModel folder, with all of variables/" };
+    io::map(path).map_err(|error| invalid!("{error}{help}"))
 }
 
 /// Strings are stored as their lengths, a checksum of those, and their bytes. The entry's checksum

@@ -47,19 +47,53 @@ pub fn key(name: &str, slice: &proto::Slice) -> Vec<u8> {
     key
 }
 
-/// Copies the part of `piece` that lies in `wanted` into `out`, and returns its number of elements.
-pub fn copy_overlap(out: &mut [u8], wanted: &Extents, piece: &Tensor, held: &Extents) -> usize {
-    let mut pairs = vec![(0, 0)];
-    for (&(to_start, to_size), &(from_start, from_size)) in izip!(wanted, held) {
-        let overlap = to_start.max(from_start)..(to_start + to_size).min(from_start + from_size);
-        let step = |((to, from), at): ((i64, i64), i64)| {
-            (to * to_size + at - to_start, from * from_size + at - from_start)
-        };
-        pairs = pairs.into_iter().cartesian_product(overlap).map(step).collect();
-    }
+/// What two slices share, if anything.
+pub fn overlap(a: &Extents, b: &Extents) -> Option<Extents> {
+    let shared = |(&(a, m), &(b, n)): (&(i64, i64), &(i64, i64))| {
+        let (start, end) = (a.max(b), (a + m).min(b + n));
+        (start < end).then_some((start, end - start))
+    };
+    izip!(a, b).map(shared).collect()
+}
+
+/// Whether `parts`, which lie in `whole`, hold each of its elements once.
+pub fn tile(parts: &[Extents], whole: &Extents) -> bool {
+    let count = |extents: &Extents| extents.iter().map(|extent| extent.1).product::<i64>();
+    parts.iter().map(count).sum::<i64>() == count(whole)
+        && parts.iter().array_combinations().all(|[a, b]| overlap(a, b).is_none())
+}
+
+/// Copies the elements `shared` from `piece`, which is the slice `held`, to the slice `wanted`.
+pub fn copy(out: &mut [u8], wanted: &Extents, piece: &Tensor, held: &Extents, shared: &Extents) {
     let size = piece.dtype().size();
-    for &(to, from) in &pairs {
-        out[to as usize * size..][..size].copy_from_slice(&piece.bytes()[from as usize * size..][..size]);
+    let (&(start, length), outer) = shared.split_last().unwrap_or((&(0, 1), &[]));
+    for row in outer.iter().map(|&(start, length)| start..start + length).multi_cartesian_product() {
+        let offset = |slice: &Extents| {
+            let index = izip!(row.iter().chain([&start]), slice);
+            size * index.fold(0, |offset, (at, (start, length))| offset * length + at - start) as usize
+        };
+        let bytes = length as usize * size;
+        out[offset(wanted)..][..bytes].copy_from_slice(&piece.bytes()[offset(held)..][..bytes]);
     }
-    pairs.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slices_that_overlap_do_not_make_up_for_a_gap() {
+        let whole = vec![(0, 4), (0, 3)];
+        assert!(tile(&[vec![(0, 2), (0, 3)], vec![(2, 2), (0, 3)]], &whole));
+        assert!(!tile(&[vec![(0, 2), (0, 3)], vec![(1, 2), (0, 3)]], &whole));
+        assert!(!tile(&[vec![(0, 2), (0, 3)]], &whole));
+    }
+
+    #[test]
+    fn a_block_is_copied_between_slices() {
+        let (held, wanted) = (vec![(1, 2), (0, 3)], vec![(0, 3), (1, 2)]);
+        let (piece, mut out) = (Tensor::new(&[2, 3], &[1_u8, 2, 3, 4, 5, 6]).unwrap(), [0; 6]);
+        copy(&mut out, &wanted, &piece, &held, &overlap(&held, &wanted).unwrap());
+        assert_eq!(out, [0, 0, 2, 3, 5, 6]);
+    }
 }

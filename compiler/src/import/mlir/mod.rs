@@ -1,5 +1,6 @@
 //! MLIR text in TensorFlow's dialects, as a model or as the input of a pass.
 
+mod bounds;
 mod custom;
 mod model;
 mod outputs;
@@ -9,6 +10,7 @@ mod verify;
 
 use itertools::Itertools;
 
+use super::allowance::Allowance;
 use super::{proto, text_format, values};
 use crate::error::{Result, invalid};
 use crate::ir::{Attr, Context, Cursor, Module, Operation, Type};
@@ -66,6 +68,7 @@ impl Text {
 
 /// Puts a module into the form that the importer of graphs gives, which is what the rules know.
 pub fn normalize(module: Module) -> Result<()> {
+    let mut allowance = Allowance::default();
     for op in module.body.walk() {
         restore_attrs(op);
         // They only count the operands and results, which the rules do themselves.
@@ -78,13 +81,13 @@ pub fn normalize(module: Module) -> Result<()> {
             }
         }
         for name in op.attr_names().into_iter().filter(|name| ["value", "tensor"].contains(name)) {
-            if let Some(Attr::Dialect(_, text)) = op.attr(name)
-                && text.starts_with("tensor_proto")
-            {
-                op.set_attr(
-                    name,
-                    &tensor_proto(&text).map_err(|error| op.error(format!("has a bad tensor: {error}")))?,
-                );
+            let bad = |error| op.error(format!("has a bad tensor: {error}"));
+            match op.attr(name) {
+                Some(Attr::Dialect(_, text)) if text.starts_with("tensor_proto") => {
+                    op.set_attr(name, &tensor_proto(&text, &mut allowance).map_err(bad)?);
+                }
+                Some(Attr::Splat(scalar, dims)) => allowance.splat(&scalar, &dims).map_err(bad)?,
+                _ => {}
             }
         }
         if op.name() == "arith.constant" {
@@ -115,7 +118,7 @@ fn restore_attrs(op: Operation) {
 }
 
 /// `tensor_proto : "0x..."`, whose bytes are a prefix and then a tensor in the text format.
-fn tensor_proto(text: &str) -> Result<Attr> {
+fn tensor_proto(text: &str, allowance: &mut Allowance) -> Result<Attr> {
     let digits = text.split('"').nth(1).unwrap_or_default().trim_start_matches("0x").as_bytes();
     let byte = |pair: &[u8]| u8::from_str_radix(std::str::from_utf8(pair).ok()?, 16).ok();
     let bytes: Vec<_> =
@@ -125,6 +128,7 @@ fn tensor_proto(text: &str) -> Result<Attr> {
     let tensor = text_format::parse(message, "tensorflow.Tensor").map_err(|why| invalid!("{why}"))?;
     values::attribute(
         &proto::AttrValue { value: Some(proto::attr_value::Value::Tensor(tensor)) },
+        allowance,
         &mut str::to_owned,
     )
 }

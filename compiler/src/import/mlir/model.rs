@@ -5,13 +5,17 @@ use std::path::Path;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::{Port, Signature};
-use tf2hlo_tensor::{Shape, Tensor, Tensors};
+use tf2hlo_tensor::{Shape, Tensor, TensorType, Tensors};
 
-use super::{Text, normalize, outputs};
+use super::{Text, bounds, normalize, outputs};
 use crate::error::{Result, ensure, invalid, unsupported};
+use crate::import::allowance::Allowance;
 use crate::import::{Imported, MAIN, Source, WEIGHT, graph};
 use crate::ir::{Attr, Context, Cursor, Element, Function, Module, NewOp, Operation, Type, Value};
 use crate::passes::inline::referenced;
+
+/// Each signature parses the text anew.
+const MAX_SIGNATURES: usize = 256;
 
 pub struct Mlir {
     text: Text,
@@ -34,11 +38,11 @@ impl Mlir {
 
         let beside = path.with_extension("safetensors");
         let mut saved = if beside.exists() { tf2hlo_tensor::io::read(beside)? } else { Tensors::new() };
-        let mut initializers = Vec::new();
+        let (mut initializers, mut allowance) = (Vec::new(), Allowance::default());
         for op in module.body.operations() {
             match op.name() {
                 "tf_saved_model.global_tensor" => {
-                    saved.extend(op.text_attr("sym_name").zip(global_value(op)?))
+                    saved.extend(op.text_attr("sym_name").zip(global_value(op, &mut allowance)?))
                 }
                 "tf_saved_model.session_initializer" => {
                     initializers.extend(op.attr("initializers").iter().flat_map(Attr::symbols))
@@ -53,6 +57,10 @@ impl Mlir {
             Err(_) => module.functions().into_iter().filter(is_entry).collect(),
         };
         ensure!(!functions.is_empty(), "{shown} has no function `main`, and no other public function");
+        ensure!(
+            functions.len() <= MAX_SIGNATURES,
+            "{shown} has over {MAX_SIGNATURES} public functions\nhelp: name one `main`, or make the others private"
+        );
         let entries = functions.into_iter().flat_map(|function| {
             let exported = strings(function.op.attr("tf_saved_model.exported_names"));
             let names = if exported.is_empty() { vec![function.name()] } else { exported };
@@ -83,7 +91,9 @@ impl Mlir {
 
         let (body, mut ports, mut inputs) = (context.block(&[]), Vec::new(), Vec::new());
         let mut input = |name: String, value: Value<'c>, is_fed: bool| -> Result<()> {
-            ports.push(port(&name, value.ty(), "input")?);
+            let mut port = port(&name, value.ty(), "input")?;
+            port.bounds = bounds::of(value, &name)?;
+            ports.push(port);
             if is_fed {
                 value.replace_with(body.add_argument(value.ty()));
                 inputs.push(name);
@@ -117,6 +127,7 @@ impl Mlir {
             .try_collect()?;
         entry.op.erase();
         module.add_function(MAIN, body, &results);
+        bounds::remove(module);
         let constants = self.take_weights(module)?;
         Ok((Imported { module, inputs, constants }, Signature::new("", ports, outputs)))
     }
@@ -173,19 +184,12 @@ impl Mlir {
     }
 }
 
-fn global_value(op: Operation) -> Result<Option<Tensor>> {
-    const MAX_REPEATED: usize = 1 << 28;
+fn global_value(op: Operation, allowance: &mut Allowance) -> Result<Option<Tensor>> {
     Ok(match op.attr("value") {
         Some(Attr::Dense(tensor)) => Some(tensor),
         Some(Attr::Splat(scalar, dims)) => {
-            let ty = tf2hlo_tensor::TensorType::new(scalar.dtype(), dims);
-            let (count, value) = (ty.count()?, scalar.scalars().next());
-            ensure!(
-                count <= MAX_REPEATED,
-                "{}: a {ty} that lists only one element is too large",
-                op.location()
-            );
-            value.map(|value| Tensor::from_scalars(ty, std::iter::repeat_n(value, count))).transpose()?
+            let filled = allowance.repeat_last(&scalar, TensorType::new(scalar.dtype(), dims));
+            Some(filled.map_err(|error| error.within(op.location()))?)
         }
         _ => None,
     })
