@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -12,7 +13,7 @@ use crate::support::{Ended, binary, difference, fixture};
 /// A folder with a copy of one fixture in it, which commands run in.
 pub struct Folder(TempDir);
 
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     if from.is_file() {
         fs::copy(from, to).unwrap();
         return;
@@ -36,6 +37,11 @@ impl Folder {
         Ended::of(binary().current_dir(&self.0).args(line.split(' ')))
     }
 
+    /// Runs a line of `sh`, in which `$0` is the binary.
+    pub fn shell(&self, line: &str) -> Ended {
+        Ended::of(Command::new("sh").current_dir(&self.0).args(["-c", line]).arg(binary().get_program()))
+    }
+
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::write(self.path(name), contents).unwrap();
     }
@@ -44,7 +50,7 @@ impl Folder {
         io::write(self.path("in.npz"), &[(name.to_owned(), tensor)].into()).unwrap();
     }
 
-    fn edit(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    pub fn edit(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = fs::read(self.path(name)).unwrap();
         change(&mut bytes);
         self.write(name, bytes);
@@ -75,30 +81,6 @@ fn a_bundle_needs_no_model_and_shares_weights_between_shapes() {
         report["signatures"][0]["weight_bytes"].as_u64().unwrap()
     };
     assert_eq!(weight_bytes("one.hlopkg"), weight_bytes("two.hlopkg"));
-}
-
-#[test]
-fn a_damaged_bundle_is_refused() {
-    let folder = Folder::with("counter");
-    folder.run("compile model -o m.hlopkg").succeeds();
-    folder.edit("m.hlopkg", |bytes| bytes[1000] ^= 1);
-    folder.run("run m.hlopkg --inputs inputs.npz").is_refused(&["m.hlopkg", "damaged", "checksum"]);
-    folder.edit("m.hlopkg", |bytes| bytes.truncate(2000));
-    folder.run("run m.hlopkg --inputs inputs.npz").is_refused(&["truncated: 2000 bytes, expected"]);
-}
-
-#[test]
-fn a_damaged_checkpoint_is_refused() {
-    let (folder, shard) = (Folder::with("legacy"), "model/variables/variables.data-00000-of-00002");
-    let run = || folder.run("run model --inputs inputs.npz");
-    folder.edit(shard, |bytes| bytes[10] ^= 1);
-    run().is_refused(&[shard, "checksum"]);
-    folder.edit(shard, |bytes| bytes.truncate(4));
-    run().is_refused(&[shard, "truncated"]);
-    fs::remove_file(folder.path(shard)).unwrap();
-    run().is_refused(&[shard, "No such file"]);
-    folder.edit("model/variables/variables.index", |bytes| bytes[10] ^= 1);
-    run().is_refused(&["variables.index is damaged"]);
 }
 
 #[test]
@@ -137,36 +119,6 @@ fn wrong_requests_say_what_was_expected_and_keep_the_output() {
     assert_eq!(fs::read(folder.path("out.npz")).unwrap(), b"precious");
     assert_eq!(folder.run("run model --no-such-flag").status, Some(2));
     run(" --unchecked").succeeds();
-}
-
-#[test]
-fn inputs_are_taken_as_people_write_them() {
-    let folder = Folder::with("counter");
-    let expected = "total: f32[2] 12.0 24.0\n";
-    folder.write_input("amount:0", Tensor::new(&[2], &[1_f64, 2.0]).unwrap());
-    let converted = folder.run("run model/saved_model.pb --inputs in.npz");
-    assert_eq!(converted.stderr, "note: converted input `amount` from f64 to f32\n");
-    assert_eq!(converted.succeeds(), expected);
-    for json in
-        [r#"{"inputs": {"amount": [1, 2.0]}}"#, r#"{"instances": [1, 2]}"#, "\u{feff}{\"inputs\":\r\n[1, 2]}"]
-    {
-        folder.write("in.json", json);
-        assert_eq!(folder.run("run model --inputs in.json").succeeds(), expected);
-    }
-    fs::create_dir(folder.path("versions")).unwrap();
-    copy(&fixture("models/cnn/model"), &folder.path("versions/9"));
-    copy(&folder.path("model"), &folder.path("versions/10"));
-    assert_eq!(folder.run("run versions --inputs in.json").succeeds(), expected);
-}
-
-#[test]
-fn text_models_may_have_comments_and_crlf_but_no_misspelling() {
-    let (folder, file) = (Folder::with("text"), "model/saved_model.pbtxt");
-    let text = fs::read_to_string(folder.path(file)).unwrap();
-    folder.write(file, format!("# a comment with a {{ and a \"\n{text}").replace('\n', "\r\n"));
-    folder.gives_expected("model");
-    folder.write(file, text.replacen("  input: ", "  inptu: ", 1));
-    folder.run("inspect model").is_refused(&["line ", "`inptu`"]);
 }
 
 #[test]

@@ -87,6 +87,13 @@ pub fn normalize(module: Module) -> Result<()> {
                     op.set_attr(name, &tensor_proto(&text, &mut allowance).map_err(bad)?);
                 }
                 Some(Attr::Splat(scalar, dims)) => allowance.splat(&scalar, &dims).map_err(bad)?,
+                // MLIR holds a splat of any size, and one that is over our limits is left as text.
+                Some(Attr::Other(_)) => {
+                    let types = op.results().into_iter().filter_map(|result| result.tensor_type());
+                    for ty in types.filter(|ty| ty.dims.iter().all(|&size| size >= 0)) {
+                        ty.count().map_err(|error| op.error(format!("has a bad tensor: {error}")))?;
+                    }
+                }
                 _ => {}
             }
         }
