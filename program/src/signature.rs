@@ -27,6 +27,9 @@ pub struct Port {
     pub shape: Shape,
     /// An input that has a default, or that no output depends on.
     pub optional: bool,
+    /// The greatest size of each axis of an input, negative where it has none; or else empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bounds: Vec<i64>,
 }
 
 /// A request that does not fit the model.
@@ -55,16 +58,22 @@ pub fn choose_signature(names: &[&str], wanted: Option<&str>) -> Result<usize> {
 
 impl Port {
     pub fn new(name: impl Into<String>, dtype: DType, shape: Shape) -> Self {
-        Self { name: name.into(), dtype, shape, optional: false }
+        Self { name: name.into(), dtype, shape, optional: false, bounds: Vec::new() }
     }
 
     /// Checks that a tensor with these sizes may be fed here.
     pub fn check_shape(&self, dims: &[i64]) -> Result<()> {
-        if self.shape.admits(dims) {
-            return Ok(());
-        }
-        let (name, given, expected) = (&self.name, Shape::new(dims), &self.shape);
-        Err(SignatureError(format!("input `{name}` has shape {given}, expected {expected}")))
+        let is_past = |&(size, bound): &(&i64, &i64)| (0..*size).contains(bound);
+        let expected = match dims.iter().zip(&self.bounds).find_position(is_past) {
+            _ if !self.shape.admits(dims) => self.shape.to_string(),
+            Some((axis, (_, bound))) => format!("axis {axis} within its bound of {bound}"),
+            None => return Ok(()),
+        };
+        Err(SignatureError(format!(
+            "input `{}` has shape {}, expected {expected}",
+            self.name,
+            Shape::new(dims)
+        )))
     }
 
     fn conform(&self, tensor: &Tensor) -> Result<Tensor> {

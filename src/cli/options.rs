@@ -7,7 +7,7 @@ use crate::io::{self, Format};
 use crate::{
     DType, Device, LoadOptions, Model, Precision, Selection, Shape, Signature, Tensor, TensorType, Tensors,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 
 #[derive(Args)]
@@ -137,6 +137,13 @@ fn mapping(text: &str) -> Result<(String, String), &'static str> {
 pub fn read_inputs(path: &Path, signature: &Signature) -> Result<Tensors> {
     let mut inputs = io::read(path)?;
     if Format::of(path)? == Format::Json {
+        if let Some(name) = io::requested_signature(path).filter(|name| *name != signature.name) {
+            bail!(
+                "{} is for signature `{name}`, not `{}`\nhelp: pass --signature {name}",
+                path.display(),
+                signature.name
+            );
+        }
         for (name, tensor) in &mut inputs {
             let port = signature.input(name)?;
             *tensor = from_json(tensor, port.dtype)
@@ -152,7 +159,7 @@ pub fn from_json(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         |text: &Vec<u8>| std::str::from_utf8(text).ok()?.parse().ok().filter(|x: &f64| !x.is_finite());
     let numbers = tensor.strings().iter().map(spelled).collect::<Option<Vec<_>>>();
     let is_whole =
-        || tensor.scalars().all(|x| x.to_f64().fract() == 0.0 && x.to_f64().abs() <= 2_f64.powi(53));
+        || tensor.scalars().all(|x| x.to_f64().fract() == 0.0 && x.to_f64().abs() < 2_f64.powi(53));
     let tensor = match (tensor.dtype(), numbers) {
         (DType::String, Some(numbers)) if dtype.is_float() => Tensor::new(tensor.dims(), &numbers)?,
         (DType::F64, _) if dtype.is_integer() && is_whole() => {

@@ -3,7 +3,7 @@
 //! Nothing is folded as it is built. A value is computed when someone asks for it, from the ops
 //! that produce it, and small answers are remembered.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::Argument;
@@ -30,6 +30,9 @@ pub(super) struct Knowledge<'c> {
     obstacles: RefCell<FxHashMap<ir::Value<'c>, Option<Blocked<'c>>>>,
     /// Values that were not worth the optional work.
     abandoned: RefCell<FxHashSet<ir::Value<'c>>>,
+    /// The work left for a value that must be known. It shrinks each time that it is not enough, so
+    /// that many such values take little longer to refuse than one.
+    patience: Cell<u64>,
     /// The argument of the loop that last kept a required value from being known.
     blocking_loop: RefCell<Option<ir::Value<'c>>>,
 }
@@ -43,6 +46,7 @@ impl Knowledge<'_> {
             values: RefCell::default(),
             obstacles: RefCell::default(),
             abandoned: RefCell::default(),
+            patience: Cell::new(REQUIRED_WORK),
             blocking_loop: RefCell::default(),
         }
     }
@@ -165,10 +169,13 @@ impl Value<'_> {
         b.take_fault()?;
         let fixed_before = knowledge.fixed.borrow().len();
         let why = loop {
-            match b.evaluate(self.raw, REQUIRED_WORK) {
+            match b.evaluate(self.raw, knowledge.patience.get()) {
                 Ok(tensor) => return Ok(tensor),
                 Err(Blocked::Op(name)) => break Unknown::Op(name.to_owned()),
-                Err(Blocked::TooLarge) => break Unknown::TooLarge,
+                Err(Blocked::TooLarge) => {
+                    knowledge.patience.update(|work| (work / 4).max(OPTIONAL_WORK));
+                    break Unknown::TooLarge;
+                }
                 Err(Blocked::Argument(argument)) => match b.meaning(argument) {
                     Some(Argument::Input { name }) => match knowledge.offered.get(&name) {
                         Some(tensor) => {

@@ -31,7 +31,10 @@ impl Pool {
         }
         let overlaps = windows.iter().all(|window| window.padding.iter().all(|&amount| amount < window.size));
         ensure!(overlaps, "the padding must be smaller than the window");
-        Ok(Self { layout, output: positions(&windows, &input)?, windows, input })
+        let output = positions(&windows, &input)?;
+        let windows =
+            itertools::izip!(windows, &input, &output).map(|(w, &length, &count)| trimmed(w, length, count));
+        Ok(Self { layout, windows: windows.collect(), input, output })
     }
 
     /// An input that has one element for each position of the window.
@@ -56,6 +59,18 @@ impl Pool {
         }
         Ok(sums / counts)
     }
+}
+
+/// The window without the padding that all of its positions cover, but for one element at each end.
+/// XLA visits padding too, so a window far larger than its axis would take for ever.
+fn trimmed(window: Window, length: i64, positions: i64) -> Window {
+    if positions == 0 {
+        return window;
+    }
+    let Window { size, stride, padding: [before, after], .. } = window;
+    let front = (before - (positions - 1) * stride - 1).max(0);
+    let back = (size - before - length - 1).max(0);
+    Window { size: size - front - back, padding: [before - front, after - back], ..window }
 }
 
 fn average(op: &Op) -> Lowered {
