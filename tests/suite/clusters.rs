@@ -223,3 +223,18 @@ fn ever_changing_sizes_stop_compiling_and_keep_their_answers() {
         );
     }
 }
+
+#[test]
+fn ops_that_run_nowhere_are_named_together() {
+    let scratch = tempfile::tempdir().unwrap();
+    let model = scratch.path().join("model.mlir");
+    let text = r#"func.func @main(%text: tensor<!tf_type.string>) -> tensor<f32> {
+        %file = "tf.ReadFile"(%text) : (tensor<!tf_type.string>) -> tensor<!tf_type.string> loc("load")
+        %x = "tf.StringToNumber"(%file) : (tensor<!tf_type.string>) -> tensor<f32>
+        %y = "tf.Unheard"(%x) : (tensor<f32>) -> tensor<f32> loc("odd")
+        func.return %y : tensor<f32>
+    }"#;
+    std::fs::write(&model, text).unwrap();
+    tf2hlo(&[&"compile", &model, &"-o", &scratch.path().join("out")])
+        .is_refused(&["2 nodes", "load", "files", "odd"]);
+}

@@ -176,7 +176,7 @@ impl<'c> Operation<'c> {
 
     /// The op that has this one in a region.
     pub fn parent(self) -> Option<Self> {
-        self.block().parent()
+        Block::nullable(self.context, unsafe { mlirOperationGetBlock(self.raw) })?.parent()
     }
 
     /// Every op inside this one, and then itself.

@@ -131,10 +131,7 @@ impl<'c> Exporter<'_, 'c> {
                 cut.get_or_insert(format!("{shown} has a size that depends on data"));
             }
             [ALONE, CUT].into_iter().for_each(|name| op.remove_attr(name));
-            let is_replicated = || {
-                std::iter::successors(Some(op), |op| op.parent()).any(|op| op.name() == "tf_device.replicate")
-            };
-            if !legalize::is_supported(op) && !is_replicated() {
+            if !legalize::is_supported(op) {
                 self.refusals.push(refusal(op, legalize::no_lowering(op.name())));
             }
         }
