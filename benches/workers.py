@@ -109,7 +109,7 @@ class Setup:
             raise Refused(done.stderr[-500:])
         stages = re.findall(r"^ *([\d.]+) ms  (\S.*)$", done.stderr, re.MULTILINE)
         pjrt = sum(float(ms) for ms in re.findall(r"([\d.]+) ms +PJRT compile", done.stderr))
-        before = sum(float(ms) for ms, name in stages if name.startswith(("open model", "plan", "lower")))
+        before = sum(float(ms) for ms, name in stages if name in ("open model", "split", "lower"))
         return {"before_ms": before, "pjrt_ms": pjrt, "megabytes": int(done.stdout.split()[-1]) * 1024 / 1e6}
 
     def prepared(self, name: str, *recipe: object) -> Path:

@@ -46,7 +46,9 @@ pub fn of<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Ranges<'c>> {
     if condition.yielded().first() != condition.arguments().first() {
         return Ok(Ranges::default());
     }
-    let limits = limits(b.value(body.yielded()[0])?);
+    let tests = conditions(b.value(body.yielded()[0])?).into_iter().filter_map(comparison);
+    let limits =
+        Vec::from_iter(tests.filter_map(|(x, direction, limit)| (direction == "LT").then_some((x, limit))));
     for (initial, argument, next) in itertools::izip!(op.operands(), body.arguments(), body.yielded()) {
         let (initial, next) = (b.value(initial)?, b.value(next)?);
         let rises = |[x, one]: [Value; 2]| x.raw() == argument && integer(one) == Some(1);
@@ -64,24 +66,46 @@ pub fn of<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Ranges<'c>> {
     Ok(counters.into_iter().filter_map(range).collect())
 }
 
-/// Each `x < constant` that must hold for `flag` to be true.
-fn limits<'c>(flag: Value<'c>) -> Vec<(ir::Value<'c>, i128)> {
-    let (mut pending, mut limits) = (vec![flag], Vec::new());
+/// How often the body runs, if it runs at all and only its counters can end the loop after that.
+pub fn exact_steps<'c>(b: &'c Builder<'c>, op: Operation<'c>, counters: &Ranges<'c>) -> Option<i64> {
+    let (body, range) = (op.regions()[1], counters.values().next()?);
+    let at_start = conditions(b.value(op.operands()[0]).ok()?);
+    let holds_throughout = |flag: Value<'c>| {
+        let test = comparison(flag);
+        let is_repeated = at_start
+            .iter()
+            .any(|&first| first.raw() == flag.raw() || test.is_some() && comparison(first) == test);
+        let is_counted = || {
+            let (x, _, limit) = test.clone().filter(|(_, direction, _)| direction == "LT")?;
+            let index = body.yielded().iter().position(|&next| next == x)?;
+            Some(*counters.get(&body.arguments()[index])?.end() < limit)
+        };
+        is_repeated || is_counted() == Some(true) || uniform(flag).is_some_and(|flag| flag.is_nonzero())
+    };
+    let is_exact = conditions(b.value(body.yielded()[0]).ok()?).into_iter().all(holds_throughout);
+    (range.end() - range.start() + 1).try_into().ok().filter(|_| is_exact)
+}
+
+/// Flags that all hold just when `flag` does.
+fn conditions(flag: Value) -> Vec<Value> {
+    let (mut pending, mut found) = (vec![flag], Vec::new());
     // A flag whose parts are shared many times over is not followed to the end.
     for _ in 0..64 {
         let Some(flag) = pending.pop() else { break };
-        if let Some(both) = made_by::<2>(flag, "and") {
-            pending.extend(both);
-        } else if let Some([mask, yes, no]) = made_by(flag, "select") {
-            pending
-                .extend([mask, yes].into_iter().filter(|_| uniform(no).is_some_and(|no| !no.is_nonzero())));
-        } else if let Some([x, limit]) = made_by(flag, "compare")
-            && producer(flag, "compare").and_then(direction).is_some_and(|direction| direction == "LT")
-        {
-            limits.extend(integer(limit).map(|limit| (x.raw(), limit)));
+        let choice =
+            made_by::<3>(flag, "select").filter(|&[.., no]| uniform(no).is_some_and(|no| !no.is_nonzero()));
+        match made_by::<2>(flag, "and").or(choice.map(|[mask, yes, _]| [mask, yes])) {
+            Some(both) => pending.extend(both),
+            None => found.push(flag),
         }
     }
-    limits
+    [found, pending].concat()
+}
+
+/// The parts of a comparison with an integer constant, as in `x LT 3`.
+fn comparison<'c>(flag: Value<'c>) -> Option<(ir::Value<'c>, String, i128)> {
+    let [x, constant] = made_by(flag, "compare")?;
+    Some((x.raw(), direction(producer(flag, "compare")?)?, integer(constant)?))
 }
 
 fn integer(value: Value) -> Option<i128> {

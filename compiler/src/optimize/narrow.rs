@@ -15,9 +15,10 @@ use crate::ir::{self, Attr, Cursor, Operation, Type};
 /// A smaller tensor is not worth the change.
 const MIN_ELEMENTS: i64 = 1 << 12;
 #[rustfmt::skip]
-const ELEMENTWISE: [&str; 18] = [
+const ELEMENTWISE: [&str; 20] = [
     "abs", "add", "compare", "divide", "exponential", "logistic", "maximum", "minimum", "multiply", "negate",
-    "power", "rsqrt", "select", "sign", "sqrt", "subtract", "tanh", "convert",
+    "power", "rsqrt", "select", "sign", "sqrt", "subtract", "tanh", "convert", "held_erf",
+    "held_erfc",
 ];
 
 /// The part `[.., kept, ..]` of a tensor that is seen as `[any, size, inner]`. A reshape does not change it.
@@ -75,7 +76,7 @@ impl Part {
             (0..operands.len()).map(|index| (index == 0).then(|| Self { inner, ..self.clone() })).collect()
         };
         let first = *operands.first().filter(|first| first.count() > 0)?;
-        match op.name().strip_prefix("stablehlo.")? {
+        match op.name().split_once('.')?.1 {
             "reshape" => self.axis(first.dims()).map(|_| vec![Some(self.clone())]),
             "broadcast_in_dim" => {
                 let own = axes_of(op, "broadcast_dimensions").into_iter().position(|to| to == axis);

@@ -50,6 +50,37 @@ def recurrence(d):
 
 
 @generator
+def gated_loop(d):
+    """An LSTM with a mask, whose two states may swap, and which may end early or never start."""
+    steps, batch, depth, units = d.between(1, 6), d.choice([1, 2, 5, 30]), d.between(1, 5), d.between(1, 20)
+    sequence = tf.TensorArray(tf.float32, steps).unstack(activations(d, steps, batch, depth))
+    masks = tf.TensorArray(tf.bool, steps).unstack(d.feed(d.rng.random([steps, batch, 1]) < 0.8))
+    kernel, back, bias = weights(d, depth, 4 * units), weights(d, units, 4 * units), weights(d, 4 * units)
+    gate = d.choice([tf.sigmoid, lambda x: tf.maximum(tf.minimum(0.2 * x + 0.5, 1.0), 0.0)])
+    squash, swap, ending = (
+        d.choice([tf.tanh, tf.nn.relu]),
+        d.chance(0.2),
+        d.choice(["", "", "", "flag", "data"]),
+    )
+    flag = d.feed(d.chance())
+
+    def step(t, h, c, outputs):
+        i, f, g, o = tf.split(sequence.read(t) @ kernel + h @ back + bias, 4, 1)
+        cell = gate(f) * c + gate(i) * squash(g)
+        new = tf.where(masks.read(t), (1.0 - gate(o)) * squash(cell), h)
+        return t + 1, *((c, new) if swap else (new, cell)), outputs.write(t, new)
+
+    def go_on(t, h, *_):
+        return (t < steps) & {"": True, "flag": flag, "data": h[0, 0] < 0.2}[ending]
+
+    outputs = tf.TensorArray(tf.float32, steps, element_shape=[batch, units])
+    t, h, c, outputs = tf.while_loop(
+        go_on, step, (0, activations(d, batch, units), tf.zeros([batch, units]), outputs)
+    )
+    return t, h, c, outputs.stack()
+
+
+@generator
 def dilated_convolution(d):
     rank, channels, padding = d.between(1, 2), d.between(1, 4), d.choice(["SAME", "VALID"])
     x = activations(d, d.between(1, 2), *(d.between(8, 12) for _ in range(rank)), channels)

@@ -1,0 +1,236 @@
+//! A recurrent loop as one call, if it takes a fixed number of steps and its body is all products
+//! with small weights and elementwise ops on `[examples, units]`.
+
+use itertools::{Itertools, izip};
+use rustc_hash::FxHashMap;
+use tf2hlo_kernels::{Action, Instruction, Layer, Method, Place, Recurrence};
+use tf2hlo_tensor::DType;
+
+use super::call;
+use super::strided::{Strided, reshaped};
+use crate::builder::{Builder, Dot, Value};
+use crate::error::Result;
+use crate::ir::{self, Block, Cursor, Operation};
+use crate::optimize::counters::{self, Ranges};
+use crate::optimize::kernels::weights::{Cache, Weights};
+use crate::optimize::matching::producer;
+
+const MAX_OPS: usize = 400;
+/// Larger weights are better shared among the cores at each step.
+const MAX_WEIGHTS: i64 = 1 << 19;
+/// The most elements of an operand, or of the values that are kept from all the steps.
+const MAX_ELEMENTS: i64 = 1 << 26;
+
+struct Translation<'c> {
+    b: &'c Builder<'c>,
+    repeat: Operation<'c>,
+    body: Block<'c>,
+    counters: Ranges<'c>,
+    rows: i64,
+    operands: Vec<Value<'c>>,
+    instructions: Vec<Instruction>,
+    registers: FxHashMap<ir::Value<'c>, usize>,
+    /// Each carry, with the value that it takes at the next step.
+    carries: Vec<(usize, Value<'c>)>,
+    weights: i64,
+}
+
+pub fn lower<'c>(b: &'c Builder<'c>, repeat: Operation<'c>) -> Result<()> {
+    let (body, counters) = (repeat.regions()[1], counters::of(b, repeat)?);
+    let Some(steps) = counters::exact_steps(b, repeat, &counters) else { return Ok(()) };
+    let ops = body.operations();
+    let product = ops.iter().find(|op| op.name() == "stablehlo.dot_general").filter(|_| ops.len() <= MAX_OPS);
+    let Some(&[rows @ (1..), _]) = product.map(|op| b.value(op.results()[0])).transpose()?.map(Value::dims)
+    else {
+        return Ok(());
+    };
+    b.set_cursor(Cursor::Before(repeat));
+    b.set_location(repeat.location());
+    let (operands, instructions, registers, carries) = Default::default();
+    let mut translation = Translation {
+        b,
+        repeat,
+        body,
+        counters,
+        rows,
+        operands,
+        instructions,
+        registers,
+        carries,
+        weights: 0,
+    };
+    let Some(outputs) = translation.outputs(steps) else { return Ok(()) };
+    let Translation { operands, instructions, counters, .. } = translation;
+    let column = |register: usize| -> i64 {
+        instructions[..register].iter().filter(|it| it.kept).map(|it| it.width as i64).sum()
+    };
+    let dims = [1, steps, rows, column(instructions.len())];
+    if !(1..=MAX_ELEMENTS).contains(&dims.into_iter().fold(1, i64::saturating_mul)) {
+        return Ok(());
+    }
+
+    let kept = call(&Layer::Recurrence(Recurrence(instructions.clone())), &operands, dims)?;
+    let starts = b.value(repeat.operands()[0])?;
+    for (index, register) in outputs {
+        let initial = b.value(repeat.operands()[index])?;
+        let last = match register {
+            Some(register) => {
+                let all = kept.slice_axis(3, column(register)..column(register + 1))?;
+                let some =
+                    if all.count() == initial.count() { all } else { all.slice_axis(1, steps - 1..steps)? };
+                some.reshape(initial.dims())?
+            }
+            None => b.full(initial.dtype(), initial.dims(), counters[&body.arguments()[index]].end() + 1)?,
+        };
+        repeat.results()[index].replace_with(starts.select(last, initial).raw());
+    }
+    Ok(())
+}
+
+impl<'c> Translation<'c> {
+    /// For each result that is used, the register that is kept for it. A counter has none.
+    fn outputs(&mut self, steps: i64) -> Option<Vec<(usize, Option<usize>)>> {
+        let mut outputs = Vec::new();
+        let carried = izip!(self.repeat.results(), self.body.arguments(), self.body.yielded()).enumerate();
+        for (index, (_, argument, next)) in carried.filter(|(_, (result, ..))| result.is_used()) {
+            if self.counters.contains_key(&argument) {
+                outputs.push((index, None));
+                continue;
+            }
+            let next = self.b.value(next).ok().filter(|next| next.dtype() == DType::F32)?;
+            // A list is written whole, or has just one element.
+            if let Some(write) = producer(next, "dynamic_update_slice") {
+                let [list, element, step, ..] = write.operands()[..] else { return None };
+                let (element, [length, rows, width]) = (self.b.value(element).ok()?, next.shape().ok()?);
+                let is_whole = length == 1 || length == steps && self.first_step(step, length) == Some(0);
+                (list == argument && is_whole && element.dims() == [1, rows, width]).then_some(())?;
+                let place = self.place(element, [rows, width])?;
+                outputs.push((index, Some(self.push(Action::Copy, width, &[place], true))));
+                continue;
+            }
+            let place = self.matrix(next)?;
+            outputs.push((index, Some(self.push(Action::Copy, next.dims()[1], &[place], true))));
+        }
+        while let Some((carry, next)) = self.carries.pop() {
+            // A copy of its own, since the value may be another carry or change with the step.
+            let place = self.matrix(next)?;
+            let index = self.push(Action::Copy, next.dims()[1], &[place], false);
+            self.instructions[carry].places[1] = Place::Register { index, column: 0 };
+        }
+        Some(outputs)
+    }
+
+    fn push(&mut self, action: Action, width: i64, places: &[Place], kept: bool) -> usize {
+        let places = std::array::from_fn(|at| places[at % places.len()]);
+        self.instructions.push(Instruction { action, width: width as usize, kept, places });
+        self.instructions.len() - 1
+    }
+
+    /// Where a counter starts, if it stays inside a list of this length.
+    fn first_step(&self, counter: ir::Value<'c>, length: i64) -> Option<i64> {
+        let range = self
+            .counters
+            .get(&counter)
+            .filter(|range| *range.start() >= 0 && *range.end() < length.into())?;
+        Some(*range.start() as i64)
+    }
+
+    fn matrix(&mut self, value: Value<'c>) -> Option<Place> {
+        self.place(value, value.shape().ok()?)
+    }
+
+    /// Where the elements of `value` are, taken as a matrix of these sizes.
+    fn place(&mut self, value: Value<'c>, [rows, width]: [i64; 2]) -> Option<Place> {
+        let view = Some(value).filter(|value| rows == self.rows && value.count() > 0).map(Strided::of)?;
+        let strides = reshaped(value.dims(), &view.strides, &[rows, width])?;
+        let (source, offset, down, across) = (view.source, view.offset, strides[0], strides[1]);
+        let is_inside = |value: Value<'c>| self.body.encloses(value.raw().block());
+        let (whole, first, step) = match producer(source, "dynamic_slice") {
+            _ if !is_inside(source) => (source, 0, 0),
+            _ if source.is_fixed() => (self.b.constant(&source.known()?).ok()?, 0, 0),
+            Some(read) => {
+                let [list, counter, ..] = read.operands()[..] else { return None };
+                let list = self.b.value(list).ok().filter(|&list| !is_inside(list))?;
+                (source.dims()[0] == 1 && source.dims()[1..] == list.dims()[1..]).then_some(())?;
+                (list, self.first_step(counter, list.dims()[0])?, source.count())
+            }
+            None => {
+                let [own_rows, own_width] = source.shape().ok()?;
+                let is_columns = (rows == 1 || down == own_width) && (width == 1 || across == 1);
+                (own_rows == rows && is_columns && offset + width <= own_width).then_some(())?;
+                return Some(Place::Register { index: self.register(source)?, column: offset as usize });
+            }
+        };
+        // What is the same along a row, as a mask is, is written out.
+        let copies = if across == 0 { width } else { Some(1).filter(|_| across == 1)? };
+        let fits = matches!(whole.dtype(), DType::F32 | DType::Bool)
+            && whole.count().checked_mul(copies)? <= MAX_ELEMENTS;
+        let flat = Some(whole).filter(|_| fits)?.convert(DType::F32).reshape(&[whole.count(), 1]).ok()?;
+        let [offset, step, down] =
+            [offset + first * step, step, down].map(|number| (number * copies) as usize);
+        let index = self.operand(flat.broadcast_to(&[whole.count(), copies]).ok()?);
+        Some(Place::Operand { index, offset, strides: [step, down] })
+    }
+
+    fn operand(&mut self, value: Value<'c>) -> usize {
+        self.operands.push(value);
+        self.operands.len() - 1
+    }
+
+    /// The instruction that gives a matrix which the body takes or computes.
+    fn register(&mut self, value: Value<'c>) -> Option<usize> {
+        if let Some(&register) = self.registers.get(&value.raw()) {
+            return Some(register);
+        }
+        let (b, width) = (self.b, Some(value).filter(|value| value.dtype() == DType::F32)?.dims()[1]);
+        let register = match value.raw().producer() {
+            Some(op) => {
+                let (action, places) = self.action(op)?;
+                self.push(action, width, &places, false)
+            }
+            None => {
+                let index = value.raw().index();
+                let initial = self.matrix(b.value(self.repeat.operands()[index]).ok()?)?;
+                let register = self.push(Action::Carry, width, &[initial], false);
+                self.carries.push((register, b.value(self.body.yielded()[index]).ok()?));
+                register
+            }
+        };
+        self.registers.insert(value.raw(), register);
+        Some(register)
+    }
+
+    fn action(&mut self, op: Operation<'c>) -> Option<(Action, Vec<Place>)> {
+        let inputs: Vec<_> = op.operands().into_iter().map(|raw| self.b.value(raw)).try_collect().ok()?;
+        let action = match op.name().strip_prefix("stablehlo.")? {
+            "add" => Action::Add,
+            "subtract" => Action::Subtract,
+            "multiply" => Action::Multiply,
+            "maximum" => Action::Maximum,
+            "minimum" => Action::Minimum,
+            "select" => Action::Select,
+            "logistic" => Action::Logistic,
+            "tanh" => Action::Tanh,
+            "dot_general" => return self.product(Dot::of(op), inputs[0], inputs[1]),
+            _ => return None,
+        };
+        Some((action, inputs.into_iter().map(|input| self.matrix(input)).collect::<Option<_>>()?))
+    }
+
+    fn product(&mut self, how: Dot, x: Value<'c>, value: Value<'c>) -> Option<(Action, Vec<Place>)> {
+        let transposed = how == Dot::over(1, 1);
+        self.weights = self.weights.saturating_add(value.count());
+        let is_plain =
+            (transposed || how == Dot::over(1, 0)) && value.rank() == 2 && value.dtype() == DType::F32;
+        (is_plain && self.weights <= MAX_WEIGHTS && value.is_fixed()).then_some(())?;
+        let left = match self.matrix(x)? {
+            place @ Place::Register { .. } => place,
+            place => {
+                Place::Register { index: self.push(Action::Copy, x.dims()[1], &[place], false), column: 0 }
+            }
+        };
+        let weights = Weights { value, taps: 1, columns: value.dims()[usize::from(!transposed)], transposed };
+        let index = self.operand(Cache::default().get(weights, Method::Dense).ok()??[0]);
+        Some((Action::Product, vec![left, Place::Operand { index, offset: 0, strides: [0; 2] }]))
+    }
+}

@@ -1,0 +1,75 @@
+//! The kernels of sequence models, besides their products with weights. A row is the last axis.
+
+mod attention;
+mod recurrence;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use crate::Operand;
+pub use attention::{Attention, Change, View};
+pub use recurrence::{Action, Instruction, Place, Recurrence};
+pub use rows::Centering;
+
+/// What a custom call computes, if it is no [`crate::Kernel`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Layer {
+    Softmax,
+    /// Divides each row by the root of its mean square plus `epsilon`. The other two operands are a
+    /// factor and an offset for each column.
+    Normalize {
+        centering: Centering,
+        epsilon: f32,
+    },
+    Attention(Attention),
+    Recurrence(Recurrence),
+}
+
+impl Layer {
+    /// The first integer is one that no [`crate::Kernel`] starts with.
+    pub fn encode(&self) -> Vec<i64> {
+        match self {
+            Self::Softmax => vec![100],
+            Self::Normalize { centering, epsilon } => vec![101, *centering as i64, epsilon.to_bits().into()],
+            Self::Attention(attention) => [102].into_iter().chain(attention.encode()).collect(),
+            Self::Recurrence(recurrence) => [103].into_iter().chain(recurrence.encode()).collect(),
+        }
+    }
+
+    pub fn decode(code: &[i64]) -> Option<Self> {
+        Some(match *code {
+            [100] => Self::Softmax,
+            [101, centering, epsilon] => Self::Normalize {
+                centering: *[Centering::None, Centering::First, Centering::Last].get(centering as usize)?,
+                epsilon: f32::from_bits(epsilon as u32),
+            },
+            [102, ref rest @ ..] => Self::Attention(Attention::decode(rest)?),
+            [103, ref rest @ ..] => Self::Recurrence(Recurrence::decode(rest)?),
+            _ => return None,
+        })
+    }
+
+    /// Fills `result`, which has the sizes `dims`. Any number of threads may call at once.
+    pub fn run(&self, operands: &[Operand], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+        let (data, width) = (Vec::from_iter(operands.iter().map(|operand| operand.data)), dims[3]);
+        let has_rows = width > 0 && result.len().is_multiple_of(width);
+        let fits = |x: &[f32]| has_rows && x.len() == result.len();
+        match (self, &data[..]) {
+            (Self::Softmax, &[x]) if fits(x) => rows::softmax(x, width, result),
+            (&Self::Normalize { centering, epsilon }, &[x, factors, offsets])
+                if fits(x) && factors.len() == width && offsets.len() == width =>
+            {
+                rows::normalize(x, [factors, offsets], centering, epsilon, result);
+            }
+            (Self::Attention(attention), _) if attention.fits(&data, result.len()) => {
+                attention.run(&data, result)
+            }
+            (Self::Recurrence(all), _) if all.fits(&data, dims, result.len()) => all.run(&data, dims, result),
+            _ => {
+                let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
+                return Err(format!("operands {shapes:?} and result {dims:?} do not fit {self:?}"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,117 @@
+//! Softmax and normalization of each row.
+
+use crate::PANEL;
+use crate::activation::exp;
+use crate::call::Output;
+use crate::simd::*;
+use crate::threads::{self, piece};
+
+/// When a row's mean is taken off. Formulas that are equal on paper round differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Centering {
+    /// Never, as in T5.
+    None,
+    /// `(x - mean) * scale + offset`.
+    First,
+    /// `x * scale + (offset - mean * scale)`, as in Keras.
+    Last,
+}
+
+/// Shares the rows among the threads. `cost` is what one number takes, in multiplications of a product.
+fn share(x: &[f32], width: usize, cost: usize, result: &mut [f32], work: impl Fn(&[f32], &mut [f32]) + Sync) {
+    assert_eq!(x.len(), result.len());
+    let (threads, output) = (threads::count_for(x.len() * cost), &Output(result.as_mut_ptr()));
+    threads::run(threads, 4 * threads, &|task| {
+        let part = piece(x.len(), width, 4 * threads, task);
+        // SAFETY: each task has its own piece of the result.
+        work(&x[part.clone()], unsafe {
+            std::slice::from_raw_parts_mut(output.0.add(part.start), part.len())
+        });
+    });
+}
+
+pub fn softmax(x: &[f32], width: usize, result: &mut [f32]) {
+    share(x, width, 16, result, |x, result| {
+        with_scratch(width.next_multiple_of(PANEL), |padded| {
+            vectorized!(simd => for (row, out) in x.chunks(width).zip(result.chunks_mut(width)) {
+                padded[..width].copy_from_slice(row);
+                softmax_in_place(simd, padded, width);
+                out.copy_from_slice(&padded[..width]);
+            })
+        })
+    });
+}
+
+/// The row is padded to whole lines. A NaN anywhere, or a greatest value that is infinite, reaches the
+/// sum and from there every share.
+#[inline(always)]
+pub fn softmax_in_place<S: Simd>(simd: S, padded: &mut [f32], width: usize) {
+    padded[width..].fill(f32::NEG_INFINITY);
+    let lines = padded.as_chunks_mut::<PANEL>().0;
+    let mut greatest = Line::splat(simd, f32::NEG_INFINITY);
+    for line in &*lines {
+        greatest = greatest.max(Line::from_slice(simd, line));
+    }
+    let (greatest, mut sums) = (across(greatest, |x, y| if x > y { x } else { y }), Line::splat(simd, 0.0));
+    for line in &mut *lines {
+        let powers = exp(Line::from_slice(simd, line) - greatest);
+        powers.store_slice(line);
+        sums += powers;
+    }
+    let scale = 1.0 / across(sums, |x, y| x + y);
+    for line in lines {
+        (Line::from_slice(simd, line) * scale).store_slice(line);
+    }
+}
+
+/// Combines the lanes in pairs.
+#[inline(always)]
+fn across<S: Simd>(line: Line<S>, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    let mut lanes = [0.0; PANEL];
+    line.store_slice(&mut lanes);
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
+}
+
+/// The mean of `x - center`, or of its square.
+#[inline(always)]
+fn moment<S: Simd, const SQUARE: bool>(simd: S, row: &[f32], center: f32) -> f32 {
+    let mut total = 0.0;
+    // Short sums keep the rounding of a long row small.
+    for run in row.chunks(64 * PANEL) {
+        let ((lines, rest), mut sums) = (run.as_chunks::<PANEL>(), Line::splat(simd, 0.0));
+        for line in lines {
+            let x = Line::from_slice(simd, line) - center;
+            sums = if SQUARE { x.mul_add(x, sums) } else { sums + x };
+        }
+        let rest = rest.iter().map(|x| if SQUARE { (x - center) * (x - center) } else { x - center });
+        total += f64::from(across(sums, |x, y| x + y) + rest.sum::<f32>());
+    }
+    total as f32 / row.len() as f32
+}
+
+pub fn normalize(
+    x: &[f32],
+    [factors, offsets]: [&[f32]; 2],
+    centering: Centering,
+    epsilon: f32,
+    result: &mut [f32],
+) {
+    let width = factors.len();
+    share(x, width, 8, result, |x, result| {
+        vectorized!(simd => for (row, out) in x.chunks(width).zip(result.chunks_mut(width)) {
+            let mean = if centering == Centering::None { 0.0 } else { moment::<_, false>(simd, row, 0.0) };
+            let inverse = 1.0 / (moment::<_, true>(simd, row, mean) + epsilon).sqrt();
+            for (((out, x), factor), offset) in out.iter_mut().zip(row).zip(factors).zip(offsets) {
+                *out = match centering {
+                    Centering::Last => x * (inverse * factor) + (offset - mean * (inverse * factor)),
+                    _ => (x - mean) * inverse * factor + offset,
+                };
+            }
+        })
+    });
+}
