@@ -32,7 +32,7 @@ pub fn is_pure(op: Operation) -> bool {
 }
 
 /// Erases an op and whatever only it used, so that patterns can trust the number of uses.
-fn erase_unused(op: Operation) {
+pub fn erase_unused(op: Operation) {
     let mut pending = vec![op];
     while let Some(op) = pending.pop() {
         if !op.is_erased() && !op.is_used() && is_pure(op) {

@@ -16,6 +16,7 @@ mod dense;
 mod depthwise;
 mod gradient;
 mod kernel;
+mod layer;
 mod pack;
 mod pooling;
 mod product;
@@ -29,6 +30,7 @@ pub use activation::Activation;
 pub use call::Operand;
 pub use chain::Chain;
 pub use kernel::{Axis, Kernel, Method};
+pub use layer::{Action, Attention, Centering, Change, Instruction, Layer, Place, Recurrence, View};
 pub use pack::{Matrix, PANEL};
 pub use winograd::transform_weights;
 
@@ -46,6 +48,7 @@ pub fn execute(
     let unknown = || format!("there is no kernel {code:?}");
     match code.first() {
         Some(&chain::TAG) => Chain::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
+        Some(100..) => Layer::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
         _ => Kernel::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
     }
 }

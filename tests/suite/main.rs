@@ -16,6 +16,7 @@ mod models;
 mod ops;
 mod parallel;
 mod passes;
+mod patterns;
 mod support;
 mod targets;
 mod xla_rs;

@@ -72,6 +72,12 @@ impl<'c> Value<'c> {
         unsafe { !mlirOpOperandIsNull(mlirValueGetFirstUse(self.raw)) }
     }
 
+    /// Unlike counting [`Self::uses`], this takes constant time.
+    pub fn is_used_once(self) -> bool {
+        self.is_used()
+            && unsafe { mlirOpOperandIsNull(mlirOpOperandGetNextUse(mlirValueGetFirstUse(self.raw))) }
+    }
+
     pub fn replace_with(self, other: Self) {
         if self != other {
             unsafe { mlirValueReplaceAllUsesOfWith(self.raw, other.raw) }

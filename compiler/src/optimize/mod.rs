@@ -5,6 +5,7 @@ mod convolution;
 mod counters;
 mod dilation;
 pub mod kernels;
+mod layers;
 mod matching;
 mod narrow;
 mod precision;
@@ -12,6 +13,7 @@ mod precompute;
 mod recurrence;
 mod scales;
 mod simplify;
+mod stages;
 
 use tf2hlo_targets::Tuning;
 
@@ -32,6 +34,7 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
         rewrite::apply(b, b.entry(), &[chlo::expand, scales::fold])?;
     }
     if tuning.call_kernels {
+        layers::run(b)?;
         kernels::run(b)?;
     }
     let passes: [(bool, rewrite::Pattern); 2] = [
@@ -44,6 +47,9 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Tuning) -> Result<()> {
     precompute::run(b, tuning.prepare_weights)?;
     tuning.precision.map_or(Ok(()), |precision| precision::state(b, precision))?;
     cleanup::run(b.entry());
+    if tuning.call_kernels {
+        stages::run(b)?;
+    }
     Ok(())
 }
 

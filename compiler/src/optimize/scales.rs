@@ -55,7 +55,7 @@ impl<'c> Affine<'c> {
 }
 
 fn sole_producer<'c>(value: Value<'c>) -> Option<Operation<'c>> {
-    value.raw().producer().filter(|_| value.raw().uses().len() == 1)
+    value.raw().producer().filter(|_| value.raw().is_used_once())
 }
 
 /// Whether this is a product whose last axis is the last axis of fixed weights.

@@ -17,10 +17,16 @@ impl Object {
     }
 
     pub fn get<T: Any>(&self) -> Result<&T> {
-        self.0
-            .downcast_ref()
-            .ok_or_else(|| Error::Device("the program was loaded by another back end".into()))
+        self.0.downcast_ref().ok_or_else(foreign)
     }
+
+    pub fn into_inner<T: Any>(self) -> Result<T> {
+        self.0.downcast().map(|object| *object).map_err(|_| foreign())
+    }
+}
+
+fn foreign() -> Error {
+    Error::Device("the program was loaded by another back end".into())
 }
 
 /// What a back end says about one device, present or not.
@@ -76,6 +82,11 @@ pub trait Engine: Send + Sync {
 
     /// Puts a tensor on the device at this place in the list.
     fn upload(&self, device: usize, tensor: &Tensor, access: Access) -> Result<Object>;
+
+    /// Like [`Self::download`], for a result that is no longer needed on the device.
+    fn take(&self, result: Object, ty: &TensorType) -> Result<Tensor> {
+        self.download(&result, ty)
+    }
 
     fn download(&self, buffer: &Object, ty: &TensorType) -> Result<Tensor>;
 

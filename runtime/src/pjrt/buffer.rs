@@ -10,7 +10,7 @@ use crate::device::Access;
 use crate::{Error, Result};
 
 pub struct Buffer {
-    client: Arc<Client>,
+    pub(super) client: Arc<Client>,
     pub(super) handle: Shared,
     /// The host memory that the device may be reading in place.
     host: Option<Tensor>,

@@ -162,6 +162,7 @@ c_structs! {
     "PJRT_Buffer_ToHostBuffer" = 70 BufferToHost {
         src: Handle, host_layout: *mut MemoryLayout, dst: *mut u8, dst_size: usize, event: Handle,
     }
+    "PJRT_Buffer_OpaqueDeviceMemoryDataPointer" = 76 BufferPointer { buffer: Handle, device_memory_ptr: Handle }
     "PJRT_TopologyDescription_Create" = 82 TopologyCreate {
         topology_name: Text, topology_name_size: usize, create_options: *const NamedValue,
         num_options: usize, topology: Handle,

@@ -69,6 +69,13 @@ impl Engine for Group {
         Buffer::upload(&self.client, self.devices[device], tensor, access).map(Object::new)
     }
 
+    fn take(&self, result: Object, ty: &TensorType) -> Result<Tensor> {
+        match self.client.platform {
+            Platform::Cpu => result.into_inner::<Buffer>()?.into_tensor(ty),
+            _ => self.download(&result, ty),
+        }
+    }
+
     fn download(&self, buffer: &Object, ty: &TensorType) -> Result<Tensor> {
         buffer.get::<Buffer>()?.to_host(ty)
     }

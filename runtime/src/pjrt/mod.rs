@@ -14,6 +14,7 @@ mod kernels;
 mod plugin;
 mod topology;
 mod values;
+mod view;
 
 use buffer::Buffer;
 use client::Client;

@@ -66,8 +66,16 @@ impl Session {
         }
         let mut outputs = Tensors::new();
         for ((outcome, ty), (position, layout)) in places {
-            let part = |device: usize| results.get(device * width + position)?.as_ref();
-            let fetch = || array::gather(&**engine, ty, layout, part);
+            let mut fetch = || match results
+                .get_mut(*position)
+                .filter(|_| mesh.devices.len() == 1)
+                .and_then(Option::take)
+            {
+                Some(result) => engine.take(result, ty),
+                None => array::gather(&**engine, ty, layout, |device| {
+                    results.get(device * width + position)?.as_ref()
+                }),
+            };
             match outcome {
                 Outcome::Output(name) => drop(outputs.insert(name.clone(), fetch()?)),
                 Outcome::Status => check_status(program, &fetch()?)?,

@@ -15,6 +15,9 @@ use crate::rewrite::{operands, result};
 const LANES: i64 = PANEL as i64;
 /// With fewer tiles, reading Winograd's larger weights takes the time that it saves.
 const MIN_TILES: i64 = 40;
+/// XLA runs a program on the caller's thread only if it counts under 1,000 operations, and it does not
+/// count a kernel's. That saves more than a small product costs.
+const FEW_ROWS: i64 = 8;
 
 /// XLA's own code for a single row is good, and gains only from more threads.
 fn is_large(rows: i64, weights: Value) -> bool {
@@ -106,7 +109,7 @@ pub fn product<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>)
     }
     let depth: i64 = x.dims_at(&contract[0])?.iter().product();
     let (rows, columns) = (x.count() / depth, factor.count() / depth);
-    if !is_large(rows, factor) || columns < LANES / 2 || rows > i32::MAX.into() {
+    if !(is_large(rows, factor) && columns >= LANES / 2 || rows <= FEW_ROWS) || rows > i32::MAX.into() {
         return Ok(());
     }
     let free = factor.other_axes(&contract[1]);

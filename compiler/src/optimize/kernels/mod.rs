@@ -7,7 +7,7 @@ mod dense;
 mod epilogue;
 mod image;
 mod pooling;
-mod weights;
+pub mod weights;
 
 use itertools::Itertools;
 use tf2hlo_tensor::{DType, TensorType};
@@ -79,7 +79,7 @@ fn unshaped(value: Value) -> Value {
 }
 
 fn is_used_once(value: Value) -> bool {
-    value.raw().uses().len() == 1
+    value.raw().is_used_once()
 }
 
 /// The number that fills a fixed value.
