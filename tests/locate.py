@@ -20,7 +20,9 @@ BINARY = os.path.abspath(sys.argv[1])
 
 def compare(status, *arguments):
     command = [BINARY, "compare", *map(str, arguments), "--device", "tensorflow", "--json"]
-    ended = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHON": sys.executable})
+    ended = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"PYTHON": sys.executable}
+    )
     assert ended.returncode == status, (command, ended.stdout, ended.stderr)
     return json.loads(ended.stdout)["comparisons"][0]
 
@@ -71,12 +73,12 @@ def save_graph(path, last):
 def main():
     save_network("good")
     save_network("altered", altered=True)
-    found = locate("altered", "good", "conv4_1/convolution/ReadVariableOp")
-    assert found["used_by"].endswith("conv4_1/convolution"), found
+    found = locate("altered", "good", "conv4/convolution/ReadVariableOp")
+    assert found["used_by"].endswith("conv4/convolution"), found
 
     save_network("single", scale=4096.0)
     save_network("half", "mixed_float16", 4096.0)
-    assert locate("half", "single", "further_1/mul", "--reproducer", "small")["reproducer"]
+    assert locate("half", "single", "further/mul", "--reproducer", "small")["reproducer"]
 
     save_functions("safe", lambda x, name: tf.sqrt(tf.abs(x), name=name))
     save_functions("unsafe", tf.sqrt)

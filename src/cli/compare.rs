@@ -74,7 +74,7 @@ impl Compare {
         let mut report = job.run(baseline.as_ref(), &subjects)?;
 
         let timed = self.iterations.unwrap_or(if self.shared.html.is_some() { PAGE_CALLS } else { 0 });
-        for side in baseline.into_iter().chain(subjects).filter(|_| timed > 0) {
+        for side in baseline.into_iter().chain(subjects).filter(|side| timed > 0 && !side.emulates) {
             let is_slow = side.name.device == reference::NAME;
             let calls = if is_slow {
                 Calls { warm_up: 0, timed: 1 }

@@ -11,7 +11,7 @@ use super::inputs::batch_size;
 use super::side::{DeviceName, ModelFile, Setup};
 use super::tensorflow::Worker;
 use super::trace::{self, Span};
-use crate::{LoadedModel, Tensors};
+use crate::{LoadedModel, Precision, Target, Tensors};
 
 /// The most spans of one timing that a trace shows.
 const MAX_SPANS: usize = 100_000;
@@ -113,6 +113,9 @@ pub fn time(
             (Runner::TensorFlow(worker), Instant::now() - duration, duration)
         } else {
             let (device, options) = setup.open(name)?;
+            if options.precision != Precision::F32 && *device.target() == Target::Cpu {
+                tracing::warn!("`{name}` is timed in f32, since the CPU has no lower precision");
+            }
             let model = Box::new(model.load_with(&device, &options));
             (Runner::Ours(model, signature.name.clone(), inputs), start, start.elapsed())
         };

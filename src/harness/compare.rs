@@ -101,8 +101,10 @@ impl Job {
                 side.context("there is no baseline").and_then(|it| Ok((it.label.clone(), it.outputs()?)))?
             }
         };
-        let comparisons: Vec<_> =
-            subjects.iter().map(|side| self.compare(side, baseline, &expected)).try_collect()?;
+        let comparisons: Vec<_> = subjects
+            .iter()
+            .map(|side| self.compare(side, baseline, &expected, subjects.len() == 1))
+            .try_collect()?;
         Ok(Report {
             model: self.file.path.display().to_string(),
             signature: signature.name.clone(),
@@ -113,7 +115,13 @@ impl Job {
         })
     }
 
-    fn compare(&self, subject: &Side, baseline: Option<&Side>, expected: &Tensors) -> Result<Comparison> {
+    fn compare(
+        &self,
+        subject: &Side,
+        baseline: Option<&Side>,
+        expected: &Tensors,
+        is_alone: bool,
+    ) -> Result<Comparison> {
         let actual = subject.outputs()?;
         let mut outputs = Vec::new();
         for name in actual.keys().chain(expected.keys()).unique() {
@@ -136,8 +144,11 @@ impl Job {
         let differing = outputs
             .iter()
             .find(|it| !it.passed && actual.contains_key(&it.name) && expected.contains_key(&it.name));
+        let own =
+            |folder: &PathBuf| if is_alone { folder.clone() } else { folder.join(subject.name.to_string()) };
+        let folder = self.reproducer.as_ref().map(own);
         let search = baseline.zip(differing).filter(|_| self.locate).map(|(baseline, output)| {
-            locate(subject, baseline, &output.name, &self.tolerances, self.reproducer.as_deref())
+            locate(subject, baseline, &output.name, &self.tolerances, folder.as_deref())
         });
         // The comparison stands even if the search does not.
         let warn = |error: &anyhow::Error| tracing::warn!("cannot locate the difference: {error:#}");

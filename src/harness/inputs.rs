@@ -6,6 +6,7 @@ use itertools::Itertools;
 use tf2hlo_compiler::Domain;
 use tf2hlo_tensor::Scalar;
 
+use super::example;
 use crate::{DType, Model, Port, Shape, Signature, Tensor, TensorType, Tensors};
 
 const WORDS: [&str; 12] =
@@ -106,7 +107,14 @@ fn draw(name: &str, ty: &TensorType, domain: Option<&Domain>, rng: &mut Rng) -> 
             };
             (tensor, "keys of its table")
         }
-        (Some(Domain::Example), DType::String) => (strings(&mut Vec::new), "examples without features"),
+        (Some(Domain::Example(features)), DType::String) => {
+            let values = features.iter().map(|feature| feature.count).fold(0, usize::saturating_add);
+            ensure!(values.saturating_mul(count) <= 64 * MAX_STRINGS, "its examples would be too large");
+            (
+                strings(&mut || example::draw(features, &WORDS, rng)),
+                "examples with the features that are parsed",
+            )
+        }
         (Some(Domain::Numeral), DType::String) => {
             (strings(&mut || rng.u8(..100).to_string().into()), "numerals")
         }

@@ -181,7 +181,7 @@ impl Search<'_> {
             let tolerance = self.tolerances.of_inner(self.output, [actual, expected], accuracy);
             match Difference::of(&self.graph.tensors[tensor].name(), actual, expected, tolerance) {
                 difference if difference.passed => {
-                    drop(self.agreed.insert(tensor, difference.tolerance_used))
+                    self.agreed.insert(tensor, difference.tolerance_used);
                 }
                 difference => differing.push((tensor, difference)),
             }

@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod compare;
 mod difference;
+mod example;
 pub mod html;
 pub mod inputs;
 mod locate;

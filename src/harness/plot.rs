@@ -37,6 +37,7 @@ pub fn errors(difference: &Difference) -> String {
         let (x, height) = (10.0 + step * bin as f64, 115.0 * (count as f64).ln_1p() / tallest);
         let name = match bin.checked_sub(1).map(|decade| DECADES.get(decade)) {
             None => "equal".to_owned(),
+            Some(Some(edge)) if *edge < 0.01 => format!("≤{edge:e}"),
             Some(Some(edge)) => format!("≤{edge}"),
             Some(None) => "more".to_owned(),
         };

@@ -60,7 +60,7 @@ pub fn write(
                     Ok(file.write_all(&io::map(&entry.path())?)?)
                 })?;
             }
-            let (device, Tolerance { rtol, atol }) = (&side.name, tolerance);
+            let (device, Tolerance { rtol, atol }) = (side.device_argument(), tolerance);
             return Ok(Reproducer {
                 folder: folder.display().to_string(),
                 ops: text.matches("\"tf.").count(),
@@ -99,7 +99,7 @@ fn boundary(graph: &Graph, tensor: usize, depth: usize) -> Vec<usize> {
 /// Returns the file's name. Only JSON holds strings.
 fn save(folder: &Path, stem: &str, tensors: &Tensors) -> Result<String> {
     let has_strings = tensors.values().any(|tensor| tensor.dtype() == DType::String);
-    let name = format!("{stem}.{}", if has_strings { "json" } else { "npz" });
+    let name = format!("reproducer.{stem}.{}", if has_strings { "json" } else { "npz" });
     io::write(folder.join(&name), tensors)?;
     Ok(name)
 }

@@ -80,7 +80,7 @@ impl Setup {
         let mut options = self.options.clone();
         options.precision = name.precision.unwrap_or(options.precision);
         if name.device == reference::NAME {
-            options.device_map.clear();
+            (options.device_map, options.replicas, options.partitions) = Default::default();
         }
         Ok((open_device(&name.device, self.plugin.as_deref())?, options))
     }
@@ -103,7 +103,7 @@ pub struct Side {
     accuracies: Vec<Accuracy>,
     precision: Precision,
     /// Whether the device lacks that precision, so that the model is made to round.
-    emulates: bool,
+    pub emulates: bool,
     place: Place,
     steps: u64,
 }
@@ -151,6 +151,16 @@ impl Side {
             place,
             steps,
         })
+    }
+
+    /// The value of `--device` that runs a model as this side does.
+    pub fn device_argument(&self) -> String {
+        let precision = match self.precision {
+            Precision::Tf32 => "@tf32",
+            Precision::Bf16 => "@bf16",
+            _ => "",
+        };
+        format!("{}{precision}", self.name.device)
     }
 
     pub fn graph(&self) -> Result<&Graph> {

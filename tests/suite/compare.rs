@@ -1,6 +1,7 @@
 //! `tf2hlo compare` and the `reference` device. `.ci/checks/compare` covers `--device tensorflow`.
 
 use std::fs;
+use std::path::PathBuf;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -224,6 +225,20 @@ fn saved_outputs_must_fit() {
 }
 
 #[test]
+fn strings_are_compared() {
+    let folder = twins(identity(&[("text", "tensor<?x!tf_type.string>")]), String::new());
+    folder.write("a.json", r#"{"inputs": {"text": ["one", "two"]}}"#);
+    folder.write("b.json", r#"{"outputs": {"text": ["one", {"b64": "/w=="}]}}"#);
+    let text =
+        &report(&folder, "good.mlir --inputs a.json --expected b.json", 3)["comparisons"][0]["outputs"][0];
+    assert_eq!(
+        text["first_out_of_tolerance"],
+        json!({"index": [1], "actual": r#""two""#, "expected": r#""\xff""#})
+    );
+    assert_eq!(report(&folder, "good.mlir", 0)["comparisons"][0]["outputs"][0]["type"], "string[2]");
+}
+
+#[test]
 fn drawn_inputs_are_in_range_and_repeatable() {
     let folder = twins(
         r#"func.func @main(%ids: tensor<?x?xf32>, %class: tensor<?xi64>) -> (tensor<*xf32>, tensor<*xf32>) {
@@ -287,6 +302,37 @@ fn the_reference_runs_loops_state_and_checks() {
     folder
         .run("run model --inputs inputs.npz --device reference --steps 500")
         .is_refused(&["the total is too large"]);
+}
+
+/// These families have the ops that only the reference evaluates.
+#[test]
+fn the_reference_gives_tensorflows_answers() {
+    let scratch = tempfile::tempdir().unwrap();
+    for family in ["nn", "linalg", "xla"] {
+        let mut archive =
+            zip::ZipArchive::new(fs::File::open(fixture(&format!("ops/{family}.zip"))).unwrap()).unwrap();
+        archive.extract(scratch.path()).unwrap();
+    }
+    let children = |folder: &PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let cases = (0..3)
+        .fold(vec![scratch.path().to_owned()], |folders, _| folders.iter().flat_map(children).collect());
+    assert!(!cases.is_empty());
+    for folder in cases {
+        let case: Value = serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
+        let tolerances =
+            case["tolerances"].as_object().unwrap().iter().map(|(name, it)| format!("{name}={it}"));
+        let mut command = binary();
+        command
+            .current_dir(&folder)
+            .args("compare graph.pb --inputs inputs.npz --expected expected.npz".split(' '));
+        command.args(["--device", "reference", "--fetch"]);
+        command.args(case["fetches"].as_array().unwrap().iter().filter_map(Value::as_str));
+        command.args(tolerances.flat_map(|limit| [format!("--rtol={limit}"), format!("--atol={limit}")]));
+        if case["error"].is_null() {
+            let ended = Ended::of(&mut command);
+            assert_eq!(ended.status, Some(0), "{}: {}{}", folder.display(), ended.stdout, ended.stderr);
+        }
+    }
 }
 
 #[test]

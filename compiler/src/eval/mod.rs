@@ -164,7 +164,7 @@ impl<'s, 'c> Evaluator<'s, 'c> {
     }
 
     fn step(&self, op: Operation<'c>, operands: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
-        if !self.whole && step::has_complex_function(op) {
+        if !self.whole && step::is_left_to_device(op) {
             return Err(Blocked::Op(op.name()));
         }
         let mut types = Vec::new();

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 use num_complex::Complex64;
 use rustc_hash::FxHashMap;
-use tf2hlo_tensor::{DType, Scalar};
+use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::{Blocked, Evaluated, complex};
 use crate::ir::{Attr, Block, Operation};
@@ -138,6 +138,11 @@ fn on_integers(name: &str) -> Option<fn(i128, i128, u32) -> i128> {
     })
 }
 
+fn bitcast(value: Scalar, from: DType, to: DType) -> Option<Scalar> {
+    let bytes = Tensor::from_scalars(TensorType::new(from, []), [value]).ok()?.bytes().to_vec();
+    Tensor::from_bytes(TensorType::new(to, []), bytes.into()).ok()?.scalars().next()
+}
+
 enum Kind {
     General(General),
     Float(fn(f64, f64) -> f64),
@@ -146,6 +151,7 @@ enum Kind {
     /// The result for less, equal, greater and unordered operands.
     Compare([bool; 4]),
     Constant(Scalar),
+    Bitcast,
 }
 
 /// One elementwise op.
@@ -183,6 +189,7 @@ impl Function {
     fn kind(op: Operation, operand: DType) -> Option<Kind> {
         match base_name(op.name()) {
             "constant" => Some(Kind::Constant(op.attr("value")?.as_scalar()?)),
+            "bitcast_convert" => Some(Kind::Bitcast),
             "compare" => {
                 let Attr::Dialect(_, direction) = op.attr("comparison_direction")? else { return None };
                 let holds = |cases: [&str; 3]| cases.iter().any(|case| direction.ends_with(case));
@@ -209,6 +216,7 @@ impl Function {
         let flush = |x| flush(x, self.least_normal);
         match &self.kind {
             Kind::Constant(value) => *value,
+            Kind::Bitcast => bitcast(a, self.operand, self.result).unwrap_or(a),
             Kind::General(function) => function(arguments),
             Kind::Float(function) => flush(function(flush(a.to_f64()), flush(b.to_f64()))).into(),
             Kind::Complex(function) => function(a.to_complex(), b.to_complex()).into(),

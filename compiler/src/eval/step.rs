@@ -48,11 +48,13 @@ pub fn is_unfolded(name: &str) -> bool {
     unfolded(name).is_some()
 }
 
-/// Whether the op, or one in its regions, is one of [`complex::function`].
-pub fn has_complex_function(op: Operation) -> bool {
-    op.walk().into_iter().any(|op| {
-        complex::function(scalar::base_name(op.name())).is_some()
-            && op.results().iter().any(|result| result.ty().dtype().is_some_and(DType::is_complex))
+/// Whether the op, or one in its regions, is one of [`complex::function`], or a region reads bits.
+/// A device may treat branch cuts and NaNs otherwise, so such an op is never folded.
+pub fn is_left_to_device(owner: Operation) -> bool {
+    let is_complex = |result: &Value| result.ty().dtype().is_some_and(DType::is_complex);
+    owner.walk().into_iter().any(|op| match scalar::base_name(op.name()) {
+        "bitcast_convert" => op != owner,
+        name => complex::function(name).is_some() && op.results().iter().any(is_complex),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tf2hlo_tensor::{Tensor, TensorType};
+use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use crate::error::Result;
 use crate::import::MAIN;
@@ -31,8 +31,16 @@ pub enum Domain {
     Keys(Tensor),
     /// The text of a number.
     Numeral,
-    /// A serialized `tf.Example`.
-    Example,
+    /// A serialized `tf.Example` with these features.
+    Example(Vec<Feature>),
+}
+
+#[derive(Clone)]
+pub struct Feature {
+    pub key: Vec<u8>,
+    pub dtype: DType,
+    /// How many values fill it.
+    pub count: usize,
 }
 
 impl Model {
@@ -99,7 +107,9 @@ fn demand(op: Operation, position: usize, contents: &FxHashMap<String, Contents>
         || op.attr("batch_dims").and_then(|axis| axis.as_scalar()).map_or(0, |axis| axis.to_i128() as i64);
     let bound = match (name, position) {
         ("StringToNumber", 0) => return Some(Domain::Numeral),
-        ("ParseExample" | "ParseExampleV2" | "ParseSingleExample", 0) => return Some(Domain::Example),
+        ("ParseExample" | "ParseExampleV2" | "ParseSingleExample", 0) => {
+            return Some(Domain::Example(features(op).unwrap_or_default()));
+        }
         ("LookupTableFind" | "LookupTableFindV2", 1) => {
             let Contents::Table(table) = contents.get(&resources::name_of(operands[0])?)? else {
                 return None;
@@ -128,6 +138,46 @@ fn demand(op: Operation, position: usize, contents: &FxHashMap<String, Contents>
         _ => return None,
     };
     Some(Domain::Index(bound.unwrap_or(1).max(1)))
+}
+
+/// What a parser reads. Its keys are sparse, then dense, then ragged. Its results are the indices,
+/// values and shapes of the sparse features, and then the values of the others.
+fn features(op: Operation) -> Option<Vec<Feature>> {
+    let (Attr::List(shapes), operands, results) = (op.attr("dense_shapes")?, op.operands(), op.results())
+    else {
+        return None;
+    };
+    let strings = |attr: Attr| match attr {
+        Attr::Dense(keys) => keys.strings().to_vec(),
+        Attr::List(keys) => {
+            keys.iter().filter_map(|key| key.as_str().map(|key| key.as_bytes().to_vec())).collect()
+        }
+        _ => Vec::new(),
+    };
+    let lists: Vec<Attr> = match op.name() {
+        "tf.ParseSingleExample" => vec![op.attr("sparse_keys")?, op.attr("dense_keys")?],
+        _ => {
+            let keys = operands.get(2..operands.len().checked_sub(shapes.len())?)?;
+            keys.iter().map(|key| key.producer()?.attr("value")).collect::<Option<_>>()?
+        }
+    };
+    let lists = lists.into_iter().map(strings).collect_vec();
+    let sparse = match op.name() {
+        "tf.ParseExample" => lists.len().checked_sub(shapes.len())?,
+        _ => lists.first()?.len(),
+    };
+    let feature = |(index, key): (usize, Vec<u8>)| {
+        let values = results.get(index + if index < sparse { sparse } else { 2 * sparse })?;
+        let count = match index.checked_sub(sparse).and_then(|dense| shapes.get(dense)) {
+            Some(Attr::Shape(shape)) => shape
+                .dims()?
+                .iter()
+                .fold(1_usize, |count, size| count.saturating_mul(size.unsigned_abs() as usize)),
+            _ => 1,
+        };
+        Some(Feature { key, dtype: values.ty().dtype()?, count })
+    };
+    lists.into_iter().flatten().enumerate().map(feature).collect()
 }
 
 /// The sizes of a constant, a variable or an input.

@@ -18,7 +18,7 @@ use crate::Model;
 use crate::error::{Result, invalid};
 use crate::import::{self, Imported, MAIN, Selection, Source};
 use crate::ir::{Attr, Context, Cursor, Module, Operation};
-pub use domains::Domain;
+pub use domains::{Domain, Feature};
 pub use graph::{Graph, Inner};
 
 /// The ops that a GPU or TPU runs on its matrix units.
