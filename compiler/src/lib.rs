@@ -35,5 +35,5 @@ pub use import::Selection;
 pub use model::Model;
 pub use passes::{pass_names, run_passes};
 pub use pipeline::{Request, Stage};
-pub use probe::{Domain, Graph, Inner, Probe};
+pub use probe::{Domain, Feature, Graph, Inner, Probe};
 pub use summary::Summary;
