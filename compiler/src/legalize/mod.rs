@@ -290,12 +290,28 @@ pub fn is_supported(op: Operation) -> bool {
     op.next().is_none() || rule_for(op.name()).is_some()
 }
 
+/// Parts of the names of the ops that touch files.
+const FILE_OPS: [&str; 12] = [
+    "ReadFile",
+    "WriteFile",
+    "MatchingFiles",
+    "Restore",
+    "Save",
+    "Reader",
+    "RecordDataset",
+    "TextLineDataset",
+    "CSVDataset",
+    "ImmutableConst",
+    "LoadAndRemap",
+    "Checkpoints",
+];
+
 pub fn no_lowering(name: &str) -> Error {
     match name.trim_start_matches("tf.") {
         "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => {
             unsupported!("it calls Python, so it has no lowering")
         }
-        "ReadFile" | "WriteFile" | "MatchingFiles" | "RestoreV2" | "SaveV2" => {
+        name if FILE_OPS.iter().any(|part| name.contains(part)) => {
             unsupported!("it reads or writes files, so it has no lowering")
         }
         name if tf2hlo_host::lookup(name).is_some() => unsupported!("it runs only on the host"),

@@ -8,13 +8,15 @@ use tf2hlo_program::Port;
 use tf2hlo_tensor::DType;
 
 use super::sizes::{self, Origin, Origins};
-use crate::ir::{Block, Element, Operation, Value};
+use crate::ir::{Attr, Block, Element, Operation, Value};
 use crate::passes::formation::inputs;
 use crate::{legalize, resources};
 
 pub const CONTROL_FLOW: [&str; 3] = ["tf.IfRegion", "tf.CaseRegion", "tf.WhileRegion"];
 /// Ops that are compiled apart from all others.
 const SOLITARY: [&str; 1] = ["tf_device.replicate"];
+
+const STRING: Attr = Attr::Type(Element::Data(DType::String));
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
@@ -117,9 +119,9 @@ impl<'c> Placement<'c> {
         }
         let mut values = op.operands().into_iter().chain(op.results());
         let is_string = |value: Value<'c>| match value.producer().filter(|_| !self.is_made(value)) {
-            Some(source) => ["key_dtype", "value_dtype"]
-                .into_iter()
-                .any(|role| source.attr(role) == Some(crate::ir::Attr::Type(Element::Data(DType::String)))),
+            Some(source) => {
+                ["key_dtype", "value_dtype"].into_iter().any(|role| source.attr(role) == Some(STRING))
+            }
             None => value.ty().dtype() == Some(DType::String),
         };
         if !legalize::is_supported(op) && !SOLITARY.contains(&op.name()) && self.has_kernel(op) {
@@ -128,7 +130,7 @@ impl<'c> Placement<'c> {
             } else {
                 Need::NoLowering
             })
-        } else if values.clone().any(is_string) {
+        } else if values.clone().any(is_string) || op.attr("element_dtype") == Some(STRING) {
             Some(Need::Strings)
         } else if sizes::deciding_data(op).any(|value| self.origins.get(value) > Origin::Fixed)
             && self.has_kernel(op)
