@@ -32,9 +32,8 @@ pub fn recover<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value
     let to_batch = chain!((1..=m).map(|axis| 2 * axis), [0], (0..=m).map(|axis| 2 * axis + 1));
     let to_space = chain!([m], (m + 1..=2 * m).interleave(0..m), [2 * m + 1]);
     let is_plain = |window: &Window| *window == Window { size: window.size, ..Window::UNIT };
-    if !(to_batch.eq(axes_of(split, "permutation")) && to_space.eq(axes_of(op, "permutation")))
-        || !(how.windows.iter().all(is_plain) && how.batch_groups == 1 && m <= how.windows.len())
-    {
+    let are_inverse = to_batch.eq(axes_of(split, "permutation")) && to_space.eq(axes_of(op, "permutation"));
+    if !(are_inverse && how.windows.iter().all(is_plain) && how.batch_groups == 1 && m <= how.windows.len()) {
         return Ok(None);
     }
     // A convolution over one axis has another of size 1 in front.
