@@ -1,4 +1,4 @@
-"""Run SavedModels that TensorFlow's TPU API builds, and compare with each replica's share on TensorFlow's CPU.
+"""Run SavedModels that TensorFlow's TPU API builds, and compare with each replica's share.
 
 Usage: python tests/replication.py BINARY    (needs TensorFlow 2.21, and no TPU)
 """
@@ -16,16 +16,23 @@ from tensorflow.python.tpu import device_assignment, topology, tpu
 v1 = tf.compat.v1
 rng = np.random.default_rng(0)
 WEIGHT = rng.standard_normal((4, 6), dtype=np.float32)
-MESH = topology.Topology(mesh_shape=[2, 2, 1, 1], device_coordinates=[[[x, y, 0, 0] for y in (0, 1) for x in (0, 1)]])
+MESH = topology.Topology(
+    mesh_shape=[2, 2, 1, 1], device_coordinates=[[[x, y, 0, 0] for y in (0, 1) for x in (0, 1)]]
+)
 
 
-def run(build, inputs, *flags):
+def run(build, inputs, *flags, variable=None):
     """Saves the graph that `build` makes of the inputs, and returns its outputs under tf2hlo."""
-    with tempfile.TemporaryDirectory() as folder, tf.Graph().as_default(), v1.Session() as session:
-        given = {f"x{i}": v1.placeholder(x.dtype, x.shape) for i, x in enumerate(inputs)}
-        outputs = {f"y{i}": y for i, y in enumerate(build(*given.values()))}
-        session.run(v1.global_variables_initializer())
-        v1.saved_model.simple_save(session, f"{folder}/model", given, outputs)
+    given = {f"x{i}": tf.TensorSpec(x.shape, x.dtype, f"x{i}") for i, x in enumerate(inputs)}
+
+    @tf.function(autograph=False)
+    def function(*xs):
+        return {f"y{i}": y for i, y in enumerate(build(*xs))}
+
+    traced, module = function.get_concrete_function(*given.values()), tf.Module()
+    outputs, module.variable = traced.structured_outputs, variable
+    with tempfile.TemporaryDirectory() as folder:
+        tf.saved_model.save(module, f"{folder}/model", traced)
         np.savez(Path(folder, "in.npz"), **dict(zip(given, inputs, strict=True)))
         command = [sys.argv[1], "run", "model", "--inputs", "in.npz", "-o", "out.npz", *flags]
         subprocess.run(command, cwd=folder, check=True)
@@ -38,12 +45,13 @@ def replicate(computation, inputs, **options):
 
 
 def sums_in_groups(xs):
+    weight = tf.Variable(WEIGHT)
+
     def build(*inputs):
-        weight = v1.get_variable("w", initializer=WEIGHT, use_resource=True)
         return replicate(lambda x: v1.tpu.cross_replica_sum(tf.tanh(x @ weight), [[0, 3], [2, 1]]), inputs)
 
     own = [tf.tanh(x @ WEIGHT) for x in xs]
-    return run(build, xs), [own[i] + own[3 - i] for i in range(4)]
+    return run(build, xs, variable=weight), [own[i] + own[3 - i] for i in range(4)]
 
 
 def all_to_all(xs):
@@ -60,7 +68,9 @@ def all_to_all(xs):
 
 def loop(xs):
     def repeated(x):
-        return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, v1.tpu.cross_replica_sum(y) / 2 + x), (0, x))[1]
+        return tf.while_loop(
+            lambda i, _: i < 3, lambda i, y: (i + 1, v1.tpu.cross_replica_sum(y) / 2 + x), (0, x)
+        )[1]
 
     ys = xs
     for _ in range(3):
@@ -73,26 +83,32 @@ def two_cores_each(xs):
         weight = xla_sharding.split(tf.constant(WEIGHT), 1, 2, use_sharding_op=True)
         return v1.tpu.cross_replica_sum(xla_sharding.split(x, 0, 2, use_sharding_op=True) @ weight)
 
-    assignment = device_assignment.DeviceAssignment.build(MESH, computation_shape=[1, 2, 1, 1], num_replicas=2)
+    assignment = device_assignment.DeviceAssignment.build(
+        MESH, computation_shape=[1, 2, 1, 1], num_replicas=2
+    )
     found = run(lambda *inputs: replicate(split, inputs, device_assignment=assignment), xs[:2])
     return found, [tf.matmul(xs[0] + xs[1], WEIGHT)] * 2
 
 
 def writes_a_variable(xs):
+    total = tf.Variable(np.zeros_like(xs[0]))
+
     def build(*inputs):
-        total = v1.get_variable("total", initializer=np.zeros_like(xs[0]), use_resource=True)
         return replicate(lambda x: total.assign_add(v1.tpu.cross_replica_sum(x)) + x, inputs)
 
-    return run(build, xs, "--steps", "2"), [2 * sum(xs) + x for x in xs]
+    return run(build, xs, "--steps", "2", variable=total), [2 * sum(xs) + x for x in xs]
 
 
 def annotated(xs):
+    weight = tf.Variable(WEIGHT)
+
     def build(x):
-        weight = v1.get_variable("w", initializer=WEIGHT, use_resource=True)
-        tiled = xla_sharding.mesh_split(weight.read_value(), np.array([[2, 0], [3, 1]]), [1, 0], use_sharding_op=True)
+        tiled = xla_sharding.mesh_split(
+            weight.read_value(), np.array([[2, 0], [3, 1]]), [1, 0], use_sharding_op=True
+        )
         return [x @ tiled]
 
-    return run(build, xs[:1], "--partitions", "4"), [tf.matmul(xs[0], WEIGHT)]
+    return run(build, xs[:1], "--partitions", "4", variable=weight), [tf.matmul(xs[0], WEIGHT)]
 
 
 if __name__ == "__main__":

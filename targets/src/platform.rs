@@ -93,16 +93,17 @@ impl Platform {
 
     /// The same for the devices with these ids: the partitions of the first replica, and so on.
     pub fn compile_options_for(self, devices: &[i64], partitions: usize) -> Vec<u8> {
-        options::encode(
-            devices,
-            partitions,
-            match self {
-                Self::Cpu => cpu::FLAGS,
-                // By default XLA skips roundings to narrow floats.
-                Self::Cuda | Self::Tpu => &[("xla_allow_excess_precision", options::Flag::Off)],
-                Self::Other => &[],
-            },
-        )
+        let mut flags = match self {
+            Self::Cpu => cpu::FLAGS.to_vec(),
+            // By default XLA skips roundings to narrow floats.
+            Self::Cuda | Self::Tpu => vec![("xla_allow_excess_precision", options::Flag::Off)],
+            Self::Other => Vec::new(),
+        };
+        if self == Self::Cpu && devices.len() > 1 {
+            // XNNPACK waits for XLA's threads, of which all others may be waiting in a collective.
+            flags.push(("xla_cpu_use_xnnpack", options::Flag::Off));
+        }
+        options::encode(devices, partitions, &flags)
     }
 
     /// The CPU's flags, which include those of the others, as they are written in `XLA_FLAGS`.

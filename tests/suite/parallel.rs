@@ -2,6 +2,7 @@
 
 mod replicate;
 mod rows;
+mod targets;
 
 use tf2hlo::{Device, Request, Selection, Tensor, Tensors, io};
 use tf2hlo_compiler::Model;
@@ -19,7 +20,7 @@ fn arguments(tensors: impl IntoIterator<Item = Tensor>) -> Tensors {
     tensors.into_iter().enumerate().map(|(index, tensor)| (format!("arg{index}"), tensor)).collect()
 }
 
-/// A folder with `model.mlir`, in which `F`, `I` and `B` stand for tensors of any shape.
+/// A folder with `model.mlir`, in which `!F`, `!I` and `!B` stand for tensors of any shape.
 fn with_mlir(text: &str) -> Folder {
     let folder = Folder::with("counter");
     let mut text = text.to_owned();
@@ -138,16 +139,4 @@ fn shardings_are_honoured() {
     let printed = folder.run("compile model.mlir --shape 8x128 --partitions 4 --emit hlo -o -").succeeds();
     assert!(printed.contains("sharding={devices=[2,1,2]1,3,0,2 last_tile_dim_replicate}"), "{printed}");
     folder.run("compile model.mlir --shape 8x128 --partitions 2 -o m").is_refused(&["is for 4 devices"]);
-}
-
-#[test]
-#[ignore = "needs the cuda and tpu plugins"]
-fn targets_compile_for_several_devices() {
-    let folder = Folder::with("cnn");
-    for flag in ["--replicas 4", "--partitions 4"] {
-        let line = |target| format!("compile model --inputs inputs.npz {flag} --target {target} -o m.hlopkg");
-        folder.run(&line("cuda:h100")).succeeds();
-        folder.run_with_libtpu(&line("tpu:v5e:2x2")).succeeds();
-        folder.run_with_libtpu(&line("tpu:v5e:1x1")).is_refused(&["needs 4 devices", "the slice has 1"]);
-    }
 }
