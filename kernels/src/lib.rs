@@ -8,6 +8,8 @@
 //! operand's sizes against the description, coordinates outside an image are never dereferenced, and
 //! the tasks of one call write disjoint parts of its result.
 #![allow(unsafe_code)]
+// Loops over constant ranges unroll, which is what keeps small arrays in registers.
+#![allow(clippy::needless_range_loop)]
 
 mod activation;
 mod call;

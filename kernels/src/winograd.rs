@@ -160,7 +160,16 @@ unsafe fn spread<S: Simd, const N: usize>(
                 }
             }
         }
+        let next_tile = part.index(0, 0, N - 2);
         for lane in cover(part.dims[3], S::f32s::LEN) {
+            // The first two rows and columns of a tile are the last two of earlier ones.
+            if lane % PANEL == 0 {
+                for i in 2..N {
+                    for j in 2..N {
+                        prefetch(pixels[i][j].wrapping_add(next_tile + lane));
+                    }
+                }
+            }
             for i in 0..N {
                 let mut row = [zero; N];
                 for j in 0..N {
@@ -225,6 +234,7 @@ unsafe fn collect<S: Simd, const M: usize, const N: usize>(
                         value = clamp(simd, value, bounds);
                     }
                     unsafe { store(call.output.0.add(at), value) };
+                    prefetch(call.output.0.wrapping_add(at + M * outputs));
                 }
             }
         }

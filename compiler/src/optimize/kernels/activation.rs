@@ -7,10 +7,10 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use tf2hlo_kernels::Activation;
 
-use super::{is_data, splat};
+use super::{direction, is_data, splat};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::{self, Attr, Operation};
+use crate::ir::{self, Operation};
 use crate::rewrite::{self, operands, result};
 
 /// The longest formula, GELU's with tanh, has about ten ops.
@@ -112,8 +112,7 @@ fn clamp(form: Form, low: f64, high: f64) -> Option<Form> {
 }
 
 fn evaluate(op: Operation, forms: &[Form]) -> Option<Form> {
-    let is_greater =
-        || matches!(op.attr("comparison_direction"), Some(Attr::Dialect(_, text)) if text.ends_with(" GT"));
+    let is_greater = || direction(op).as_deref() == Some("GT");
     match (op.name().trim_start_matches("stablehlo."), forms) {
         ("add", &[left, right]) => add(left, right),
         ("subtract", &[left, right]) => add(left, multiply(right, constant(-1.0))?),

@@ -12,6 +12,7 @@ pub mod weights;
 use itertools::Itertools;
 use tf2hlo_tensor::{DType, TensorType};
 
+use super::matching::{direction, producer, uniform, unshaped};
 use super::{cleanup, convolution};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
@@ -69,13 +70,8 @@ pub fn call<'c>(
 
 /// The op that makes `value` with its operands, if it is this one of StableHLO.
 fn made_by<'c, const N: usize>(value: Value<'c>, name: &str) -> Option<(Operation<'c>, [Value<'c>; N])> {
-    let op = value.raw().producer().filter(|op| op.name().strip_prefix("stablehlo.") == Some(name))?;
+    let op = producer(value, name)?;
     Some((op, rewrite::operands(value.builder(), op).ok()?))
-}
-
-/// What `value` is a reshape of, or else itself.
-fn unshaped(value: Value) -> Value {
-    made_by(value, "reshape").map_or(value, |(_, [source])| unshaped(source))
 }
 
 fn is_used_once(value: Value) -> bool {
@@ -84,15 +80,7 @@ fn is_used_once(value: Value) -> bool {
 
 /// The number that fills a fixed value.
 fn splat(value: Value) -> Option<f32> {
-    let value = unshaped(value);
-    if let Some((_, [source])) = made_by(value, "broadcast_in_dim") {
-        return splat(source);
-    }
-    let scalar = match made_by::<0>(value, "constant") {
-        Some((op, [])) => op.attr("value")?.as_scalar()?,
-        None => Some(value).filter(|value| value.count() == 1)?.known()?.scalars().next()?,
-    };
-    Some(scalar.to_f64() as f32)
+    uniform(value).map(|scalar| scalar.to_f64() as f32)
 }
 
 /// Whether a kernel could take this as its data.

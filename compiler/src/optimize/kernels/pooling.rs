@@ -4,10 +4,10 @@ use itertools::izip;
 use tf2hlo_kernels::{Kernel, Method, PANEL};
 
 use super::image::Image;
-use super::{MIN_WORK, call, is_data, made_by, splat};
+use super::{MIN_WORK, call, direction, is_data, made_by, splat};
 use crate::builder::{Builder, Value, Window, ints_of, padding_of};
 use crate::error::Result;
-use crate::ir::{Attr, Operation};
+use crate::ir::Operation;
 use crate::rewrite::{operands, result};
 
 pub fn select<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<()> {
@@ -70,7 +70,6 @@ fn reducer<'c>(op: Operation<'c>) -> Option<&'c str> {
 fn without_floor(value: Value, floor: f32) -> Option<Value> {
     let (_, [mask, x, otherwise]) = made_by(value, "select")?;
     let (compare, [left, right]) = made_by(mask, "compare")?;
-    let is_greater =
-        matches!(compare.attr("comparison_direction"), Some(Attr::Dialect(_, text)) if text.ends_with(" GT"));
+    let is_greater = direction(compare).as_deref() == Some("GT");
     (is_greater && left.raw() == x.raw() && [splat(right)?, splat(otherwise)?] == [floor; 2]).then_some(x)
 }
