@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -51,12 +52,14 @@ class Worker:
 
     def __exit__(self, *_: object) -> None:
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
         self.log.close()
 
     def ask(self, **order: object) -> list[float]:
         assert self.process.stdin and self.process.stdout
-        print(json.dumps(order, default=str), file=self.process.stdin, flush=True)
+        # A process that has ended gives no answer, which is reported below.
+        with suppress(BrokenPipeError):
+            print(json.dumps(order, default=str), file=self.process.stdin, flush=True)
         answer = json.loads(self.process.stdout.readline() or "{}")
         if "ms" not in answer:
             self.log.seek(0)

@@ -81,7 +81,9 @@ class Model:
         for name, open_model in [("tensorflow", setup.peer), ("tf2hlo", setup.tf2hlo)]:
             workers[name] = stack.enter_context(open_model(self.saved, signature))
             starts[name] = self.first_result(name, workers[name])
-        workers["xla"] = workers["tensorflow"]
+        # XLA has no strings, and TensorFlow's process ends if it is given some.
+        if self.inputs.suffix != ".json":
+            workers["xla"] = workers["tensorflow"]
         if any(self.folder.glob("case0/expected_step*.npz")):
             # Calls change this model's variables, so each runtime has its own and makes the same calls.
             workers["xla"] = stack.enter_context(setup.peer(self.saved, signature))
