@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Argument, Input, Port, Program, Signature};
+use tf2hlo_program::{Input, Port, Program, Signature};
 use tf2hlo_targets::Target;
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
@@ -83,13 +83,8 @@ impl Model {
             return emit::tensorflow(imported, &names(&signature.outputs), &contents, embed_weights);
         }
         let program = self.lower_to(request, stage, embed_weights)?;
-        let weights = program.arguments.into_iter().filter_map(|argument| match argument {
-            Argument::Weight { name, value } | Argument::State { name, initial: value } => {
-                Some((name, value))
-            }
-            Argument::Input { .. } | Argument::Seed => None,
-        });
-        Ok((program.stablehlo, weights.collect()))
+        let weights = program.tensors().map(|(name, value)| (name.clone(), value.clone())).collect();
+        Ok((program.stablehlo, weights))
     }
 
     fn lower_to(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<Program> {

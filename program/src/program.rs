@@ -97,6 +97,16 @@ impl Program {
         self.rows.as_ref().is_some_and(|rows| rows.inputs.contains(&input.name))
     }
 
+    /// The weights, and the variables with their initial values.
+    pub fn tensors(&self) -> impl Iterator<Item = (&String, &Tensor)> {
+        self.arguments.iter().filter_map(|argument| match argument {
+            Argument::Weight { name, value } | Argument::State { name, initial: value } => {
+                Some((name, value))
+            }
+            Argument::Input { .. } | Argument::Seed => None,
+        })
+    }
+
     /// How many devices the program runs on.
     pub fn devices(&self) -> usize {
         self.mesh.as_ref().map_or(1, |mesh| mesh.devices.len())

@@ -8,7 +8,6 @@ use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
-use tf2hlo_program::Argument;
 
 use super::options::ModelOptions;
 use super::report;
@@ -107,14 +106,7 @@ impl<'m> SignatureReport<'m> {
             .iter()
             .map(|it| format!("{} {}", it.program.describe_inputs(), report::placement(it)))
             .collect();
-        let weights =
-            programs.iter().flat_map(|it| &it.program.arguments).filter_map(|argument| match argument {
-                Argument::Weight { name, value } | Argument::State { name, initial: value } => {
-                    Some((name, value))
-                }
-                Argument::Input { .. } | Argument::Seed => None,
-            });
-        weights
+        (programs.iter().flat_map(|it| it.program.tensors()))
             .unique_by(|(_, value)| value.bytes().as_ptr())
             .try_for_each(|(name, value)| self.add_weight(name, value.ty()))
     }

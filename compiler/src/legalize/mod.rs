@@ -7,6 +7,7 @@ mod array;
 mod attrs;
 mod branch;
 mod carry;
+mod effects;
 mod item;
 mod list;
 mod loops;

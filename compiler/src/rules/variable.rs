@@ -9,8 +9,7 @@ fn handle(op: &Op) -> Lowered {
 }
 
 fn read(op: &Op) -> Lowered {
-    let slot = op.slot(0)?;
-    op.result(op.load(&slot)?.ok_or_else(|| invalid!("variable `{slot}` is read before it has a value"))?)
+    op.result(op.held(0)?)
 }
 
 /// The ops on references return the reference.

@@ -3,16 +3,21 @@
 //! The ops that only route a value leave no unit behind: their results are aliases, and they add to
 //! the [`Flow`] that goes with the value.
 
+mod flow;
+mod loops;
+mod merge;
+
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::{
     ENTER, EXIT, FETCH, ISLAND, LOOP_COND, MERGE, SINK, SOURCE, SWITCH, SWITCH_N, TRIGGER, data, inputs,
-    is_control, sink_of, unstructured,
+    unstructured,
 };
 use crate::error::{Error, Result, unsupported};
 use crate::ir::{Attr, Block, Cursor, NewOp, Operation, Value};
+use flow::{Flow, all_of, narrow};
 
 const MAX_NESTING: usize = 100;
 const MAX_UNITS: usize = 1 << 20;
@@ -79,24 +84,6 @@ pub struct Plan<'c> {
     loops: FxHashMap<(Option<usize>, Option<String>), usize>,
 }
 
-/// When and where a value is alive.
-#[derive(Clone, Default)]
-struct Flow<'c> {
-    /// The frames around it, outermost first, each with its loop if it repeats.
-    frames: Vec<Option<usize>>,
-    guard: Vec<Choice<'c>>,
-    after: Vec<usize>,
-}
-
-impl Flow<'_> {
-    fn owner(&self) -> Option<usize> {
-        self.frames.iter().rev().find_map(|&frame| frame)
-    }
-}
-
-/// An input of a `Merge`, as the values that it gives to the results.
-type Candidate<'c> = (Vec<Value<'c>>, Flow<'c>);
-
 pub fn find(graph: Block) -> Result<Plan> {
     let ops = graph.operations();
     let heads = ops.iter().filter(|&&op| is_loop_head(op)).flat_map(|op| op.operands());
@@ -143,39 +130,6 @@ fn constant_choice(selector: Selector) -> Option<usize> {
     let Attr::Dense(value) = op.attr("value")? else { return None };
     let number = value.scalars().next().filter(|_| value.dims().is_empty())?.to_complex().re;
     Some(if number < 0.0 { usize::MAX } else { number as usize }.min(selector.ways - 1))
-}
-
-fn contradicts<'c>(guard: &[Choice<'c>], (selector, way): Choice<'c>) -> bool {
-    guard.iter().any(|other| other.0 == selector && other.1 != way)
-}
-
-/// Adds choices to a guard, and returns whether it can still hold.
-fn narrow<'c>(guard: &mut Vec<Choice<'c>>, choices: &[Choice<'c>]) -> bool {
-    choices.iter().all(|&choice| {
-        if !guard.contains(&choice) {
-            guard.push(choice);
-        }
-        !contradicts(guard, choice)
-    })
-}
-
-/// The flow of a node that needs all of these, unless they exclude each other.
-fn all_of<'c>(op: Operation, flows: &[Flow<'c>]) -> Result<Option<Flow<'c>>> {
-    let mut joined =
-        Flow { frames: flows.first().map(|flow| flow.frames.clone()).unwrap_or_default(), ..Flow::default() };
-    for flow in flows.iter().sorted_by_key(|flow| std::cmp::Reverse(flow.guard.len())) {
-        if flow.frames != joined.frames {
-            return Err(op.error("has inputs from different loop frames"));
-        }
-        if !narrow(&mut joined.guard, &flow.guard) {
-            return Ok(None);
-        }
-    }
-    if joined.guard.len().max(joined.frames.len()) > MAX_NESTING {
-        return Err(Error::Limit(format!("control flow is nested over {MAX_NESTING} deep")));
-    }
-    joined.after = flows.iter().flat_map(|flow| flow.after.iter().copied()).unique().collect();
-    Ok(Some(joined))
 }
 
 /// A `Merge`'s `value_index`, made outside the graph.
@@ -297,125 +251,6 @@ impl<'c> Plan<'c> {
         Ok(())
     }
 
-    fn enter(&mut self, op: Operation<'c>, flow: &mut Flow<'c>) -> Result<()> {
-        let name = op.text_attr("frame_name");
-        if !self.repeating.contains(&name) {
-            flow.frames.push(None);
-            return Ok(());
-        }
-        let mut users = op.results().into_iter().flat_map(Value::uses);
-        if op.attr("is_constant") != Some(Attr::Bool(true))
-            && let Some((user, _)) = users.find(|&(user, _)| !is_loop_head(user))
-        {
-            return Err(unstructured(user, "it uses a value that only the loop's first iteration has"));
-        }
-        let index = *self.loops.entry((flow.owner(), name)).or_insert(self.units.len());
-        if index == self.units.len() {
-            let outside = Flow { frames: flow.frames.clone(), ..Flow::default() };
-            self.add(op, Kind::Loop(Loop::default()), outside)?;
-        }
-        self.units[index].after.append(&mut flow.after);
-        flow.frames.push(Some(index));
-        Ok(())
-    }
-
-    fn exit(&mut self, op: Operation<'c>, flow: &mut Flow<'c>) -> Result<()> {
-        let condition = self.loop_of(flow).and_then(|found| Some(found.condition.as_ref()?.0));
-        let frame = flow.frames.pop().ok_or_else(|| op.error("is not inside a loop frame"))?;
-        if let Some(index) = frame {
-            let ends = |&(selector, way): &Choice<'c>| Some(selector.value) == condition && way == 0;
-            let position = flow.guard.iter().position(ends);
-            flow.guard.remove(
-                position.ok_or_else(|| unstructured(op, "it does not wait for a LoopCond to be false"))?,
-            );
-            flow.after = vec![index];
-        }
-        Ok(())
-    }
-
-    /// The `Merge` of a loop variable's initial and next values.
-    fn loop_head(&mut self, op: Operation<'c>) -> Result<()> {
-        let malformed = || unstructured(op, "a loop's Merge takes one Enter and one NextIteration");
-        let operands = data(op.operands());
-        let first =
-            operands.iter().position(|&value| comes_from(value, ENTER)).filter(|_| operands.len() == 2);
-        let first = first.ok_or_else(malformed)?;
-        let sink = operands[1 - first].producer().and_then(sink_of).ok_or_else(malformed)?;
-        let Some(flow) = self.flow(op, operands[first])? else { return Ok(()) };
-
-        let results = op.results();
-        let mut variables =
-            vec![Variable { current: results[0], initial: operands[first], next: sink.operands()[1] }];
-        if results[1].is_used() {
-            let (initial, next) = (index_constant(op, first)?, index_constant(op, 1 - first)?);
-            variables.push(Variable { current: results[1], initial, next });
-        }
-        self.loop_of(&flow).ok_or_else(malformed)?.variables.extend(variables);
-        if !narrow(&mut self.units[flow.owner().ok_or_else(malformed)?].guard, &flow.guard) {
-            return Err(unstructured(op, "the variables of its loop come from opposite branches"));
-        }
-        self.heads.push((sink, flow.frames.clone()));
-        self.set_results(op, &flow);
-        Ok(())
-    }
-
-    fn merge(&mut self, op: Operation<'c>) -> Result<()> {
-        let results = &op.results()[..1 + usize::from(op.results()[1].is_used())];
-        let (controls, operands): (Vec<_>, Vec<_>) = op.operands().into_iter().partition(is_control);
-        let mut candidates = Vec::new();
-        for (index, &value) in operands.iter().enumerate() {
-            if let Some(flow) = self.flow(op, value)? {
-                let index = results.get(1).map(|_| index_constant(op, index)).transpose()?;
-                candidates.push(([value].into_iter().chain(index).collect(), flow));
-            }
-        }
-        let Some((_, first)) = candidates.first() else { return Ok(()) };
-        let mut shared = first.guard.clone();
-        shared.retain(|choice| candidates.iter().all(|(_, flow)| flow.guard.contains(choice)));
-        // Only for its check that the inputs are in one frame.
-        all_of(op, &self.orderings(op, operands)?)?;
-
-        let (values, flow) = self.choose(op, &candidates.iter().collect_vec(), shared)?;
-        self.aliases.extend(results.iter().copied().zip(values));
-        if let Some(flow) = all_of(op, &[vec![flow], self.orderings(op, controls)?].concat())? {
-            self.set_results(op, &flow);
-        }
-        Ok(())
-    }
-
-    /// Decides among the inputs of a `Merge` that the choices in `guard` have left. If several are
-    /// alive, TensorFlow takes whichever comes first in time, and we take the first in order.
-    fn choose(
-        &mut self,
-        op: Operation<'c>,
-        left: &[&Candidate<'c>],
-        guard: Vec<Choice<'c>>,
-    ) -> Result<Candidate<'c>> {
-        let open =
-            |(_, flow): &Candidate<'c>| flow.guard.iter().copied().find(|choice| !guard.contains(choice));
-        if let Some((values, flow)) = left.iter().find(|candidate| open(candidate).is_none()) {
-            return Ok((values.clone(), Flow { guard, ..flow.clone() }));
-        }
-        let (selector, _) = (left.iter().find_map(|candidate| open(candidate)))
-            .ok_or_else(|| unstructured(op, "its inputs may all be dead, and not through one Switch"))?;
-        if guard.len() > MAX_NESTING {
-            return Err(Error::Limit(format!("control flow is nested over {MAX_NESTING} deep")));
-        }
-        let (mut arms, mut after) = (Vec::new(), Vec::new());
-        for way in 0..selector.ways {
-            let possible =
-                left.iter().copied().filter(|(_, flow)| !contradicts(&flow.guard, (selector, way)));
-            let (values, flow) =
-                self.choose(op, &possible.collect_vec(), [&guard[..], &[(selector, way)]].concat())?;
-            arms.push(values);
-            after.extend(flow.after);
-        }
-        // These stand for the results until there is an op that has them.
-        let results = op.context().block(&op.result_types()[..arms[0].len()]).arguments();
-        let flow = Flow { frames: left[0].1.frames.clone(), guard, after };
-        Ok((results.clone(), self.add(op, Kind::Join { selector, arms, results }, flow)?))
-    }
-
     fn fetch(&self, op: Operation<'c>) -> Result<()> {
         for value in data(op.operands()) {
             let why = match self.flow(op, value)? {
@@ -428,32 +263,6 @@ impl<'c> Plan<'c> {
                 "output {} of node `{node}` cannot be fetched: it {why}",
                 value.index()
             ));
-        }
-        Ok(())
-    }
-
-    /// Every variable of a loop must go round exactly when its `LoopCond` is true.
-    fn check_loops(&self) -> Result<()> {
-        for (sink, frames) in &self.heads {
-            let Some(Unit { op, kind: Kind::Loop(found), guard, .. }) =
-                frames.last().and_then(|&frame| self.units.get(frame?))
-            else {
-                continue;
-            };
-            let (condition, tested) =
-                found.condition.as_ref().ok_or_else(|| unstructured(*op, "its loop has no LoopCond"))?;
-            if tested.len() != guard.len() || !tested.iter().all(|choice| guard.contains(choice)) {
-                return Err(unstructured(*op, "its loop's variables and LoopCond are in different branches"));
-            }
-            let holds =
-                |choice: &Choice<'c>| guard.contains(choice) || (choice.0.value, choice.1) == (*condition, 1);
-            if !self
-                .back_edges
-                .get(sink)
-                .is_some_and(|flow| flow.frames == *frames && flow.guard.iter().all(holds))
-            {
-                return Err(unstructured(*sink, "it does not run in every iteration of its loop"));
-            }
         }
         Ok(())
     }
