@@ -52,7 +52,9 @@ impl Engine for Group {
     }
 
     fn has_kernels(&self) -> bool {
-        self.client.platform == Platform::Cpu && super::kernels::offer(self.client.plugin)
+        // The device `plugin` may be a CPU too, and be given a bundle that was made for one.
+        self.client.platform().is_ok_and(|name| name == Platform::Cpu.name())
+            && super::kernels::offer(self.client.plugin)
     }
 
     fn group(&self, ordinals: &[usize]) -> Result<Arc<dyn Engine>> {
