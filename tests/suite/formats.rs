@@ -90,3 +90,21 @@ fn saved_random_state_carries_its_stream_on() {
         }
     }
 }
+
+/// These came from `compile --inputs` with the models' first inputs, the last with `--replicas 2`.
+#[test]
+fn bundles_keep_their_plans_kernels_and_devices() {
+    for format in formats().into_iter().filter(|format| !format.ends_with("1")) {
+        for signature in ["examples", "mapped"] {
+            crate::clusters::check(&load(&format.join(format!("{signature}.hlopkg"))), signature);
+        }
+        for (bundle, model) in [("cnn", "cnn"), ("recurrent", "recurrent"), ("replicas", "cnn")] {
+            let [inputs, expected] = ["inputs", "expected"]
+                .map(|name| io::read(fixture(&format!("models/{model}/{name}.npz"))).unwrap());
+            let outputs = load(&format.join(format!("{bundle}.hlopkg"))).run(None, &inputs).unwrap();
+            for (name, want) in &expected {
+                assert_eq!(crate::support::difference(&outputs[name], want, 1e-5), None, "{bundle}");
+            }
+        }
+    }
+}

@@ -53,7 +53,7 @@ impl Engine for Group {
 
     fn has_kernels(&self) -> bool {
         // The device `plugin` may be a CPU too, and be given a bundle that was made for one.
-        self.client.platform().is_ok_and(|name| name == Platform::Cpu.name())
+        self.client.platform_name().is_ok_and(|name| name == Platform::Cpu.name())
             && super::kernels::offer(self.client.plugin)
     }
 
