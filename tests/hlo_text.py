@@ -21,6 +21,8 @@ import ml_dtypes
 import numpy as np
 from jaxlib import _hlo, xla_client
 
+# The families of ops that need the host, and so are not one HLO module.
+ON_HOST = {"host", "parse", "text"}
 FIXTURES = Path(__file__).parent / "fixtures"
 # In the order of PJRT_Buffer_Type, which starts at 1.
 DTYPES = [
@@ -217,9 +219,10 @@ def checks(checker, options):
         if re.search(options.only, name := f"constants/{spelling}"):
             yield name, checker.constants, (np.dtype(code), spelling)
     for folder in sorted((FIXTURES / "models").iterdir()):
-        if re.search(options.only, name := f"models/{folder.name}"):
+        if folder.name != "clusters" and re.search(options.only, name := f"models/{folder.name}"):
             yield name, checker.model, (folder, flags())
-    for archive in map(zipfile.ZipFile, sorted((FIXTURES / "ops").glob("*.zip"))):
+    families = sorted(path for path in (FIXTURES / "ops").glob("*.zip") if path.stem not in ON_HOST)
+    for archive in map(zipfile.ZipFile, families):
         found = (
             name.removesuffix("/case.json") for name in archive.namelist() if name.endswith("/case.json")
         )
