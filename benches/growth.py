@@ -16,7 +16,8 @@ PJRT_LIMIT_SECONDS = 45
 def nodes(setup: Setup, count: int, scratch: Path) -> dict[str, Any]:
     graph = [setup.prepared(f"chain{count}.pb", "chain", count), "--fetch", "y", "--target", "cpu"]
     # Stopping at StableHLO keeps PJRT out of the peak memory.
-    figures = setup.compile(*graph, "--emit", "stablehlo", "-o", scratch / "chain.mlir")
+    runs = [setup.compile(*graph, "--emit", "stablehlo", "-o", scratch / "chain.mlir") for _ in range(5)]
+    figures = sorted(runs, key=lambda run: run["before_ms"])[len(runs) // 2]
     try:
         pjrt = setup.compile(*graph, "-o", scratch / "chain.hlopkg", limit=PJRT_LIMIT_SECONDS)["pjrt_ms"]
     except Refused as why:
