@@ -1,10 +1,11 @@
 //! The programs that a model has compiled on one device, for the shapes it has met.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tf2hlo_runtime::{Executable, Session};
 
+use crate::loaded::lock;
 use crate::{LoadOptions, Request, Result, Tensors, buckets};
 
 /// The most programs that are kept for one signature or cluster. The least recently used goes first.
@@ -27,7 +28,7 @@ impl Programs {
         inputs: &Tensors,
     ) -> Result<Tensors> {
         let executable = {
-            let mut programs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut programs = lock(&self.0);
             let found = programs.iter().position(|executable| buckets::fits(executable.program(), inputs));
             let executable = match found.and_then(|index| programs.remove(index)) {
                 Some(executable) => executable,

@@ -8,7 +8,7 @@ use tf2hlo::{Bundle, Device, LoadedModel, Model, Port, Tensor, Tensors, io};
 use tracing::span::{Attributes, Id};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use crate::support::{difference, fixture, tf2hlo};
+use crate::support::{assert_close, difference, fixture, tf2hlo};
 
 const SIGNATURES: [&str; 7] = ["examples", "masked", "centered", "longest", "mapped", "counted", "placed"];
 
@@ -23,14 +23,6 @@ fn load(path: &Path) -> LoadedModel {
 fn read(path: &Path, ports: &[Port]) -> Tensors {
     let tensors = io::read(path).unwrap();
     ports.iter().map(|port| (port.name.clone(), tensors[&port.name].convert(port.dtype).unwrap())).collect()
-}
-
-#[track_caller]
-fn assert_close(actual: &Tensors, expected: &Tensors) {
-    for (name, want) in expected {
-        assert_eq!(difference(&actual[name], want, 1e-5), None, "{name}");
-        assert_eq!(actual[name].strings(), want.strings(), "{name}");
-    }
 }
 
 /// Makes each recorded call of a signature, and compares with TensorFlow.

@@ -4,7 +4,7 @@ use tf2hlo::{
     Device, LoadOptions, LoadedModel, Model, Request, Selection, Shape, Stage, Target, Tensor, Tensors, io,
 };
 
-use crate::support::{difference, fixture};
+use crate::support::{assert_close, fixture};
 
 fn open(name: &str) -> Model {
     Model::open(fixture(&format!("models/{name}/model"))).unwrap()
@@ -20,14 +20,6 @@ fn tensors(name: &str, file: &str) -> Tensors {
 
 fn one(name: &str, dims: &[i64], values: &[f32]) -> Tensors {
     [(name.to_owned(), Tensor::new(dims, values).unwrap())].into()
-}
-
-#[track_caller]
-fn assert_close(actual: &Tensors, expected: &Tensors) {
-    assert_eq!(actual.len(), expected.len());
-    for (name, want) in expected {
-        assert_eq!(difference(&actual[name], want, 1e-5), None, "{name}");
-    }
 }
 
 fn stablehlo(name: &str, input: &str, dims: &[i64], target: Option<Target>) -> String {

@@ -65,3 +65,12 @@ pub fn difference(actual: &Tensor, expected: &Tensor, tolerance: f64) -> Option<
         (!(close || a.is_nan() && b.is_nan())).then(|| format!("element {index} is {got}, expected {want}"))
     })
 }
+
+#[track_caller]
+pub fn assert_close(actual: &tf2hlo::Tensors, expected: &tf2hlo::Tensors) {
+    assert_eq!(actual.len(), expected.len());
+    for (name, want) in expected {
+        assert_eq!(difference(&actual[name], want, 1e-5), None, "{name}");
+        assert_eq!(actual[name].strings(), want.strings(), "{name}");
+    }
+}

@@ -107,10 +107,7 @@ impl<'c> Placement<'c> {
     }
 
     fn has_kernel(&self, op: Operation<'c>) -> bool {
-        let dtypes =
-            |values: Vec<Value>| -> Vec<_> { values.into_iter().map(|value| value.ty().dtype()).collect() };
-        let name = op.name().trim_start_matches("tf.");
-        tf2hlo_host::suits(name, &dtypes(op.operands()), &dtypes(op.results())) && !self.uses_state(op)
+        super::host_op::has_kernel(op) && !self.uses_state(op)
     }
 
     fn need(&self, op: Operation<'c>) -> Option<Need> {
@@ -124,7 +121,7 @@ impl<'c> Placement<'c> {
             }
             None => value.ty().dtype() == Some(DType::String),
         };
-        if !legalize::is_supported(op) && !SOLITARY.contains(&op.name()) && self.has_kernel(op) {
+        if !legalize::is_supported(op) && self.has_kernel(op) {
             Some(if values.any(|value| value.ty().dtype() == Some(DType::String)) {
                 Need::Strings
             } else {
