@@ -4,6 +4,7 @@
 //! returns the kernel that each call runs.
 
 mod attrs;
+mod image;
 mod inputs;
 mod list;
 pub mod sizes;
@@ -53,7 +54,7 @@ type Kernels = &'static [(&'static str, Prepare)];
 pub type Family = (&'static str, Kernels);
 
 pub fn families() -> impl Iterator<Item = Family> {
-    [text::FAMILIES, tensor::FAMILIES].into_iter().flatten().copied()
+    [text::FAMILIES, &[("Decoding images", image::KERNELS)], tensor::FAMILIES].into_iter().flatten().copied()
 }
 
 pub fn lookup(op: &str) -> Option<Prepare> {
@@ -62,7 +63,7 @@ pub fn lookup(op: &str) -> Option<Prepare> {
 
 /// Whether `op` has a kernel that takes these element types. A list or a handle has none.
 pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) -> bool {
-    let mut text = text::FAMILIES.iter().flat_map(|(_, kernels)| *kernels);
+    let mut text = text::FAMILIES.iter().flat_map(|(_, kernels)| *kernels).chain(image::KERNELS);
     text.any(|(name, _)| *name == op) || tensor::suits(op, operands, results)
 }
 

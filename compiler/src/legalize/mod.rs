@@ -25,12 +25,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::{Argument, Check, Outcome};
 use tf2hlo_tensor::{DType, TensorType, Tensors};
 
+use crate::batch_proof::{PrimeBatch, Sizes};
 use crate::builder::Builder;
 use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::import::{MAIN, WEIGHT};
 use crate::ir::{self, Block, Module, Operation};
 use crate::passes::devices::REPLICATE;
-use crate::rows::{Probe, Sizes};
 use crate::rules;
 pub use array::Array;
 pub use attrs::FromAttr;
@@ -70,7 +70,7 @@ pub struct Mode {
     /// The inputs have another number of rows than the model may declare.
     pub resized: bool,
     /// The number of rows is to be followed.
-    pub probe: Option<Probe>,
+    pub prime_batch: Option<PrimeBatch>,
     /// How many devices the request spreads the program over.
     pub devices: usize,
     /// Shardings are to be honoured.
@@ -163,7 +163,7 @@ impl<'c> Lowering<'c> {
             seed: OnceCell::new(),
             checks: RefCell::default(),
             refusals: RefCell::default(),
-            sizes: job.mode.probe.map(Sizes::new),
+            sizes: job.mode.prime_batch.map(Sizes::new),
             replication: RefCell::default(),
             depth: Cell::new(0),
             work: Cell::new(0),

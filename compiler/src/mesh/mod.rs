@@ -13,11 +13,11 @@ use rustc_hash::FxHashMap;
 use tf2hlo_program::{Argument, Layout, Outcome, Rows, Signature};
 
 use crate::Request;
+use crate::batch_proof::{self, Verdict};
 use crate::builder::Builder;
 use crate::error::{Error, Result, invalid};
 use crate::ir::Value;
 use crate::legalize::{Draft, Job};
-use crate::rows::{self, Verdict};
 pub use placed::Placed;
 
 /// More than the largest TPU pod has.
@@ -53,10 +53,10 @@ impl Spread {
             spread.batch_inputs = batch_inputs(signature, job)?;
         }
         if !spread.batch_inputs.is_empty() {
-            match rows::prove(job, &spread.batch_inputs)? {
+            match batch_proof::prove(job, &spread.batch_inputs)? {
                 Verdict::Independent(mut rows) => {
                     rows.capacity = (rows.capacity as usize).next_multiple_of(batch_parts) as i64;
-                    rows::resize(job, &rows.inputs, rows.capacity);
+                    batch_proof::resize(job, &rows.inputs, rows.capacity);
                     spread.rows = Some(rows);
                 }
                 Verdict::Exact(why) | Verdict::Mixed(why) if must_pad => return Err(Error::Rows(why)),
@@ -88,7 +88,7 @@ impl Spread {
 
     /// Lays out the arguments and results of the finished function.
     pub fn place<'c>(&self, b: &'c Builder<'c>, draft: &Draft<'c>) -> Result<Option<Placed<'c>>> {
-        if let Some(why) = rows::effect(&draft.outcomes).filter(|_| self.batch_parts > 1) {
+        if let Some(why) = batch_proof::effect(&draft.outcomes).filter(|_| self.batch_parts > 1) {
             return Err(self.refusal(&why));
         }
         let (replicas, all) = match &draft.replication {

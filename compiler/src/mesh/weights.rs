@@ -5,10 +5,10 @@ use rustc_hash::FxHashMap;
 use tf2hlo_program::{Argument, Layout};
 
 use super::sharding;
+use crate::batch_proof;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir::{self, Cursor, Operation};
-use crate::rows;
 
 /// A smaller weight is copied to each device, which costs less than exchanging its products.
 const LARGE_BYTES: usize = 1 << 16;
@@ -42,7 +42,7 @@ fn destination(op: Operation, index: usize, axis: usize) -> Option<usize> {
     let rank = op.operands()[index].tensor_type()?.dims.len();
     match op.name() {
         "stablehlo.convolution" if index == 1 => Some(axis).filter(|_| axis + 1 == rank),
-        _ => rows::plain_destination(op, index, axis),
+        _ => batch_proof::plain_destination(op, index, axis),
     }
 }
 

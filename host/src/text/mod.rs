@@ -1,4 +1,4 @@
-//! Strings, tf.Example, tables and images.
+//! Strings, tf.Example and tables.
 
 pub(crate) mod column;
 mod cross;
@@ -8,10 +8,7 @@ mod example;
 mod farmhash;
 mod format;
 mod hash;
-mod image;
 mod join;
-mod jpeg;
-mod png;
 mod re2;
 mod regex;
 mod sequence;
@@ -34,5 +31,4 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Unicode", unicode::KERNELS),
     ("Formatting", format::KERNELS),
     ("Decoding strings", decode::KERNELS),
-    ("Decoding images", image::KERNELS),
 ];

@@ -1,7 +1,7 @@
 //! Dense tensors made from indices.
 
 use super::bounds::{check_inside, size_input, widened};
-use super::rows::{Combine, Unordered, positions, scatter_rows};
+use super::combine::{Combine, Unordered, positions, scatter_rows};
 use crate::rules::prelude::*;
 
 /// An index that is out of range turns nothing on.

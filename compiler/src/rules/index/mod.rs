@@ -1,10 +1,10 @@
 //! Ops that read or write at indices.
 
 mod bounds;
+mod combine;
 mod encode;
 mod gather;
 mod partition;
-mod rows;
 mod scatter;
 mod search;
 mod segment;

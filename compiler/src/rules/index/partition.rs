@@ -1,7 +1,7 @@
 //! Splitting rows among tensors and merging them again. The indices decide the results' sizes.
 
 use super::bounds::check_within;
-use super::rows::{Combine, scatter_rows};
+use super::combine::{Combine, scatter_rows};
 use crate::rules::prelude::*;
 
 /// `data` with the axes that `indices` has merged into one.

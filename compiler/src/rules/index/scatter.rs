@@ -1,9 +1,9 @@
 //! Updating tensors and variables at indices.
 
 use super::bounds::{check_inside, check_within, ignores_bad_indices};
-use super::rows::Combine::{self, Add, Divide, Max, Min, Multiply, Replace, Subtract};
-use super::rows::Unordered::Old;
-use super::rows::{positions, scatter_rows};
+use super::combine::Combine::{self, Add, Divide, Max, Min, Multiply, Replace, Subtract};
+use super::combine::Unordered::Old;
+use super::combine::{positions, scatter_rows};
 use crate::rules::prelude::*;
 
 /// Combines `updates[i]` into `x[indices[i, 0], ..., indices[i, depth - 1]]`.

@@ -15,7 +15,7 @@ const RIGHT: Precedes = |element, value| !value.lt(element);
 
 /// The `i32` place of each value on the last axis of `sorted`, whose other axes the values start with.
 ///
-/// It probes the elements that `std::lower_bound` does, so the two agree even if a NaN breaks the order.
+/// It compares the elements that `std::lower_bound` does, so the two agree even if a NaN breaks the order.
 fn bisect<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Result<Value<'c>> {
     let (b, (batch, [length])) = (sorted.builder(), sorted.trailing()?);
     ensure!(length < i32::MAX.into(), "{sorted} is too long to search");

@@ -3,9 +3,9 @@
 use tf2hlo_tensor::Scalar;
 
 use super::bounds::{check_within, size_input, widened, within};
-use super::rows::Combine::{self, Add, Max, Min, Multiply};
-use super::rows::Unordered::{Nan, New};
-use super::rows::scatter_rows;
+use super::combine::Combine::{self, Add, Max, Min, Multiply};
+use super::combine::Unordered::{Nan, New};
+use super::combine::scatter_rows;
 use crate::rules::prelude::*;
 
 /// What the sum of a segment of `n` rows is divided by.

@@ -1,6 +1,6 @@
 //! Sums, products and powers. Integers wrap around.
 
-use super::{alike, binary, faithful, unary};
+use super::{alike, as_written, binary, unary};
 use crate::rules::prelude::*;
 
 /// XLA's integer power reads only this many bits of the exponent.
@@ -19,15 +19,15 @@ fn pow(op: &Op) -> Lowered {
     let [x, y] = op.inputs()?;
     if x.dtype().is_complex() {
         let of_zero = y.real().gt(0).select(y.constant_like(0), y * f64::NAN);
-        return op.result(x.eq(0).select(of_zero, faithful::power(x, y)));
+        return op.result(x.eq(0).select(of_zero, as_written::power(x, y)));
     }
     if !x.dtype().is_integer() {
-        return op.result(faithful::power(x, y));
+        return op.result(as_written::power(x, y));
     }
     if x.count() > 0 {
         op.check(y.ge(0), "integers to negative integer powers are not allowed")?;
     }
-    op.result(faithful::wrapping(x, y, integer_power))
+    op.result(as_written::wrapping(x, y, integer_power))
 }
 
 /// The product of `(x ^ 64 ^ i) ^ digit[i]` over the base-64 digits of `y`.
@@ -50,7 +50,7 @@ fn sign(x: Value) -> Value {
 
 fn squared_difference<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
     let difference = x - y;
-    faithful::product(difference, difference.conj())
+    as_written::product(difference, difference.conj())
 }
 
 fn cross(op: &Op) -> Lowered {
@@ -66,20 +66,20 @@ fn cross(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Abs", |op| unary(op, faithful::abs)),
+    ("Abs", |op| unary(op, as_written::abs)),
     ("AccumulateNV2", add_n),
-    ("Add", |op| binary(op, |x, y| faithful::sum(x, y, |x, y| x + y))),
+    ("Add", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y))),
     ("AddN", add_n),
-    ("AddV2", |op| binary(op, |x, y| faithful::sum(x, y, |x, y| x + y))),
+    ("AddV2", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y))),
     ("Cross", cross),
     ("Maximum", |op| binary(op, Value::max)),
     ("Minimum", |op| binary(op, Value::min)),
-    ("Mul", |op| binary(op, faithful::product)),
+    ("Mul", |op| binary(op, as_written::product)),
     ("MulNoNan", |op| binary(op, |x, y| y.eq(0).select(y.scalar_like(0), x * y))),
     ("Neg", |op| unary(op, |x| -x)),
     ("Pow", pow),
     ("Sign", |op| unary(op, sign)),
-    ("Square", |op| unary(op, |x| faithful::product(x, x))),
+    ("Square", |op| unary(op, |x| as_written::product(x, x))),
     ("SquaredDifference", |op| binary(op, squared_difference)),
-    ("Sub", |op| binary(op, |x, y| faithful::sum(x, y, |x, y| x - y))),
+    ("Sub", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x - y))),
 ];

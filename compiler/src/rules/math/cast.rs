@@ -1,6 +1,6 @@
 //! Changes of element type, and the parts of complex numbers.
 
-use super::{binary, faithful, unary};
+use super::{as_written, binary, unary};
 use crate::rules::prelude::*;
 
 fn cast(op: &Op) -> Lowered {
@@ -8,11 +8,11 @@ fn cast(op: &Op) -> Lowered {
     let x = if op.attr("Truncate")? { truncate(x, to)? } else { x };
     op.result(match to {
         _ if to == x.dtype() => x,
-        _ if x.dtype() == DType::Bool && !to.is_integer() => faithful::mask(x, to),
+        _ if x.dtype() == DType::Bool && !to.is_integer() => as_written::mask(x, to),
         // TensorFlow reaches the narrow floats through f32, and so may round twice.
         DType::F16 | DType::BF16 => x.convert(DType::F32).convert(to),
         DType::Bool => x.real().convert(to),
-        _ if to.is_integer() => faithful::quotient(x).convert(to),
+        _ if to.is_integer() => as_written::quotient(x).convert(to),
         _ => x.convert(to),
     })
 }

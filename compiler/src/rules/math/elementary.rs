@@ -1,7 +1,7 @@
 //! Roots, exponentials, logarithms, and the trigonometric and hyperbolic functions.
 
 use super::activation::{elu, selu};
-use super::{Unary, binary, faithful, paired, unary};
+use super::{Unary, as_written, binary, paired, unary};
 use crate::rules::prelude::*;
 
 /// `x * function(y)`, but zero wherever `x` is.
@@ -51,7 +51,7 @@ fn apply<'c>(name: &str, x: Value<'c>) -> Result<Value<'c>> {
         "Expm1" => x.expm1(),
         "Floor" => x.floor(),
         "Inv" | "Reciprocal" => 1.0 / x,
-        "Log" => faithful::log(x),
+        "Log" => as_written::log(x),
         "Log1p" => x.log1p(),
         "Neg" => -x,
         "Relu" => x.max(0),
@@ -82,7 +82,7 @@ pub const RULES: Rules = &[
     ("Exp", |op| unary(op, Value::exp)),
     ("Expm1", |op| unary(op, Value::expm1)),
     ("InvGrad", |op| gradient(op, |y| -(y * y))),
-    ("Log", |op| unary(op, faithful::log)),
+    ("Log", |op| unary(op, as_written::log)),
     ("Log1p", |op| unary(op, Value::log1p)),
     ("ReciprocalGrad", |op| gradient(op, |y| -(y * y))),
     ("Rsqrt", |op| unary(op, rsqrt)),
@@ -95,6 +95,6 @@ pub const RULES: Rules = &[
     ("Tanh", |op| unary(op, Value::tanh)),
     ("TanhGrad", |op| paired(op, |y, dy| dy * (1.0 - y * y))),
     ("Xlog1py", |op| times(op, Value::log1p)),
-    ("Xlogy", |op| times(op, faithful::log)),
+    ("Xlogy", |op| times(op, as_written::log)),
     ("_UnaryOpsComposition", composition),
 ];

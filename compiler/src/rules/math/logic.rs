@@ -1,6 +1,6 @@
 //! Comparisons, choices, and operations on truth values and bits.
 
-use super::{alike, binary, faithful, unary};
+use super::{alike, as_written, binary, unary};
 use crate::builder::broadcast_dims;
 use crate::rules::prelude::*;
 
@@ -69,14 +69,14 @@ pub const RULES: Rules = &[
     ("ClipByValue", clip_by_value),
     ("Equal", |op| equality(op, true)),
     ("Greater", |op| binary(op, Value::gt)),
-    ("GreaterEqual", |op| binary(op, faithful::at_least)),
+    ("GreaterEqual", |op| binary(op, as_written::at_least)),
     ("Invert", |op| unary(op, |x| !x)),
     ("IsFinite", |op| unary(op, Value::is_finite)),
     ("IsInf", |op| unary(op, Value::is_inf)),
     ("IsNan", |op| unary(op, Value::is_nan)),
     ("LeftShift", |op| binary(op, |x, y| x.shift_left(shift_amount(y)))),
     ("Less", |op| binary(op, Value::lt)),
-    ("LessEqual", |op| binary(op, |x, y| faithful::at_least(y, x))),
+    ("LessEqual", |op| binary(op, |x, y| as_written::at_least(y, x))),
     ("LogicalAnd", |op| binary(op, |x, y| x & y)),
     ("LogicalNot", |op| unary(op, |x| !x)),
     ("LogicalOr", |op| binary(op, |x, y| x | y)),

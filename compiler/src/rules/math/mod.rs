@@ -2,10 +2,10 @@
 
 mod activation;
 mod arithmetic;
+mod as_written;
 mod cast;
 mod division;
 mod elementary;
-mod faithful;
 mod incomplete;
 mod logic;
 mod softmax;

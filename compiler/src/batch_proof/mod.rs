@@ -1,9 +1,9 @@
 //! Proving that a program treats the rows of its batch inputs independently.
 //!
 //! The signature is lowered once more, for a number of rows that is a prime and that no size in the
-//! model is a multiple of: the probe. An axis then holds rows exactly when the probe divides its
+//! model is a multiple of. An axis then holds rows exactly when the prime divides its
 //! size, and the same goes for the numbers that Shape gives. [`flow`] follows the rows through the
-//! ops, and [`Sizes`] follows their number. What holds for the probe holds for any fewer rows.
+//! ops, and [`Sizes`] follows their number. What holds for the prime holds for any fewer rows.
 
 mod axes;
 mod flow;
@@ -23,7 +23,7 @@ use flow::Flows;
 pub use sizes::Sizes;
 
 /// Large enough that few sizes which a model computes are multiples of it by chance.
-const LEAST_PROBE: i64 = 1009;
+const LEAST_PRIME: i64 = 1009;
 
 pub enum Verdict {
     /// Rows may be added and taken away, and the others' results stay the same.
@@ -36,9 +36,9 @@ pub enum Verdict {
 
 /// The number of rows that the signature is lowered for in the proof.
 #[derive(Clone, Copy)]
-pub struct Probe(i64);
+pub struct PrimeBatch(i64);
 
-impl Probe {
+impl PrimeBatch {
     fn new(job: &Job, capacity: i64) -> Self {
         let mut numbers: FxHashSet<i64> = FxHashSet::default();
         let variables = job.resources.values().filter_map(|contents| match contents {
@@ -55,11 +55,11 @@ impl Probe {
             };
             numbers.extend(dims.into_iter().chain(value.scalars().map(|x| x.to_f64() as i64)));
         }
-        let mut probe = Self(LEAST_PROBE.max(capacity + 1));
-        while !probe.is_prime() || numbers.iter().any(|&number| probe.divides(number)) {
-            probe.0 += 1;
+        let mut prime = Self(LEAST_PRIME.max(capacity + 1));
+        while !prime.is_prime() || numbers.iter().any(|&number| prime.divides(number)) {
+            prime.0 += 1;
         }
-        probe
+        prime
     }
 
     fn is_prime(self) -> bool {
@@ -89,11 +89,11 @@ pub fn prove(job: &Job, inputs: &[String]) -> Result<Verdict> {
         }
     };
     let inputs = batched.iter().map(|(name, _)| name.clone()).collect_vec();
-    let (probe, mut job) = (Probe::new(job, capacity), job.clone());
-    resize(&mut job, &inputs, probe.0);
-    job.mode.probe = Some(probe);
+    let (prime, mut job) = (PrimeBatch::new(job, capacity), job.clone());
+    resize(&mut job, &inputs, prime.0);
+    job.mode.prime_batch = Some(prime);
     let rows = Rows { inputs, capacity, outputs: Vec::new() };
-    legalize::signature(&job, |b, draft| Ok(judge(b, &draft, probe, rows))).or_else(|error| {
+    legalize::signature(&job, |b, draft| Ok(judge(b, &draft, prime, rows))).or_else(|error| {
         let cause = match error {
             Error::Nodes { refusals, .. } if !refusals.is_empty() => {
                 format!("node `{}` ({})", refusals[0].node, refusals[0].op)
@@ -113,14 +113,14 @@ pub fn resize(job: &mut Job, inputs: &[String], rows: i64) {
     job.mode.resized = true;
 }
 
-fn judge<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, probe: Probe, mut rows: Rows) -> Verdict {
+fn judge<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, prime: PrimeBatch, mut rows: Rows) -> Verdict {
     let Some(sizes) = draft.sizes else { return Verdict::Exact("the rows were not followed".to_owned()) };
     if let Some(why) = effect(&draft.outcomes) {
         return Verdict::Mixed(why);
     }
     let is_batch = |meaning| matches!(meaning, Argument::Input { name } if rows.inputs.contains(&name));
     let batch = b.entry().arguments().into_iter().filter(|&value| b.meaning(value).is_some_and(is_batch));
-    let flows = Flows::of(b, probe, batch.collect_vec(), sizes.trusted());
+    let flows = Flows::of(b, prime, batch.collect_vec(), sizes.trusted());
     for (outcome, value) in draft.outcomes.iter().zip(b.entry().yielded()) {
         let Outcome::Output(name) = outcome else { continue };
         match flows.in_order(value) {

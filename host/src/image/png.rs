@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use png::{BitDepth, ColorType, Decoder, Info, Transformations};
 
-use super::image::bound_image;
+use super::bound_image;
 use crate::prelude::*;
 
 /// Gives 16-bit samples. One of 8 bits is repeated in both bytes.

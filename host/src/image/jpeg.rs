@@ -13,7 +13,7 @@ use std::{mem, ptr, slice};
 use mozjpeg_sys::*;
 use tf2hlo_tensor::TensorType;
 
-use super::image::bound_image;
+use super::bound_image;
 use crate::Error;
 use crate::prelude::*;
 

@@ -3,7 +3,6 @@
 //! A probed model is an ordinary one whose source gives other inputs and outputs, so whatever
 //! runs the model runs it too.
 
-mod domains;
 mod graph;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +17,6 @@ use crate::Model;
 use crate::error::{Result, invalid};
 use crate::import::{self, Imported, MAIN, Selection, Source};
 use crate::ir::{Attr, Context, Cursor, Module, Operation};
-pub use domains::{Domain, Feature};
 pub use graph::{Graph, Inner};
 
 /// The ops that a GPU or TPU runs on its matrix units.

@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Probe;
+use super::PrimeBatch;
 use super::axes::{self, Numbers};
 use crate::builder::{Builder, axes_of, ints_of};
 use crate::ir::{Attr, Block, Operation, Value};
@@ -27,7 +27,7 @@ impl Flow<'_> {
 
 pub struct Flows<'c> {
     b: &'c Builder<'c>,
-    probe: Probe,
+    prime: PrimeBatch,
     flows: FxHashMap<Value<'c>, Flow<'c>>,
     trusted: FxHashSet<Value<'c>>,
     first_mixer: Option<Operation<'c>>,
@@ -43,10 +43,10 @@ fn unify(a: Option<i64>, b: Option<i64>) -> Option<Option<i64>> {
 }
 
 impl<'c> Flows<'c> {
-    pub fn of(b: &'c Builder<'c>, probe: Probe, batch: Vec<Value<'c>>, trusted: Vec<Value<'c>>) -> Self {
+    pub fn of(b: &'c Builder<'c>, prime: PrimeBatch, batch: Vec<Value<'c>>, trusted: Vec<Value<'c>>) -> Self {
         let flows =
             batch.into_iter().map(|input| (input, Flow { inner: Some(1), ..Flow::default() })).collect();
-        let mut all = Self { b, probe, flows, trusted: trusted.into_iter().collect(), first_mixer: None };
+        let mut all = Self { b, prime, flows, trusted: trusted.into_iter().collect(), first_mixer: None };
         all.block(b.entry());
         all
     }
@@ -59,7 +59,7 @@ impl<'c> Flows<'c> {
     /// The axis on which a value has one row after the other, and the length of each there.
     pub fn in_order(&self, value: Value<'c>) -> Result<Option<(usize, i64)>, Operation<'c>> {
         let flow = self.get(value);
-        let found = self.probe.axis(dims(value)).map(|axis| (axis, dims(value)[axis] / self.probe.0));
+        let found = self.prime.axis(dims(value)).map(|axis| (axis, dims(value)[axis] / self.prime.0));
         let interleaved = found.is_some_and(|(_, length)| flow.inner.is_some_and(|inner| inner != length));
         let placed = value.producer().filter(|_| interleaved || flow.numbers != Numbers::NONE);
         flow.mixed.or(flow.pooled).or(placed).map_or(Ok(found), Err)
@@ -138,7 +138,7 @@ impl<'c> Flows<'c> {
     fn step(&mut self, op: Operation<'c>, operands: &[Flow<'c>]) -> Flow<'c> {
         let base = operands.iter().fold(Flow::default(), |base, &flow| base.tainted(flow));
         let numbers: Vec<_> = operands.iter().map(|flow| flow.numbers).collect();
-        let found = axes::numbers(self.b, self.probe, op, &numbers).filter(|_| base.mixed.is_none());
+        let found = axes::numbers(self.b, self.prime, op, &numbers).filter(|_| base.mixed.is_none());
         match found.map(|found| (found, self.inner(op, operands, &numbers))) {
             Some((numbers, Some(inner))) => Flow { inner, numbers, ..base },
             Some((_, None)) if self.pools(op) => Flow { pooled: Some(base.pooled.unwrap_or(op)), ..base },
@@ -152,21 +152,21 @@ impl<'c> Flows<'c> {
         let idempotent = ["stablehlo.and", "stablehlo.or", "stablehlo.minimum", "stablehlo.maximum"];
         op.name() == "stablehlo.reduce"
             && matches!(reducer[..], [only, _] if idempotent.contains(&only.name()))
-            && self.probe.axis(dims(op.results()[0])).is_none()
+            && self.prime.axis(dims(op.results()[0])).is_none()
     }
 
     /// The result's [`Flow::inner`], unless the op mixes rows.
     fn inner(&self, op: Operation<'c>, flows: &[Flow<'c>], numbers: &[Numbers]) -> Option<Option<i64>> {
-        let (rows, results) = (self.probe.0, op.results());
+        let (rows, results) = (self.prime.0, op.results());
         let result = results.first().map_or(&[][..], |&result| dims(result));
-        let (to, mut inner, mut is_fed) = (self.probe.axis(result), None, false);
+        let (to, mut inner, mut is_fed) = (self.prime.axis(result), None, false);
         if let Some(to) = to {
-            let twice = self.probe.axis(&result[to + 1..]).is_some() || self.probe.divides(result[to] / rows);
+            let twice = self.prime.axis(&result[to + 1..]).is_some() || self.prime.divides(result[to] / rows);
             (!twice).then_some(())?;
         }
         for (index, (operand, flow)) in op.operands().into_iter().zip(flows).enumerate() {
             let (operand, is_reshape) = (dims(operand), op.name() == "stablehlo.reshape");
-            let Some(from) = self.probe.axis(operand) else { continue };
+            let Some(from) = self.prime.axis(operand) else { continue };
             let to = to?;
             if is_reshape {
                 return self.reshaped(flow.inner, &operand[from..], &result[to..]);
@@ -188,7 +188,7 @@ impl<'c> Flows<'c> {
 
     /// Whether the op stacks batches on the batch axis, or takes some from such a stack.
     fn takes_whole_batches(&self, op: Operation<'c>, axis: usize, inner: i64, size: i64) -> bool {
-        let batch = inner * self.probe.0;
+        let batch = inner * self.prime.0;
         let aligned = match op.name() {
             "stablehlo.concatenate" if axes_of(op, "dimension") == [axis] => {
                 op.operands().into_iter().all(|part| dims(part)[axis] % batch == 0)
@@ -203,7 +203,7 @@ impl<'c> Flows<'c> {
 
     /// A reshape keeps the distance between rows in memory. The sizes start at the batch axis.
     fn reshaped(&self, inner: Option<i64>, from: &[i64], to: &[i64]) -> Option<Option<i64>> {
-        let rows = self.probe.0;
+        let rows = self.prime.0;
         let [before, after] = [from, to].map(|dims| dims[1..].iter().product::<i64>());
         if before == 0 || after == 0 {
             return Some(None);

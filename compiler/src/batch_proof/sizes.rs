@@ -1,6 +1,6 @@
 //! Following the number of rows, `n`, from Shape to the ops that use it.
 //!
-//! Invariant: in a tensor that is followed, an element that the probe divides is `k * n`, and any
+//! Invariant: in a tensor that is followed, an element that the prime divides is `k * n`, and any
 //! other is the same for all `n`. An op that would break this, or that uses such a tensor as
 //! anything but a shape, is a leak.
 
@@ -9,7 +9,7 @@ use std::cell::{Cell, RefCell};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use super::Probe;
+use super::PrimeBatch;
 use crate::builder::{Value, ints_of};
 use crate::ir::{self, Block, Operation};
 use crate::legalize::Item;
@@ -18,7 +18,7 @@ use crate::legalize::Item;
 const LONGEST: i64 = 256;
 
 pub struct Sizes<'c> {
-    probe: Probe,
+    prime: PrimeBatch,
     followed: RefCell<FxHashSet<ir::Value<'c>>>,
     trusted: RefCell<Vec<ir::Value<'c>>>,
     leak: Cell<Option<Operation<'c>>>,
@@ -58,7 +58,7 @@ fn use_of(name: &str, index: usize, count: usize) -> Option<Use> {
     })
 }
 
-/// The elementwise ops that are monotonic in `n`, so that what holds for one row and for the probe
+/// The elementwise ops that are monotonic in `n`, so that what holds for one row and for the prime
 /// holds in between.
 fn formula(name: &str) -> Option<fn(f64, f64) -> f64> {
     Some(match name {
@@ -84,8 +84,8 @@ fn elements(value: Value) -> Option<Vec<f64>> {
 }
 
 impl<'c> Sizes<'c> {
-    pub fn new(probe: Probe) -> Self {
-        Self { probe, followed: RefCell::default(), trusted: RefCell::default(), leak: Cell::new(None) }
+    pub fn new(prime: PrimeBatch) -> Self {
+        Self { prime, followed: RefCell::default(), trusted: RefCell::default(), leak: Cell::new(None) }
     }
 
     /// Takes a value to be the same for all rows, as it is unless a check has failed.
@@ -124,16 +124,16 @@ impl<'c> Sizes<'c> {
 
         // With no axes listed, Squeeze would take a batch of one row away.
         let squeezes_all = name == "Squeeze" && op.attr("squeeze_dims").is_none_or(|axes| is_empty(&axes));
-        if squeezes_all && tensor(0)?.dims().contains(&self.probe.0) {
+        if squeezes_all && tensor(0)?.dims().contains(&self.prime.0) {
             return None;
         }
         // The module may ask for sizes itself.
-        let has_rows = |index| tensor(index).is_some_and(|x| self.probe.axis(x.dims()).is_some());
+        let has_rows = |index| tensor(index).is_some_and(|x| self.prime.axis(x.dims()).is_some());
         if name == "XlaCallModule" && (0..operands.len()).any(has_rows) {
             return None;
         }
         if uses.contains(&Use::Shape) {
-            result.map_or(Some(0), |result| self.probe.axis(result.dims()))?;
+            result.map_or(Some(0), |result| self.prime.axis(result.dims()))?;
             if name == "StridedSlice" {
                 self.ends_at_the_last_row(op, tensor(0)?, tensor(2)?).then_some(())?;
             }
@@ -155,8 +155,8 @@ impl<'c> Sizes<'c> {
     }
 
     fn at_one_row(&self, x: f64) -> f64 {
-        let probe = self.probe.0 as f64;
-        if x % probe == 0.0 { x / probe } else { x }
+        let prime = self.prime.0 as f64;
+        if x % prime == 0.0 { x / prime } else { x }
     }
 
     /// StridedSlice clamps its ends, so `x[:n]` on another axis would look like all of it.
@@ -169,7 +169,7 @@ impl<'c> Sizes<'c> {
         plain && elements(ends).is_some_and(|ends| ends.into_iter().zip(x.dims()).all(fits))
     }
 
-    /// Checks that the op gives for one row what its result for the probe implies.
+    /// Checks that the op gives for one row what its result for the prime implies.
     fn stays_in_proportion(&self, name: &str, a: Value, b: Value, result: Value) -> Option<()> {
         let one = |x| self.at_one_row(x);
         let (left, right, found) = (elements(a)?, elements(b)?, elements(result)?);

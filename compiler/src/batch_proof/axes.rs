@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tf2hlo_tensor::DType;
 
-use super::Probe;
+use super::PrimeBatch;
 use super::flow::dims;
 use crate::builder::{Builder, Dot, Gather, Scatter, axes_of, ints_of, padding_of};
 use crate::ir::{Attr, Operation};
@@ -126,7 +126,7 @@ fn scatter(op: Operation, index: usize, axis: usize, operands: &[&[i64]], number
 /// The row numbers in an op's result. None if it puts those of its operands to any other use.
 pub fn numbers<'c>(
     b: &'c Builder<'c>,
-    probe: Probe,
+    prime: PrimeBatch,
     op: Operation<'c>,
     given: &[Numbers],
 ) -> Option<Numbers> {
@@ -137,8 +137,8 @@ pub fn numbers<'c>(
     let counts = matches!(result.dtype, DType::I32 | DType::I64 | DType::U32 | DType::U64);
     if name == "iota" {
         let size = result.dims[axes_of(op, "iota_dimension")[0]];
-        return if probe.divides(size) {
-            (counts && size == probe.0).then_some(Numbers::ALL)
+        return if prime.divides(size) {
+            (counts && size == prime.0).then_some(Numbers::ALL)
         } else {
             Some(Numbers::NONE)
         };
@@ -167,7 +167,7 @@ pub fn numbers<'c>(
         "compare" if at == 0 && from == result.dims => {
             let Some(Attr::Dialect(_, direction)) = op.attr("comparison_direction") else { return None };
             let is = |case| direction.ends_with(case);
-            let passes = |bound: i128| is("GE") && bound <= 0 || is("LT") && bound >= probe.0.into();
+            let passes = |bound: i128| is("GE") && bound <= 0 || is("LT") && bound >= prime.0.into();
             let bounds = b.value(operands[1]).ok()?.known()?;
             let width = bounds.dims().last().map_or(1, |&size| size as usize);
             let mut bounds =
@@ -182,7 +182,7 @@ pub fn numbers<'c>(
                 Scatter::of(op).scatter_dims_to_operand_dims
             };
             let mut indexed = map.iter().enumerate().filter(|&(component, _)| numbers.has(component));
-            indexed.all(|(_, &axis)| dims(operands[0])[axis] == probe.0).then_some(Numbers::NONE)
+            indexed.all(|(_, &axis)| dims(operands[0])[axis] == prime.0).then_some(Numbers::NONE)
         }
         _ => None,
     }

@@ -1,10 +1,12 @@
 //! Decoding images. As in TensorFlow, the format is told by the bytes, whichever op is used.
 
+mod jpeg;
+mod png;
+
 use tf2hlo_tensor::{Element, TensorType};
 
-use super::column::scalar_string;
-use super::{jpeg, png};
 use crate::prelude::*;
+use crate::text::column::scalar_string;
 
 pub const KERNELS: Kernels = &[
     ("DecodeAndCropJpeg", decode_and_crop),
