@@ -12,11 +12,16 @@
 //! tf2hlo run assorted/model --signature noise --seed 7 --save-state noise.safetensors
 //! ```
 //!
+//! The bundles that have files of inputs beside them came from `tests/fixtures/make_formats.py` and the
+//! binary of version 0.1.0. `formats/coverage.rs` checks that the bundles together use the whole format.
+//!
 //! On a processor that their machine code does not fit, their StableHLO is compiled instead.
+
+mod coverage;
 
 use std::path::{Path, PathBuf};
 
-use tf2hlo::{Device, LoadOptions, LoadedModel, Model, Tensor, Tensors, io};
+use tf2hlo::{Device, LoadOptions, LoadedModel, Model, Port, Tensor, Tensors, io};
 
 use crate::support::fixture;
 
@@ -91,14 +96,16 @@ fn saved_random_state_carries_its_stream_on() {
     }
 }
 
-/// These came from `compile --inputs` with the models' first inputs, the last with `--replicas 2`.
+/// These came from `compile --inputs` with the models' first inputs, the last two with `--replicas 2`
+/// and `--partitions 2`.
 #[test]
 fn bundles_keep_their_plans_kernels_and_devices() {
     for format in formats().into_iter().filter(|format| !format.ends_with("1")) {
         for signature in ["examples", "mapped"] {
             crate::clusters::check(&load(&format.join(format!("{signature}.hlopkg"))), signature);
         }
-        for (bundle, model) in [("cnn", "cnn"), ("recurrent", "recurrent"), ("replicas", "cnn")] {
+        for bundle in ["cnn", "recurrent", "replicas", "partitions"] {
+            let model = if bundle == "recurrent" { bundle } else { "cnn" };
             let [inputs, expected] = ["inputs", "expected"]
                 .map(|name| io::read(fixture(&format!("models/{model}/{name}.npz"))).unwrap());
             let outputs = load(&format.join(format!("{bundle}.hlopkg"))).run(None, &inputs).unwrap();
@@ -107,4 +114,34 @@ fn bundles_keep_their_plans_kernels_and_devices() {
             }
         }
     }
+}
+
+/// Makes each recorded call of a bundle, in order, and compares with TensorFlow's outputs.
+fn replay(bundle: &str, extension: &str, calls: usize) {
+    let model = load(&fixture(&format!("formats/2/{bundle}.hlopkg")));
+    let signature = model.signature(None).unwrap();
+    for call in 0..calls {
+        let read = |kind: &str, ports: &[Port]| -> Tensors {
+            let saved = io::read(fixture(&format!("formats/2/{bundle}-{call}.{kind}.{extension}"))).unwrap();
+            ports
+                .iter()
+                .map(|port| (port.name.clone(), saved[&port.name].convert(port.dtype).unwrap()))
+                .collect()
+        };
+        let outputs = model.run(None, &read("inputs", &signature.inputs)).unwrap();
+        crate::support::assert_close(&outputs, &read("expected", &signature.outputs));
+    }
+}
+
+#[test]
+fn every_kind_of_kernel_call_keeps_its_meaning() {
+    for bundle in ["activations", "windows", "chains", "layers", "recurrence"] {
+        replay(bundle, "npz", 1);
+    }
+}
+
+/// The later calls have other shapes, so their clusters are compiled from the text in the bundle.
+#[test]
+fn every_kind_of_plan_step_keeps_its_meaning() {
+    replay("steps", "json", 3);
 }
