@@ -17,6 +17,7 @@ mod ops;
 mod parallel;
 mod passes;
 mod patterns;
+mod released;
 mod support;
 mod targets;
 mod xla_rs;
