@@ -1,6 +1,7 @@
 //! GPUs, TPUs and other plugins, on a machine that has only a CPU.
 //!
-//! The ignored tests need `tf2hlo plugin install cuda` and `tf2hlo plugin install tpu`.
+//! The ignored tests need `tf2hlo plugin install cuda` and `tf2hlo plugin install tpu`. Those that need
+//! libtpu have `tpu` in their names, by which CI skips them where pip cannot get it.
 
 use std::fs;
 use std::process::Command;
@@ -244,7 +245,7 @@ fn models_compile_for_tpus() {
 
 #[test]
 #[ignore = "needs the cuda and tpu plugins"]
-fn one_bundle_holds_all_three_platforms() {
+fn one_bundle_holds_a_cpu_a_gpu_and_a_tpu() {
     let folder = Folder::with("counter");
     folder
         .run_with_libtpu("compile model --target tpu:v5e:2x2 --target cuda:h100 --target cpu -o m.hlopkg")
