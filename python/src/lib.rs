@@ -26,12 +26,7 @@ impl Source {
 }
 
 fn precision(name: &str) -> PyResult<Precision> {
-    match name {
-        "f32" => Ok(Precision::F32),
-        "tf32" => Ok(Precision::Tf32),
-        "bf16" => Ok(Precision::Bf16),
-        _ => Err(Error::new_err(format!("there is no precision `{name}`; expected f32, tf32 or bf16"))),
-    }
+    name.parse().map_err(|error| Error::new_err(format!("{error}")))
 }
 
 #[derive(FromPyObject)]

@@ -113,7 +113,7 @@ impl Compile {
         // Beside a description, `cuda` does not mean this machine's GPU.
         let named = self.target.iter().filter(|name| self.gpu_spec.is_empty() || *name != "cuda");
         let targets = named.map(|name| name.parse()).chain(self.gpu_spec.iter().map(Target::from_gpu_spec));
-        Ok(targets.map_ok(|target| target.with_precision(self.precision.get())).try_collect()?)
+        Ok(targets.map_ok(|target| target.with_precision(self.precision.precision)).try_collect()?)
     }
 
     fn bundle(

@@ -8,7 +8,8 @@ use crate::{
     DType, Device, LoadOptions, Model, Precision, Selection, Shape, Signature, Tensor, TensorType, Tensors,
 };
 use anyhow::{Context, Result, bail};
-use clap::{Args, ValueEnum};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 #[derive(Args)]
 pub struct ModelOptions {
@@ -50,25 +51,13 @@ impl PluginOption {
 #[derive(Args)]
 pub struct PrecisionOption {
     /// The least accuracy of f32 matrix products and convolutions on a GPU or TPU
-    #[arg(long, default_value = "f32")]
-    precision: Accuracy,
+    #[arg(long, default_value_t, value_parser = precision_parser())]
+    pub precision: Precision,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Accuracy {
-    F32,
-    Tf32,
-    Bf16,
-}
-
-impl PrecisionOption {
-    pub fn get(&self) -> Precision {
-        match self.precision {
-            Accuracy::F32 => Precision::F32,
-            Accuracy::Tf32 => Precision::Tf32,
-            Accuracy::Bf16 => Precision::Bf16,
-        }
-    }
+/// It lists the names in the help and in completions.
+fn precision_parser() -> impl TypedValueParser<Value = Precision> {
+    PossibleValuesParser::new(Precision::NAMES.map(|(name, _)| name)).try_map(|name| name.parse())
 }
 
 #[derive(Args)]
@@ -118,7 +107,7 @@ impl CallOptions {
     pub fn load_options(&self) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
         (options.unchecked, options.seed) = (self.unchecked, self.seed);
-        options.precision = self.precision.get();
+        options.precision = self.precision.precision;
         (options.replicas, options.partitions) = self.spread.get();
         for (from, to) in &self.device_map {
             let device = self.plugin.open(to).with_context(|| format!("cannot map `{from}`"))?;

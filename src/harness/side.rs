@@ -50,13 +50,10 @@ impl FromStr for DeviceName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Some((device, precision)) = text.split_once('@') else { return Ok(Self::new(text)) };
-        let precision = match precision {
-            _ if device == tensorflow::NAME => return Err("TensorFlow takes no precision".into()),
-            "f32" => Precision::F32,
-            "tf32" => Precision::Tf32,
-            "bf16" => Precision::Bf16,
-            _ => return Err("expected f32, tf32 or bf16 after the @".into()),
-        };
+        if device == tensorflow::NAME {
+            return Err("TensorFlow takes no precision".into());
+        }
+        let precision = precision.parse().map_err(|error| format!("{error}"))?;
         Ok(Self { text: text.to_owned(), precision: Some(precision), ..Self::new(device) })
     }
 }
@@ -155,12 +152,10 @@ impl Side {
 
     /// The value of `--device` that runs a model as this side does.
     pub fn device_argument(&self) -> String {
-        let precision = match self.precision {
-            Precision::Tf32 => "@tf32",
-            Precision::Bf16 => "@bf16",
-            _ => "",
-        };
-        format!("{}{precision}", self.name.device)
+        match self.precision {
+            Precision::F32 => self.name.device.clone(),
+            precision => format!("{}@{precision}", self.name.device),
+        }
     }
 
     pub fn graph(&self) -> Result<&Graph> {

@@ -1,9 +1,9 @@
 //! Recording how long stages and calls take, and writing that as a trace for Perfetto.
 
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::bench::Timing;
@@ -15,27 +15,24 @@ pub struct Span {
 }
 
 /// The spans of every thread, while they are being recorded.
-fn recorded() -> MutexGuard<'static, Option<Vec<Span>>> {
-    static RECORDED: Mutex<Option<Vec<Span>>> = Mutex::new(None);
-    RECORDED.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static RECORDED: Mutex<Option<Vec<Span>>> = Mutex::new(None);
 
 pub fn is_recording() -> bool {
-    recorded().is_some()
+    RECORDED.lock().is_some()
 }
 
 /// Takes a span that has just ended.
 pub fn note(span: Span) {
-    if let Some(all) = &mut *recorded() {
+    if let Some(all) = &mut *RECORDED.lock() {
         all.push(span);
     }
 }
 
 /// Runs `work`, and returns the spans that ended meanwhile too.
 pub fn record<T>(work: impl FnOnce() -> T) -> (T, Vec<Span>) {
-    *recorded() = Some(Vec::new());
+    *RECORDED.lock() = Some(Vec::new());
     let outcome = work();
-    (outcome, recorded().take().unwrap_or_default())
+    (outcome, RECORDED.lock().take().unwrap_or_default())
 }
 
 /// In the Trace Event format, with a track for each timing.

@@ -44,6 +44,27 @@ pub enum Precision {
     Bf16,
 }
 
+impl Precision {
+    #[doc(hidden)]
+    pub const NAMES: [(&str, Self); 3] = [("f32", Self::F32), ("tf32", Self::Tf32), ("bf16", Self::Bf16)];
+}
+
+/// Parses `f32`, `tf32` or `bf16`.
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::NAMES.into_iter().find_map(|(name, precision)| (name == text).then_some(precision));
+        found.ok_or_else(|| Error(format!("there is no precision `{text}`; expected f32, tf32 or bf16")))
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Self::NAMES.iter().filter(|(_, known)| known == self).try_for_each(|(name, _)| f.write_str(name))
+    }
+}
+
 /// The rewrites that a target gains from. The default is none: portable StableHLO.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -156,10 +177,6 @@ impl fmt::Display for Target {
         if let Some(model) = model {
             write!(f, ":{}", model.name)?;
         }
-        match precision {
-            Precision::F32 => Ok(()),
-            Precision::Tf32 => f.write_str(" in tf32"),
-            Precision::Bf16 => f.write_str(" in bf16"),
-        }
+        if *precision == Precision::F32 { Ok(()) } else { write!(f, " in {precision}") }
     }
 }
