@@ -8,7 +8,7 @@ use tf2hlo_program::{Action, Plan};
 use tf2hlo_runtime::{Launcher, Session, Turn};
 
 use crate::programs::Programs;
-use crate::{DType, Device, Error, LoadOptions, Request, Result, Tensor, TensorType, Tensors};
+use crate::{Device, Error, LoadOptions, Request, Result, Tensor, Tensors};
 
 /// The most launches of one cluster, as in a loop, that are kept.
 const MAX_LAUNCHES: usize = 32;
@@ -32,7 +32,7 @@ pub fn launches(plan: &Arc<Plan>, model: &Model, request: &Request) -> Result<Ve
     let mut inputs = signature.conform_some(&request.inputs)?;
     let missing: Vec<_> = plan.inputs.iter().flatten().filter(|name| !inputs.contains_key(*name)).collect();
     for &name in &missing {
-        inputs.insert(name.clone(), blank(request.input_type(signature, name)?)?);
+        inputs.insert(name.clone(), Tensor::zeros(request.input_type(signature, name)?)?);
     }
     let last = plan.body.steps.iter().rev().find_map(|step| match step.action {
         Action::Op(_) => None,
@@ -78,14 +78,4 @@ pub fn narrow(request: &Request, inputs: Tensors) -> Request {
     let mut request = request.clone();
     (request.signature, request.shapes, request.inputs) = (None, Default::default(), inputs);
     request
-}
-
-fn blank(ty: TensorType) -> Result<Tensor> {
-    const MAX_STRINGS: usize = 1 << 24;
-    match (ty.dtype, ty.count()?) {
-        (DType::String, count) => {
-            Ok(Tensor::from_strings(&ty.dims, vec![Vec::new(); count.min(MAX_STRINGS)])?)
-        }
-        _ => Tensor::build(ty, |_| Ok(())),
-    }
 }

@@ -126,12 +126,12 @@ fn report(scope: &str, refusals: &[Refusal]) -> String {
 
 /// An [`Error::Invalid`] with a formatted message.
 macro_rules! invalid {
-    ($($message:tt)*) => { $crate::Error::Invalid(format!($($message)*)) };
+    ($($message:tt)*) => { $crate::error::Error::Invalid(format!($($message)*)) };
 }
 
 /// An [`Error::Unsupported`] with a formatted message.
 macro_rules! unsupported {
-    ($($message:tt)*) => { $crate::Error::Unsupported(format!($($message)*)) };
+    ($($message:tt)*) => { $crate::error::Error::Unsupported(format!($($message)*)) };
 }
 
 /// Returns an [`Error::Invalid`] unless the condition holds.

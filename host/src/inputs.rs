@@ -1,5 +1,7 @@
 //! The inputs of one call of a kernel.
 
+use tf2hlo_tensor::axes::axis_in;
+
 use crate::prelude::*;
 
 /// Nothing has checked their number, types or shapes.
@@ -73,7 +75,7 @@ impl<'a> Inputs<'a> {
 
     /// A vector of axes of a tensor of rank `rank`.
     pub(crate) fn axes(self, index: usize, rank: usize) -> Result<Vec<usize>> {
-        self.int_vector(index)?.into_iter().map(|axis| crate::tensor::axis_in(axis, rank)).collect()
+        Ok(self.int_vector(index)?.into_iter().map(|axis| axis_in(axis, rank)).try_collect()?)
     }
 
     /// One byte for each element, which is zero for false.

@@ -1,7 +1,8 @@
 //! The shapes that ops give their results, which kernels and the compiler's rules both need.
 
+use tf2hlo_tensor::axes::axis_in;
+
 use crate::prelude::*;
-use crate::tensor::axis_in;
 
 /// A size of -1 is inferred. If the new shape has a zero, zeros on both sides are left out of that.
 pub fn reshaped(old: &[i64], mut dims: Vec<i64>) -> Result<Vec<i64>> {

@@ -1,12 +1,20 @@
 //! Element types, shapes and host tensors, and the files that hold them.
 
+#[doc(hidden)]
+pub mod axes;
 mod convert;
 mod dtype;
 pub mod io;
+#[doc(hidden)]
+pub mod memory;
 mod scalar;
 mod shape;
 mod storage;
+#[doc(hidden)]
+pub mod strided;
 mod tensor;
+#[doc(hidden)]
+pub mod writer;
 
 use std::path::PathBuf;
 
@@ -31,3 +39,14 @@ pub enum Error {
 }
 
 type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns an [`Error::Invalid`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::Invalid(format!($($message)*)));
+        }
+    };
+}
+use ensure;

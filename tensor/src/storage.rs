@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Error, Result};
+use crate::{Result, memory};
 
 const ALIGNMENT: usize = 64;
 
@@ -15,8 +15,9 @@ pub(crate) struct Storage {
 
 impl Storage {
     pub fn zeroed(len: usize) -> Result<Self> {
-        let memory: Vec<u8> = bytemuck::allocation::try_zeroed_vec(len + ALIGNMENT - 1)
-            .map_err(|()| Error::Invalid(format!("out of memory for a tensor of {len} bytes")))?;
+        memory::check(len)?;
+        let memory: Vec<u8> =
+            bytemuck::allocation::try_zeroed_vec(len + ALIGNMENT - 1).map_err(|()| memory::refused(len))?;
         let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         Ok(Self { memory, start, len })
     }

@@ -38,7 +38,7 @@ pub struct Tensor {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Data {
     Numbers(Bytes),
-    Strings(Arc<[Vec<u8>]>),
+    Strings(Arc<Vec<Vec<u8>>>),
 }
 
 impl Tensor {

@@ -4,25 +4,13 @@
 
 use std::ops;
 
-use itertools::{EitherOrBoth, Itertools};
+use itertools::Itertools;
+use tf2hlo_tensor::axes::broadcast_dims;
 use tf2hlo_tensor::{DType, Scalar, TensorType};
 
 use super::{Value, enum_attr};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::Attr;
-
-/// The shape that two shapes broadcast to.
-pub fn broadcast_dims(a: &[i64], b: &[i64]) -> Result<Vec<i64>> {
-    let size = |pair: EitherOrBoth<&i64>| match pair.or(&1, &1) {
-        (&m, &n) if m == n || n == 1 => Ok(m),
-        (&1, &n) => Ok(n),
-        _ => Err(invalid!("shapes {a:?} and {b:?} do not broadcast")),
-    };
-    let mut dims: Vec<_> = a.iter().rev().zip_longest(b.iter().rev()).map(size).try_collect()?;
-    dims.reverse();
-    TensorType::new(DType::Bool, dims.clone()).count()?;
-    Ok(dims)
-}
 
 /// A value, or a number that takes its type and shape from a value beside it.
 #[derive(Clone, Copy)]
@@ -272,7 +260,7 @@ impl<'c> Value<'c> {
             if self.dims() == other.dims() {
                 Ok(self.dims().to_vec())
             } else {
-                broadcast_dims(self.dims(), other.dims())
+                Ok(broadcast_dims(self.dims(), other.dims())?)
             }
         };
         TensorType::new(dtype, self.builder.or_fault(dims(), || self.dims().to_vec()))

@@ -24,11 +24,10 @@ use tf2hlo_tensor::{TensorType, Tensors};
 use crate::error::{Error, Result, invalid};
 use crate::ir::{self, Attr, Block, Context, Cursor, Location, NewOp, Operation, Type};
 pub use contraction::{Convolution, Dot};
-pub use elementwise::{Operand, broadcast_dims};
+pub use elementwise::Operand;
 pub use indexing::{Gather, Scatter};
 pub use reduction::{Window, padding_of};
-pub use shape::other_axes;
-pub use value::{Value, axis_in};
+pub use value::Value;
 
 pub struct Builder<'c> {
     context: &'c Context,

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use itertools::{Itertools, izip};
+use tf2hlo_tensor::axes::other_axes;
 
 use super::{Builder, Value, axes_attr, axes_of};
 use crate::error::{Result, ensure, invalid};
@@ -13,11 +14,6 @@ use crate::ir::{Attr, Operation};
 
 /// An integer vector up to this long may be a shape or an index.
 const SHORT_VECTOR: i64 = 32;
-
-/// The axes of a tensor of this rank that are not among `axes`.
-pub fn other_axes(rank: usize, axes: &[usize]) -> Vec<usize> {
-    (0..rank).filter(|axis| !axes.contains(axis)).collect()
-}
 
 impl<'c> Value<'c> {
     /// Checks that `axes` are distinct axes of this value.

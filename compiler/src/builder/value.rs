@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use tf2hlo_tensor::axes::axis_in;
 use tf2hlo_tensor::{DType, TensorType};
 
 use super::Builder;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, invalid};
 use crate::ir;
 
 #[derive(Clone, Copy)]
@@ -13,13 +14,6 @@ pub struct Value<'c> {
     pub(super) builder: &'c Builder<'c>,
     pub(super) raw: ir::Value<'c>,
     pub(super) ty: &'c TensorType,
-}
-
-/// Resolves an axis of a tensor of this rank. Negative axes count from the end.
-pub fn axis_in(axis: i64, rank: usize) -> Result<usize> {
-    let rank = rank as i64;
-    ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for rank {rank}");
-    Ok(axis.rem_euclid(rank) as usize)
 }
 
 impl<'c> Value<'c> {
@@ -65,7 +59,7 @@ impl<'c> Value<'c> {
 
     /// Resolves an axis that may count from the end.
     pub fn axis(self, axis: i64) -> Result<usize> {
-        axis_in(axis, self.rank())
+        Ok(axis_in(axis, self.rank())?)
     }
 
     /// The size of an axis.

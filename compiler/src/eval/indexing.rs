@@ -1,28 +1,25 @@
 //! Gather and scatter.
 
 use itertools::Itertools;
+use tf2hlo_tensor::axes::other_axes;
+use tf2hlo_tensor::strided::{View, positions_along};
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::Evaluated;
-use super::movement::View;
 use super::scalar::Region;
-use crate::builder::{Gather, Scatter, other_axes};
+use crate::builder::{Gather, Scatter};
 use crate::ir::Operation;
-
-/// The positions in a row-major array of the elements that differ only on `axes`.
-pub fn positions(dims: &[i64], axes: &[usize]) -> Vec<i64> {
-    View::of(dims).select(axes).positions(&axes.iter().map(|&axis| dims[axis]).collect_vec())
-}
 
 pub fn gather<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
     let (operand, how, size) = (&x[0], Gather::of(op), ty.dtype.size());
     let (view, kept) =
         (View::of(operand.dims()), other_axes(operand.dims().len(), &how.collapsed_slice_dims));
-    let slice = view.select(&kept).positions(&kept.iter().map(|&axis| how.slice_sizes[axis]).collect_vec());
-    let targets = positions(&ty.dims, &how.offset_dims);
+    let sizes = kept.iter().map(|&axis| how.slice_sizes[axis]).collect_vec();
+    let slice = view.select(&kept).positions(&sizes).collect_vec();
+    let targets = positions_along(&ty.dims, &how.offset_dims);
     let mut indices = x[1].scalars();
     Tensor::build(ty.clone(), |out| {
-        for batch in positions(&ty.dims, &other_axes(ty.dims.len(), &how.offset_dims)) {
+        for batch in positions_along(&ty.dims, &other_axes(ty.dims.len(), &how.offset_dims)) {
             let mut start = 0;
             for (&axis, index) in how.start_index_map.iter().zip(&mut indices) {
                 let last = operand.dims()[axis] - how.slice_sizes[axis].max(1);
@@ -43,10 +40,11 @@ pub fn scatter<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluate
     let (view, kept) = (View::of(&ty.dims), other_axes(ty.dims.len(), &how.inserted_window_dims));
     let mut extents = vec![1; ty.dims.len()];
     kept.iter().zip(&how.update_window_dims).for_each(|(&axis, &from)| extents[axis] = shape[from]);
-    let (window, sources) = (view.positions(&extents), positions(shape, &how.update_window_dims));
+    let (window, sources) =
+        (view.clone().positions(&extents).collect_vec(), positions_along(shape, &how.update_window_dims));
     let (mut result, mut indices, updates) =
         (x[0].scalars().collect_vec(), x[1].scalars(), x[2].scalars().collect_vec());
-    for batch in positions(shape, &other_axes(shape.len(), &how.update_window_dims)) {
+    for batch in positions_along(shape, &other_axes(shape.len(), &how.update_window_dims)) {
         let mut start = Some(0);
         for (&axis, index) in how.scatter_dims_to_operand_dims.iter().zip(&mut indices) {
             let inside = (0..=(ty.dims[axis] - extents[axis]).into()).contains(&index.to_i128());

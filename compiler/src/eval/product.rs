@@ -1,13 +1,14 @@
 //! Matrix products and convolutions.
 
 use itertools::{Itertools, iproduct, izip};
+use tf2hlo_tensor::axes::other_axes;
+use tf2hlo_tensor::strided::positions_along;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::Evaluated;
-use super::indexing::positions;
 use super::reduction::{Windows, elements};
 use super::scalar::{Function, flush, least_normal};
-use crate::builder::{Dot, ints_of, other_axes};
+use crate::builder::{Dot, ints_of};
 use crate::ir::Operation;
 
 /// The elements of two operands.
@@ -46,11 +47,11 @@ impl Factors {
 
 pub fn dot<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
     let (how, factors) = (Dot::of(op), Factors::new(x, ty.dtype)?);
-    let [batch, contract] =
-        [&how.batch, &how.contract].map(|axes| [0, 1].map(|side| positions(x[side].dims(), &axes[side])));
+    let [batch, contract] = [&how.batch, &how.contract]
+        .map(|axes| [0, 1].map(|side| positions_along(x[side].dims(), &axes[side])));
     let free = [0, 1].map(|side| {
         let used = [&how.batch[side][..], &how.contract[side]].concat();
-        positions(x[side].dims(), &other_axes(x[side].dims().len(), &used))
+        positions_along(x[side].dims(), &other_axes(x[side].dims().len(), &used))
     });
     let sums = iproduct!(izip!(&batch[0], &batch[1]), &free[0], &free[1])
         .map(|((left, right), row, column)| factors.sum(left + row, right + column, &contract));
@@ -78,7 +79,7 @@ pub fn convolution<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Eval
     let zero = Tensor::from_scalars(TensorType::new(x[0].dtype(), []), [0])?;
     let factors = Factors::new(&[windows.pad(&x[0], &zero)?, x[1].clone()], ty.dtype)?;
     let [starts, taps] = windows.positions();
-    let offsets = [taps, positions(kernel, &(0..last).collect_vec())];
+    let offsets = [taps, positions_along(kernel, &(0..last).collect_vec())];
 
     let (pixels, per_group) =
         (ty.dims[..last].iter().product::<i64>(), outputs / feature_groups / batch_groups);

@@ -1,13 +1,13 @@
 //! Reductions, windows and sorting.
 
 use itertools::{Itertools, izip};
+use tf2hlo_tensor::axes::other_axes;
+use tf2hlo_tensor::strided::{self, View, positions_along};
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
-use super::indexing::positions;
-use super::movement::{View, pad_to};
 use super::scalar::Region;
 use super::{Blocked, Evaluated, MAX_BYTES};
-use crate::builder::{axes_of, ints_of, other_axes, padding_of};
+use crate::builder::{axes_of, ints_of, padding_of};
 use crate::ir::Operation;
 
 pub fn elements(tensors: &[Tensor]) -> Vec<Vec<Scalar>> {
@@ -39,7 +39,8 @@ fn fold<'c>(
 
 pub fn reduce<'c>(op: Operation<'c>, x: &[Tensor], results: &[&TensorType]) -> Evaluated<'c, Vec<Tensor>> {
     let (dims, axes) = (x[0].dims(), axes_of(op, "dimensions"));
-    let (starts, offsets) = (positions(dims, &other_axes(dims.len(), &axes)), positions(dims, &axes));
+    let (starts, offsets) =
+        (positions_along(dims, &other_axes(dims.len(), &axes)), positions_along(dims, &axes));
     fold(op, x.split_at(results.len()).into(), [&starts, &offsets], results)
 }
 
@@ -75,15 +76,13 @@ impl Windows {
         if TensorType::new(DType::F64, self.reach()).bytes()? > MAX_BYTES {
             return Err(Blocked::TooLarge);
         }
-        pad_to(x, fill, &self.before, &self.bases, &self.reach())
+        Ok(strided::pad(x, fill, &self.before, &self.bases, &self.reach())?)
     }
 
     /// Where each window starts in the padded input, and where its elements lie from there.
     pub fn positions(&self) -> [Vec<i64>; 2] {
-        [(&self.strides, &self.counts), (&self.dilations, &self.sizes)].map(|(steps, counts)| {
-            let strides = izip!(View::of(&self.reach()).strides, steps).map(|(a, b)| a * b).collect();
-            View { offset: 0, strides }.positions(counts)
-        })
+        [(&self.strides, &self.counts), (&self.dilations, &self.sizes)]
+            .map(|(steps, counts)| View::of(&self.reach()).stepping(steps).positions(counts).collect())
     }
 }
 
@@ -122,8 +121,8 @@ pub fn sort<'c>(op: Operation<'c>, x: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
     let less = |a: usize, b: usize| {
         before.call(inputs.iter().flat_map(|input| [input[a], input[b]]))[0].is_nonzero()
     };
-    let (line, mut sources) = (positions(dims, &axis), vec![0; x[0].count()]);
-    for start in positions(dims, &other_axes(dims.len(), &axis)) {
+    let (line, mut sources) = (positions_along(dims, &axis), vec![0; x[0].count()]);
+    for start in positions_along(dims, &other_axes(dims.len(), &axis)) {
         let places = line.iter().map(|offset| (start + offset) as usize);
         // A merge sort of our own, since the library's may panic if the order is not total.
         let merge = |a: Vec<usize>, b: Vec<usize>| a.into_iter().merge_by(b, |&a, &b| !less(b, a)).collect();

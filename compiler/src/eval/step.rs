@@ -1,6 +1,7 @@
 //! Running one op on tensors.
 
 use itertools::Itertools;
+use tf2hlo_tensor::strided::broadcast;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::{Blocked, Evaluated, complex, indexing, linalg, movement, product, reduction, scalar};
@@ -126,7 +127,7 @@ fn constant<'c>(op: Operation<'c>, _: &[Tensor], ty: &TensorType) -> Evaluated<'
         Some(Attr::Dense(tensor)) if tensor.ty() == ty => Ok(tensor),
         other => {
             let value = other.and_then(|attr| attr.as_scalar()).ok_or(Blocked::Op(op.name()))?;
-            movement::broadcast(&Tensor::from_scalars(TensorType::new(ty.dtype, []), [value])?, &ty.dims)
+            Ok(broadcast(&Tensor::from_scalars(TensorType::new(ty.dtype, []), [value])?, &ty.dims)?)
         }
     }
 }
@@ -155,8 +156,7 @@ fn reduce_precision<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Eva
 }
 
 fn elementwise<'c>(op: Operation<'c>, operands: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let operands: Vec<_> =
-        operands.iter().map(|operand| movement::broadcast(operand, &ty.dims)).try_collect()?;
+    let operands: Vec<_> = operands.iter().map(|operand| broadcast(operand, &ty.dims)).try_collect()?;
     if let ([a, b], DType::F32, "multiply") = (&operands[..], ty.dtype, scalar::base_name(op.name())) {
         return multiply_f32(a, b);
     }

@@ -9,11 +9,13 @@ use crate::ir::{Block, Operation, Value};
 
 /// The values from outside that these blocks must be given, in the order of their first use.
 fn captured<'c>(blocks: &[Block<'c>]) -> Vec<Value<'c>> {
-    let outer = |&block: &Block<'c>| {
-        let used = block.walk().into_iter().flat_map(Operation::operands);
-        used.filter(move |value| !block.encloses(value.block()))
-    };
-    blocks.iter().flat_map(outer).unique().filter(|&value| !constant::is_short(value)).collect()
+    blocks
+        .iter()
+        .copied()
+        .flat_map(Block::captured)
+        .unique()
+        .filter(|&value| !constant::is_short(value))
+        .collect()
 }
 
 impl<'c> Computation<'_, 'c> {

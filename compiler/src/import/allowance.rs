@@ -1,6 +1,6 @@
 //! Limits on what a few bytes of a file can ask an import to make.
 
-use tf2hlo_tensor::{DType, Tensor, TensorType};
+use tf2hlo_tensor::{DType, Tensor, TensorType, strided};
 
 use crate::error::{Error, Result};
 
@@ -47,23 +47,9 @@ impl Allowance {
         Ok(())
     }
 
-    /// A tensor of type `ty` that starts with `listed`, whose last element fills the rest.
+    /// A tensor of type `ty` that starts with the vector `listed`, whose last element fills the rest.
     pub fn repeat_last(&mut self, listed: &Tensor, ty: TensorType) -> Result<Tensor> {
         self.repeated(listed, &ty)?;
-        let (count, size, last) = (ty.count()?, ty.dtype.size(), listed.strings().last());
-        if ty.dtype == DType::String {
-            let strings = listed.strings().iter().chain(last.into_iter().cycle()).take(count);
-            return Ok(Tensor::from_strings(&ty.dims, strings.cloned().collect())?);
-        }
-        Tensor::build(ty, |bytes| {
-            let (start, mut filled) = (listed.bytes().len() - size, listed.bytes().len());
-            bytes[..filled].copy_from_slice(listed.bytes());
-            while filled < bytes.len() {
-                let more = (filled - start).min(bytes.len() - filled);
-                bytes.copy_within(start..start + more, filled);
-                filled += more;
-            }
-            Ok(())
-        })
+        Ok(strided::repeat_last_row(listed, ty.count()? as i64)?.reshape(&ty.dims)?)
     }
 }

@@ -24,13 +24,9 @@ use tf2hlo_tensor::Tensors;
 
 use crate::error::{Result, ensure};
 use crate::ir::{Context, Module};
+pub use crate::ir::{MAIN, WEIGHT};
 use locate::Located;
 pub use values::element;
-
-/// The name of the function that an import makes.
-pub const MAIN: &str = "main";
-/// An op with a `name` that stands for one of [`Imported::constants`].
-pub const WEIGHT: &str = "tf2hlo.weight";
 
 /// Which part of a file is the model.
 #[derive(Clone, Debug, Default)]

@@ -8,7 +8,7 @@ use tf2hlo_tensor::DType;
 
 use crate::error::Result;
 use crate::import::{Imported, MAIN, WEIGHT};
-use crate::ir::{Context, Cursor, Element, Module, Operation, Value};
+use crate::ir::{Block, Context, Cursor, Element, Module, Operation, Value};
 use crate::passes::{self, inline};
 use crate::{Model, resources};
 
@@ -115,8 +115,7 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
             op.replace_with(&direct);
             continue;
         }
-        let captured =
-            op.regions().into_iter().flat_map(|region| region.walk()).flat_map(Operation::operands);
+        let captured = op.regions().into_iter().flat_map(Block::captured);
         let used = direct.iter().copied().chain(captured).filter_map(|value| numbers.get(&value).copied());
         let mut node =
             blank(path, if op.name() == WEIGHT { "Const" } else { op.name().trim_start_matches("tf.") });

@@ -4,9 +4,10 @@ use std::fmt;
 
 use itertools::Itertools;
 use mlir_sys::*;
-use tf2hlo_tensor::{DType, Scalar, Shape, Tensor, TensorType};
+use tf2hlo_tensor::{DType, Scalar, Shape, Tensor, TensorType, strided};
 
 use super::{Context, Element, Type, bytes, string_ref, text};
+use crate::error::{Error, Result, unsupported};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Attr {
@@ -67,25 +68,22 @@ impl Attr {
     }
 
     /// The elements of a dense attribute, spelled out.
-    pub fn into_tensor(self) -> crate::error::Result<Tensor> {
+    pub fn into_tensor(self) -> Result<Tensor> {
         const MAX_REPEATED: usize = 1 << 28;
         const MAX_REPEATED_STRING_BYTES: usize = 1 << 25;
         let (scalar, ty) = match self {
             Self::Dense(tensor) => return Ok(tensor),
             Self::Splat(scalar, dims) => (scalar.clone(), TensorType::new(scalar.dtype(), dims)),
-            other => return Err(crate::error::unsupported!("a constant of {other} is not supported")),
+            other => return Err(unsupported!("a constant of {other} is not supported")),
         };
-        Ok(match (scalar.scalars().next(), scalar.strings(), ty.count()?) {
-            (Some(value), _, count @ ..=MAX_REPEATED) => {
-                Tensor::from_scalars(ty, std::iter::repeat_n(value, count))?
-            }
-            (_, [text], count)
-                if count.saturating_mul(size_of_val(text) + text.len()) <= MAX_REPEATED_STRING_BYTES =>
-            {
-                Tensor::from_strings(&ty.dims, vec![text.clone(); count])?
-            }
-            _ => return Err(crate::Error::Limit(format!("a {ty} that lists only one element is too large"))),
-        })
+        let most = match scalar.strings() {
+            [text] => MAX_REPEATED_STRING_BYTES / (size_of_val(text) + text.len()),
+            _ => MAX_REPEATED,
+        };
+        if ty.count()? > most {
+            return Err(Error::Limit(format!("a {ty} that lists only one element is too large")));
+        }
+        Ok(strided::broadcast(&scalar.reshape(&[])?, &ty.dims)?)
     }
 
     /// The names of the functions that this refers to.

@@ -123,6 +123,12 @@ impl<'c> Block<'c> {
         Operation::nullable(self.context, unsafe { mlirBlockGetParentOperation(self.raw) })
     }
 
+    /// What the ops at any depth use from outside the block, once for each use.
+    pub fn captured(self) -> impl Iterator<Item = Value<'c>> {
+        let used = self.walk().into_iter().flat_map(Operation::operands);
+        used.filter(move |value| !self.encloses(value.block()))
+    }
+
     /// Whether `inner` is this block or lies inside it.
     pub fn encloses(self, inner: Self) -> bool {
         let outer = |block: &Self| {

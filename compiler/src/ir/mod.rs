@@ -23,6 +23,11 @@ pub use value::Value;
 
 use mlir_sys::MlirStringRef;
 
+/// The name of the function that a module starts at.
+pub const MAIN: &str = "main";
+/// An op with a `name` that stands for a constant too large for the IR.
+pub const WEIGHT: &str = "tf2hlo.weight";
+
 fn string_ref(bytes: &[u8]) -> MlirStringRef {
     MlirStringRef { data: bytes.as_ptr().cast(), length: bytes.len() }
 }

@@ -1,5 +1,6 @@
 //! Ops: making, reading and changing them.
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use mlir_sys::*;
 
@@ -182,6 +183,11 @@ impl<'c> Operation<'c> {
     /// Every op inside this one, and then itself.
     pub fn walk(self) -> Vec<Self> {
         self.regions().into_iter().flat_map(Block::walk).chain([self]).collect()
+    }
+
+    /// The operands, and then what the regions use from outside the op. None comes twice.
+    pub fn inputs(self) -> IndexSet<Value<'c>> {
+        self.operands().into_iter().chain(self.regions().into_iter().flat_map(Block::captured)).collect()
     }
 
     pub fn set_operand(self, index: usize, value: Value<'c>) {

@@ -26,14 +26,6 @@ pub fn run(module: Module) -> Result<()> {
     Ok(())
 }
 
-/// The operands of an op, and what its regions use from outside it.
-pub fn inputs(op: Operation<'_>) -> IndexSet<Value<'_>> {
-    let regions = op.regions();
-    let inner = regions.iter().flat_map(|region| region.walk()).flat_map(Operation::operands);
-    let captured = inner.filter(|value| !regions.iter().any(|region| region.encloses(value.block())));
-    op.operands().into_iter().chain(captured).collect()
-}
-
 fn device(op: Operation) -> Option<String> {
     op.text_attr("device").filter(|device| !device.is_empty() && !op.name().starts_with(LAUNCH))
 }
@@ -67,7 +59,7 @@ fn form<'c>(block: Block<'c>, written: &FxHashSet<String>) {
     let mut home: FxHashMap<Operation, usize> = FxHashMap::default();
     let (mut last_ordered, mut movable) = (0, IndexSet::new());
     for &op in &ops {
-        let (device, inputs, is_ordered) = (device(op), inputs(op), is_ordered(op, written));
+        let (device, inputs, is_ordered) = (device(op), op.inputs(), is_ordered(op, written));
         let home_of = |value: &Value<'c>| home.get(&value.producer()?).copied();
         let after_cuts = cuts(op).iter().filter_map(home_of).map(|index| index + 1).max();
         let after_effects = is_ordered.then_some(last_ordered);
@@ -131,7 +123,7 @@ fn form<'c>(block: Block<'c>, written: &FxHashSet<String>) {
 
 /// Whether the op takes and gives only tensors of data, but for constants and handles.
 fn is_plain(op: Operation) -> bool {
-    let made = inputs(op).into_iter().filter(|value| !value.producer().is_some_and(resources::is_source));
+    let made = op.inputs().into_iter().filter(|value| !value.producer().is_some_and(resources::is_source));
     made.chain(op.results()).all(resources::is_data)
 }
 

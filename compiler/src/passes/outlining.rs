@@ -4,7 +4,7 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use super::formation::{LAUNCH, inputs};
+use super::formation::LAUNCH;
 use crate::error::Result;
 use crate::ir::{Attr, Cursor, Module, NewOp};
 
@@ -13,7 +13,7 @@ pub fn run(module: Module) -> Result<()> {
     let mut names = (0..).map(|number| format!("cluster{number}")).filter(|name| !taken.contains(name));
     for op in module.body.walk() {
         let (LAUNCH | "tf_device.cluster", [region]) = (op.name(), &op.regions()[..]) else { continue };
-        let (name, operands) = (names.next().unwrap_or_default(), inputs(op).into_iter().collect_vec());
+        let (name, operands) = (names.next().unwrap_or_default(), op.inputs().into_iter().collect_vec());
         let body = module.context().block(&operands.iter().map(|value| value.ty().clone()).collect_vec());
         for (outer, argument) in operands.iter().zip(body.arguments()) {
             let inside = outer.uses().into_iter().filter(|(user, _)| region.encloses(user.block()));

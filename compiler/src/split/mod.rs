@@ -138,8 +138,7 @@ fn mark<'c>(module: Module<'c>, placement: &Placement<'c>, map: &DeviceMap) -> R
 fn copy_constants<'c>(launch: Operation<'c>, placement: &Placement<'c>) {
     let region = launch.regions()[0];
     loop {
-        let sources =
-            formation::inputs(launch).into_iter().filter_map(|value| Some((value, value.producer()?)));
+        let sources = launch.inputs().into_iter().filter_map(|value| Some((value, value.producer()?)));
         let sources = sources.filter(|&(_, source)| placement.is_anywhere(source)).collect_vec();
         if sources.is_empty() {
             return;

@@ -9,7 +9,6 @@ use tf2hlo_tensor::DType;
 
 use super::sizes::{self, Origin, Origins};
 use crate::ir::{Attr, Block, Element, Operation, Value};
-use crate::passes::formation::inputs;
 use crate::{legalize, resources};
 
 pub const CONTROL_FLOW: [&str; 3] = ["tf.IfRegion", "tf.CaseRegion", "tf.WhileRegion"];
@@ -90,7 +89,7 @@ impl<'c> Placement<'c> {
     }
 
     pub fn uses_state(&self, op: Operation<'c>) -> bool {
-        inputs(op).into_iter().filter_map(resources::name_of).any(|name| self.state.contains(&name))
+        op.inputs().into_iter().filter_map(resources::name_of).any(|name| self.state.contains(&name))
     }
 
     /// Whether the op gives a constant, a handle, or the value of a variable that never changes.
@@ -160,7 +159,7 @@ impl<'c> Placement<'c> {
                 .filter(|&(_, value)| on_device(value).is_some())
                 .collect();
             let after_cuts = cuts.iter().filter_map(|&(_, value)| on_device(value)).map(|stage| stage + 1);
-            let last = inputs(op).into_iter().filter_map(stage_of).chain(after_cuts).max();
+            let last = op.inputs().into_iter().filter_map(stage_of).chain(after_cuts).max();
 
             let is_control = CONTROL_FLOW.contains(&op.name());
             let need = if is_control {

@@ -4,7 +4,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::Port;
 
 use crate::ir::{Block, Operation, Value};
-use crate::passes::formation::inputs;
 use crate::{registry, resources};
 
 /// An input of at most this many elements is taken for a setting, such as a size.
@@ -50,7 +49,7 @@ impl<'c> Origins<'c> {
                 _ if is_random(op) || resources::name(op).is_some_and(|name| state.contains(&name)) => {
                     Origin::Data
                 }
-                _ => inputs(op).into_iter().map(|value| self.get(value)).max().unwrap_or(Origin::Fixed),
+                _ => op.inputs().into_iter().map(|value| self.get(value)).max().unwrap_or(Origin::Fixed),
             };
             for region in op.regions() {
                 self.0.extend(region.arguments().into_iter().map(|argument| (argument, origin)));

@@ -31,7 +31,7 @@ fn equality(attrs: &Attrs, holds: fn(Option<Ordering>) -> bool) -> Result<Kernel
     let strict: bool = attrs.get("incompatible_shape_error")?;
     kernel(move |inputs| {
         let [x, y] = inputs.tensors()?;
-        if !strict && broadcast_dims(x.dims(), y.dims()).is_err() {
+        if !strict && !can_broadcast(x.dims(), y.dims()) {
             return Ok([booleans(&[], [holds(None)])?]);
         }
         compare(inputs, holds)
@@ -113,10 +113,10 @@ fn add(inputs: Inputs) -> Result<[Tensor; 1]> {
         return combine(inputs, i128::wrapping_add);
     }
     let ([x, y], dims) = operands(inputs)?;
-    let count = bounded(TensorType::new(DType::String, &*dims).count()? as i64, "strings")?;
-    let pairs = || x.strings().iter().cycle().zip(y.strings().iter().cycle()).take(count);
-    check_string_bytes(pairs().map(|(x, y)| x.len() + y.len()).sum())?;
-    Ok([Tensor::from_strings(&dims, pairs().map(|(x, y)| [&x[..], &y[..]].concat()).collect())?])
+    Ok([assemble(DType::String, &dims, |out| {
+        let pairs = x.strings().iter().cycle().zip(y.strings().iter().cycle());
+        pairs.take(product(&dims)).try_for_each(|(x, y)| out.push_joined(&[x, y]))
+    })?])
 }
 
 fn divide(formula: fn(i128, i128) -> i128) -> Result<Kernel> {

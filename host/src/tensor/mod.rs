@@ -15,7 +15,6 @@ mod segment;
 mod sparse;
 mod suppression;
 
-pub(crate) use numbers::axis_in;
 use prelude::*;
 
 pub const FAMILIES: &[crate::Family] = &[
@@ -63,6 +62,9 @@ pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) ->
 }
 
 pub(crate) mod prelude {
+    pub use tf2hlo_tensor::axes::*;
+    pub use tf2hlo_tensor::memory::filled;
+    pub use tf2hlo_tensor::strided::{View, broadcast, concat};
     pub use tf2hlo_tensor::{Scalar, TensorType};
 
     pub(crate) use super::numbers::*;

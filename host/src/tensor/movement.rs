@@ -15,8 +15,7 @@ fn slice(inputs: Inputs) -> Result<[Tensor; 1]> {
         let fits = start >= 0 && (0..=room).contains(size);
         ensure!(fits, "a slice of size {size} from {start} does not fit axis {axis} of {}", x.ty());
     }
-    let strides = strides(x.dims());
-    Ok([view(x, &sizes, begin.iter().zip(&strides).map(|(at, stride)| at * stride).sum(), &strides)?])
+    Ok([View::of(x.dims()).starting_at(&begin).read(x, &sizes)?])
 }
 
 fn strided_slice(attrs: &Attrs) -> Result<Kernel> {
@@ -52,32 +51,27 @@ fn strided_slice(attrs: &Attrs) -> Result<Kernel> {
             dims.push(count);
             jumps.push(step * stride);
         }
-        Ok([view(x, &dims, start, &jumps)?])
+        Ok([View { offset: start, strides: jumps }.read(x, &dims)?])
     })
 }
 
 fn reverse(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
-    let (mut start, mut strides) = (0, strides(x.dims()));
-    if strides.is_empty() {
+    if x.dims().is_empty() {
         return Ok([x.clone()]);
     }
-    let axes = inputs.axes(1, strides.len())?;
+    let axes = inputs.axes(1, x.dims().len())?;
     ensure!(axes.iter().all_unique(), "the axes {axes:?} have a repeat");
-    for axis in axes {
-        start += (x.dims()[axis] - 1) * strides[axis];
-        strides[axis] *= -1;
-    }
-    Ok([view(x, x.dims(), start, &strides)?])
+    Ok([View::of(x.dims()).reversed(x.dims(), &axes).read(x, x.dims())?])
 }
 
 fn transpose(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
-    let (order, strides) = (inputs.axes(1, x.dims().len())?, strides(x.dims()));
-    let valid = order.len() == strides.len() && order.iter().all_unique();
+    let order = inputs.axes(1, x.dims().len())?;
+    let valid = order.len() == x.dims().len() && order.iter().all_unique();
     ensure!(valid, "{order:?} is not an order of the axes of {}", x.ty());
-    let permuted = |of: &[i64]| order.iter().map(|&axis| of[axis]).collect_vec();
-    Ok([view(x, &permuted(x.dims()), 0, &permuted(&strides))?])
+    let dims = order.iter().map(|&axis| x.dims()[axis]).collect_vec();
+    Ok([View::of(x.dims()).select(&order).read(x, &dims)?])
 }
 
 /// Each axis gets its repeats as a new axis before it, and the two are merged.
@@ -85,9 +79,8 @@ fn tile(inputs: Inputs) -> Result<[Tensor; 1]> {
     let (x, multiples) = (inputs.tensor(0)?, inputs.int_vector(1)?);
     ensure!(multiples.len() == x.dims().len(), "the multiples {multiples:?} do not fit {}", x.ty());
     let spread = multiples.iter().interleave(x.dims()).copied().collect_vec();
-    let strides = strides(x.dims()).into_iter().flat_map(|stride| [0, stride]).collect_vec();
-    Ok([view(x, &spread, 0, &strides)?
-        .reshape(&spread.chunks(2).map(|pair| pair[0] * pair[1]).collect_vec())?])
+    let view = View::repeating(x.dims(), (1..).step_by(2), spread.len());
+    Ok([view.read(x, &spread)?.reshape(&spread.chunks(2).map(|pair| pair[0] * pair[1]).collect_vec())?])
 }
 
 fn pack(attrs: &Attrs) -> Result<Kernel> {
@@ -146,15 +139,7 @@ fn pad(inputs: Inputs) -> Result<[Tensor; 1]> {
     let filler = if inputs.0.len() > 2 { inputs.ranked(2, 0)?.clone() } else { zeros(x.dtype(), &[])? };
     Ok([assemble(x.dtype(), &dims, |out| {
         out.fill(&filler)?;
-        if x.count() == 0 {
-            return Ok(());
-        }
-        let strides = strides(&dims);
-        let start = amounts.iter().step_by(2).zip(&strides).map(|(before, stride)| before * stride).sum();
-        let (outer, inner) =
-            x.dims().split_at((0..rank).rfind(|&axis| dims[axis] != x.dims()[axis]).unwrap_or(0));
-        let run = product(inner);
-        offsets(outer, start, &strides).enumerate().try_for_each(|(row, at)| out.put(at, x, row * run, run))
+        out.place(x, &amounts.iter().step_by(2).copied().collect_vec())
     })?])
 }
 

@@ -2,13 +2,6 @@
 
 use super::prelude::*;
 
-/// An axis that may count from the end.
-pub fn axis_in(axis: i64, rank: usize) -> Result<usize> {
-    let rank = rank as i64;
-    ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for rank {rank}");
-    Ok(axis.rem_euclid(rank) as usize)
-}
-
 /// Indices that must all be from 0 to under `size`.
 pub fn positions(indices: &[i64], size: i64, name: &str) -> Result<Vec<usize>> {
     let check = |(at, &index): (usize, &i64)| {
@@ -80,12 +73,4 @@ pub fn whole_numbers(x: &Tensor) -> Result<impl Iterator<Item = i128> + Clone + 
 
 pub fn is_whole(dtype: DType) -> bool {
     dtype.is_integer() || dtype == DType::Bool
-}
-
-/// `count` copies of `value`, or an error if there is no memory for them.
-pub fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(count).map_err(|_| invalid!("out of memory for {count} elements"))?;
-    values.resize(count, value);
-    Ok(values)
 }

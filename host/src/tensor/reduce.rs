@@ -17,8 +17,8 @@ fn reduce(attrs: &Attrs, start: i128, step: fn(i128, i128) -> i128) -> Result<Ke
         };
         let (kept, (least, most)) = (sizes(Some(1)), x.dtype().integer_range().unwrap_or((0, 1)));
         let mut totals = filled(start.clamp(least, most), product(&kept))?;
-        for (value, at) in whole_numbers(x)?.zip(offsets(x.dims(), 0, &broadcast_strides(&kept, rank))) {
-            totals[at] = step(totals[at], value);
+        for (value, at) in whole_numbers(x)?.zip(View::broadcast(&kept, rank).positions(x.dims())) {
+            totals[at as usize] = step(totals[at as usize], value);
         }
         Ok([Tensor::from_scalars(TensorType::new(x.dtype(), sizes(keep.then_some(1))), totals)?])
     })

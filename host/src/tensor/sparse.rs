@@ -206,7 +206,8 @@ fn dense_product(attrs: &Attrs) -> Result<Kernel> {
         let picked =
             take(b, flip_b.into(), &positions(&column(1 - row), dims[1 - row], "the columns of indices")?)?;
         let (count, width) = (indices.count as i64, b.dims()[usize::from(!flip_b)]);
-        let rows = view(&picked, &[count, width], 0, &if flip_b { [1, count] } else { [width, 1] })?;
+        let order = if flip_b { [1, 0] } else { [0, 1] };
+        let rows = View::of(picked.dims()).select(&order).read(&picked, &[count, width])?;
         let scales = values.scalars().flat_map(|value| std::iter::repeat_n(value.to_f64(), width as usize));
         let terms = Tensor::from_scalars(
             rows.ty().clone(),

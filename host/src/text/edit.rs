@@ -4,6 +4,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
+use tf2hlo_tensor::axes::{broadcast_dims, product};
+use tf2hlo_tensor::strided::View;
+
 use super::column::{Column, bound, in_row, map_strings, measure_strings};
 use crate::prelude::*;
 
@@ -76,10 +79,14 @@ fn substr(attrs: &Attrs) -> Result<Kernel> {
             positions.ty(),
             lengths.ty()
         );
-        let (dims, pairs) = broadcast(texts.dims(), positions.dims())?;
+        let dims = broadcast_dims(texts.dims(), positions.dims())?;
+        bound(product(&dims) * size_of::<Vec<u8>>())?;
+        let places =
+            |x: &Tensor| View::broadcast(x.dims(), dims.len()).positions(&dims).map(|at| at as usize);
+        let pairs = places(texts).zip(places(positions));
         let (texts, positions, lengths) = (inputs.strings(0)?, inputs.ints(1)?, inputs.ints(2)?);
         let mut parts = Column::new(DType::String);
-        for (row, (text, range)) in pairs.into_iter().enumerate() {
+        for (row, (text, range)) in pairs.enumerate() {
             // A negative length means the rest in bytes, and nothing in characters.
             let length = usize::try_from(lengths[range]).unwrap_or(if is_bytes { usize::MAX } else { 0 });
             let position = positions[range];
@@ -97,27 +104,4 @@ fn substr(attrs: &Attrs) -> Result<Kernel> {
         }
         Ok([parts.finish(&dims)?])
     })
-}
-
-type Pairs = Vec<(usize, usize)>;
-
-/// The shape that two shapes broadcast to, and the pair of elements that meet at each place in it.
-fn broadcast(left: &[i64], right: &[i64]) -> Result<(Vec<i64>, Pairs)> {
-    let rank = left.len().max(right.len());
-    let size = |dims: &[i64], axis: usize| {
-        (axis + dims.len()).checked_sub(rank).map_or(1, |axis| dims[axis] as usize)
-    };
-    let (mut dims, mut pairs) = (Vec::new(), vec![(0, 0)]);
-    for axis in 0..rank {
-        let (a, b) = (size(left, axis), size(right, axis));
-        ensure!(a == b || a == 1 || b == 1, "the shapes {left:?} and {right:?} do not broadcast");
-        let both = if a == 1 { b } else { a };
-        bound(pairs.len().saturating_mul(both).saturating_mul(size_of::<(usize, usize)>()))?;
-        pairs = pairs
-            .into_iter()
-            .flat_map(|(i, j)| (0..both).map(move |k| (i * a + k % a, j * b + k % b)))
-            .collect();
-        dims.push(both as i64);
-    }
-    Ok((dims, pairs))
 }

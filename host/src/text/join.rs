@@ -3,6 +3,8 @@
 use std::iter::repeat_n;
 
 use tf2hlo_tensor::TensorType;
+use tf2hlo_tensor::axes::{axis_in, other_axes};
+use tf2hlo_tensor::strided::positions_along;
 
 use super::column::{Column, bound, ragged_rows, row_splits};
 use crate::prelude::*;
@@ -41,37 +43,23 @@ fn reduce_join(attrs: &Attrs) -> Result<Kernel> {
     let (separator, keep_dims): (Vec<u8>, bool) = (attrs.get("separator")?, attrs.get("keep_dims")?);
     kernel(move |inputs| {
         let (texts, dims) = (inputs.strings(0)?, inputs.tensor(0)?.dims());
-        let (rank, mut reduced) = (dims.len() as i64, Vec::new());
         // The first axis that is named changes fastest.
-        for axis in inputs.ints(1)?.into_iter().rev() {
-            ensure!((-rank..rank).contains(&axis), "there is no axis {axis} in the shape {dims:?}");
-            reduced.push(axis.rem_euclid(rank) as usize);
-        }
+        let reduced: Vec<_> =
+            inputs.ints(1)?.iter().rev().map(|&axis| axis_in(axis, dims.len())).try_collect()?;
         ensure!(reduced.iter().all_unique(), "an axis is named twice");
-        let kept = (0..dims.len()).filter(|axis| !reduced.contains(axis)).collect_vec();
+        let kept = other_axes(dims.len(), &reduced);
         let size = |axis| if kept.contains(&axis) { Some(dims[axis]) } else { keep_dims.then_some(1) };
         let result = (0..dims.len()).filter_map(size).collect_vec();
         let mut joined = Column::new(DType::String);
         if texts.is_empty() {
             joined.repeat(b"", string_count(&result)?)?;
         } else {
-            let parts = offsets(dims, &reduced);
-            for start in offsets(dims, &kept) {
-                joined.join(parts.iter().map(|offset| &texts[start + offset]), &separator)?;
+            let parts = positions_along(dims, &reduced);
+            for start in positions_along(dims, &kept) {
+                joined.join(parts.iter().map(|offset| &texts[(start + offset) as usize]), &separator)?;
             }
         }
         Ok([joined.finish(&result)?])
-    })
-}
-
-/// Where the elements lie that are at index 0 on all other axes.
-fn offsets(dims: &[i64], axes: &[usize]) -> Vec<usize> {
-    axes.iter().fold(vec![0], |starts, &axis| {
-        let stride = dims[axis + 1..].iter().product::<i64>() as usize;
-        starts
-            .iter()
-            .flat_map(|start| (0..dims[axis] as usize).map(move |index| start + index * stride))
-            .collect()
     })
 }
 

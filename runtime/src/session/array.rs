@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tf2hlo_program::Layout;
-use tf2hlo_tensor::{Tensor, TensorType};
+use tf2hlo_tensor::writer::assemble;
+use tf2hlo_tensor::{Tensor, TensorType, strided};
 
-use super::blocks;
 use crate::device::{Access, Engine, Object};
 use crate::{Error, Result};
 
@@ -53,7 +53,7 @@ pub fn scatter(engine: &dyn Engine, tensor: &Tensor, layout: &Layout, access: Ac
             return engine.upload(device, tensor, access);
         }
         let dims = layout.tile_dims(tensor.dims());
-        engine.upload(device, &blocks::cut(tensor, &origin(layout, tile, &dims), &dims)?, access)
+        engine.upload(device, &strided::block(tensor, &origin(layout, tile, &dims), &dims)?, access)
     };
     let tiles = layout.tiles.iter().enumerate();
     tiles.map(|(device, tile)| tile.map(|tile| upload(device, tile)).transpose()).collect()
@@ -73,7 +73,9 @@ pub fn gather<'p>(
         return engine.download(buffer, ty);
     }
     let tile_type = TensorType::new(ty.dtype, layout.tile_dims(&ty.dims));
-    let fetch =
-        |(tile, buffer)| Ok((origin(layout, tile, &tile_type.dims), engine.download(buffer, &tile_type)?));
-    blocks::join(ty, held.unique_by(|&(tile, _)| tile).map(fetch))
+    assemble(ty.clone(), |whole| {
+        held.unique_by(|&(tile, _)| tile).try_for_each(|(tile, buffer)| {
+            whole.place(&engine.download(buffer, &tile_type)?, &origin(layout, tile, &tile_type.dims))
+        })
+    })
 }

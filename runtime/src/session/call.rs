@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 
 use indexmap::IndexMap;
 use tf2hlo_program::{Argument, Outcome, Program};
+use tf2hlo_tensor::strided;
 use tf2hlo_tensor::{Tensor, Tensors};
 
 use super::array::{self, Array, Parts};
-use super::{Executable, Session, blocks, lock};
+use super::{Executable, Session, lock};
 use crate::device::{Access, Object};
 use crate::{Error, Result};
 
@@ -31,14 +32,15 @@ impl Session {
         };
         let mut padded = inputs.clone();
         for name in &rows.inputs {
-            padded[name] = blocks::pad_rows(&inputs[name], rows.capacity)?;
+            // Zeros could fail a check that the real rows pass.
+            padded[name] = strided::repeat_last_row(&inputs[name], rows.capacity)?;
         }
         let mut outputs = self.call_exactly(executable, &padded)?;
         for place in &rows.outputs {
             let Some(output) = outputs.get_mut(&place.output) else { continue };
             let mut dims = output.dims().to_vec();
             dims.iter_mut().skip(place.axis).take(1).for_each(|size| *size = count * place.per_row);
-            *output = blocks::cut(output, &vec![0; dims.len()], &dims)?;
+            *output = strided::block(output, &vec![0; dims.len()], &dims)?;
         }
         Ok(outputs)
     }

@@ -1,7 +1,6 @@
 //! The programs of one model, with the weights and variables that they share.
 
 mod array;
-mod blocks;
 mod call;
 
 use std::collections::HashMap;

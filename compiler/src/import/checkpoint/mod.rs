@@ -10,6 +10,7 @@ use bytes::Bytes;
 use crc32c::{crc32c, crc32c_append};
 use itertools::Itertools;
 use prost::Message;
+use tf2hlo_tensor::writer::assemble;
 use tf2hlo_tensor::{DType, Tensor, TensorType, io};
 
 use super::{proto, values};
@@ -71,14 +72,9 @@ impl Checkpoint {
         if !slices::tile(&shared, &wanted) {
             return Err(misfit());
         }
-        if ty.dtype == DType::String {
-            return Err(unsupported!(
-                "the checkpoint's `{name}` holds strings, in other slices than the variable's"
-            ));
-        }
-        Tensor::build(part(&wanted), |out| {
-            for ((held, entry), shared) in pieces.iter().zip(&shared) {
-                slices::copy(out, &wanted, &self.contents(entry, part(held))?, held, shared);
+        assemble(part(&wanted), |out| {
+            for (held, entry) in &pieces {
+                out.place(&self.contents(entry, part(held))?, &slices::origin(held, &wanted))?;
             }
             Ok(())
         })

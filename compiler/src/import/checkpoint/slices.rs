@@ -1,7 +1,6 @@
 //! Tensors that a checkpoint stores, or a variable holds, in slices.
 
 use itertools::{Itertools, izip};
-use tf2hlo_tensor::Tensor;
 
 use crate::import::proto;
 
@@ -63,18 +62,9 @@ pub fn tile(parts: &[Extents], whole: &Extents) -> bool {
         && parts.iter().array_combinations().all(|[a, b]| overlap(a, b).is_none())
 }
 
-/// Copies the elements `shared` from `piece`, which is the slice `held`, to the slice `wanted`.
-pub fn copy(out: &mut [u8], wanted: &Extents, piece: &Tensor, held: &Extents, shared: &Extents) {
-    let size = piece.dtype().size();
-    let (&(start, length), outer) = shared.split_last().unwrap_or((&(0, 1), &[]));
-    for row in outer.iter().map(|&(start, length)| start..start + length).multi_cartesian_product() {
-        let offset = |slice: &Extents| {
-            let index = izip!(row.iter().chain([&start]), slice);
-            size * index.fold(0, |offset, (at, (start, length))| offset * length + at - start) as usize
-        };
-        let bytes = length as usize * size;
-        out[offset(wanted)..][..bytes].copy_from_slice(&piece.bytes()[offset(held)..][..bytes]);
-    }
+/// Where the slice `held` starts, counted from the start of `wanted`.
+pub fn origin(held: &Extents, wanted: &Extents) -> Vec<i64> {
+    izip!(held, wanted).map(|(held, wanted)| held.0 - wanted.0).collect()
 }
 
 #[cfg(test)]
@@ -87,13 +77,5 @@ mod tests {
         assert!(tile(&[vec![(0, 2), (0, 3)], vec![(2, 2), (0, 3)]], &whole));
         assert!(!tile(&[vec![(0, 2), (0, 3)], vec![(1, 2), (0, 3)]], &whole));
         assert!(!tile(&[vec![(0, 2), (0, 3)]], &whole));
-    }
-
-    #[test]
-    fn a_block_is_copied_between_slices() {
-        let (held, wanted) = (vec![(1, 2), (0, 3)], vec![(0, 3), (1, 2)]);
-        let (piece, mut out) = (Tensor::new(&[2, 3], &[1_u8, 2, 3, 4, 5, 6]).unwrap(), [0; 6]);
-        copy(&mut out, &wanted, &piece, &held, &overlap(&held, &wanted).unwrap());
-        assert_eq!(out, [0, 0, 2, 3, 5, 6]);
     }
 }

@@ -69,8 +69,7 @@ fn control_flow(graph: Operation) -> Option<Operation> {
 
 /// The values of its graph that an op, or anything inside it, uses.
 fn inputs(op: Operation) -> Vec<Value> {
-    let operands = op.walk().into_iter().flat_map(Operation::operands);
-    operands.filter(|value| value.block() == op.block()).collect()
+    op.inputs().into_iter().filter(|value| value.block() == op.block()).collect()
 }
 
 fn unstructured(op: Operation, why: impl std::fmt::Display) -> crate::Error {

@@ -2,8 +2,10 @@
 //!
 //! Coordinates have rank 4, and broadcast to `[samples, height, width, 1]`.
 
+use tf2hlo_tensor::axes::broadcast_dims;
+
 use super::{components, extent, scalar_input, size_input};
-use crate::builder::{Gather, Scatter, broadcast_dims};
+use crate::builder::{Gather, Scatter};
 use crate::rules::prelude::*;
 use crate::rules::quantize::exact::Exact;
 

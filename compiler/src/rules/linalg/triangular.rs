@@ -3,8 +3,10 @@
 //! StableHLO's ops for these work in blocks, and leave open what a NaN or a bad pivot does. So when
 //! their result is suspect, a plain loop that behaves as TensorFlow's kernel computes it again.
 
+use tf2hlo_tensor::axes::broadcast_dims;
+
 use super::matrix::*;
-use crate::builder::{broadcast_dims, enum_attr};
+use crate::builder::enum_attr;
 use crate::ir::Attr;
 use crate::rules::prelude::*;
 

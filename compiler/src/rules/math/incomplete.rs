@@ -4,7 +4,8 @@
 //! with `d0 = 1 / b0` and `d[k] = 1 / (b[k] + a[k] d[k-1])`, the first term is `d0` and each is
 //! `-a[k] d[k-1] d[k]` times the one before. A loop adds terms until all elements have converged.
 
-use crate::builder::broadcast_dims;
+use tf2hlo_tensor::axes::broadcast_dims;
+
 use crate::rules::prelude::*;
 
 /// Repeats `step`, which also gets the count 1, 2, ..., while any element is `unfinished`.

@@ -1,13 +1,14 @@
 //! Comparisons, choices, and operations on truth values and bits.
 
+use tf2hlo_tensor::axes::can_broadcast;
+
 use super::{alike, as_written, binary, unary};
-use crate::builder::broadcast_dims;
 use crate::rules::prelude::*;
 
 /// Tensors whose shapes do not broadcast are simply unequal, if the op allows it.
 fn equality(op: &Op, equal: bool) -> Lowered {
     let [x, y] = op.inputs()?;
-    if !op.attr::<bool>("incompatible_shape_error")? && broadcast_dims(x.dims(), y.dims()).is_err() {
+    if !op.attr::<bool>("incompatible_shape_error")? && !can_broadcast(x.dims(), y.dims()) {
         return op.result(op.b.scalar(DType::Bool, !equal));
     }
     op.result(if equal { x.eq(y) } else { x.ne(y) })

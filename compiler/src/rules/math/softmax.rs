@@ -1,6 +1,7 @@
 //! Softmax over the last axis, and losses.
 
-use crate::builder::broadcast_dims;
+use tf2hlo_tensor::axes::broadcast_dims;
+
 use crate::rules::prelude::*;
 
 /// The steps of a softmax, in at least f32. Logits are shifted so that the greatest is zero.

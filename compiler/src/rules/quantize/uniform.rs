@@ -1,8 +1,9 @@
 //! Elementwise ops on integers `q` that stand for `(q - zero_point) * scale`.
 
+use tf2hlo_tensor::axes::broadcast_dims;
+
 use super::channels::Channels;
 use super::exact::Exact;
-use crate::builder::broadcast_dims;
 use crate::rules::prelude::*;
 
 /// The attributes of one tensor: its axis, and its least and greatest integer.

@@ -3,11 +3,11 @@
 //! Each value starts where the one before it left the stream, so they are drawn in a loop.
 
 use tf2hlo_tensor::TensorType;
+use tf2hlo_tensor::axes::broadcast_dims;
 
 use super::philox::{self, Philox};
 use super::requested_type;
 use super::source::Source;
-use crate::builder::broadcast_dims;
 use crate::rules::prelude::*;
 
 /// TensorFlow gives up after this many rejections in a row.

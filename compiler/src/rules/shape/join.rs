@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use tf2hlo_tensor::axes::axis_in;
+
 use super::size::int_vector;
-use crate::builder::axis_in;
 use crate::rules::prelude::*;
 
 fn pack(op: &Op) -> Lowered {

@@ -1,6 +1,7 @@
 //! Ops whose operands or results are shapes.
 
-use crate::builder::{axis_in, broadcast_dims};
+use tf2hlo_tensor::axes::{axis_in, broadcast_dims};
+
 use crate::rules::prelude::*;
 
 /// The sizes of an input of any kind. A handle and a list are scalars.

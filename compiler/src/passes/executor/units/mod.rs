@@ -187,8 +187,7 @@ impl<'c> Plan<'c> {
         if op.name() == SINK {
             used.remove(0);
         }
-        let flows: Option<Vec<_>> =
-            used.into_iter().unique().map(|value| self.flow(op, value)).try_collect()?;
+        let flows: Option<Vec<_>> = used.into_iter().map(|value| self.flow(op, value)).try_collect()?;
         let Some(mut flow) = flows.map(|flows| all_of(op, &flows)).transpose()?.flatten() else {
             return Ok(());
         };
