@@ -2,25 +2,15 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tf2hlo_host::op_table;
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use crate::error::Result;
-use crate::import::MAIN;
-use crate::ir::{Attr, Context, Operation, Type, Value};
+use crate::ir::{Attr, Context, MAIN, Operation, Type, Value};
 use crate::legalize::Contents;
-use crate::{Model, resources};
-
-/// Ops whose results hold only elements of their operands, with how many operands count.
-const MOVERS: [(usize, &str); 3] = [
-    (
-        1,
-        "BatchToSpaceND BroadcastTo Cast EnsureShape ExpandDims Gather GatherNd GatherV2 MirrorPad Pad PadV2 \
-         Reshape ReverseSequence ReverseV2 Roll Slice SplitV Squeeze StridedSlice TensorListFromTensor \
-         TensorListGetItem Tile Transpose Unique Unpack",
-    ),
-    (2, "Maximum Minimum Split XlaDynamicUpdateSlice"),
-    (usize::MAX, "ConcatV2 Pack Select SelectV2"),
-];
+use crate::model::Model;
+use crate::rules::OPS;
+use crate::{registry, resources};
 
 /// What an input is used as.
 #[derive(Clone)]
@@ -54,8 +44,9 @@ impl Model {
         for (name, argument) in &arguments {
             ty(name).inspect(|&ty| argument.set_type(&ty.into()));
         }
-        let has_tables =
-            imported.module.body.walk().iter().any(|op| op.name().starts_with("tf.LookupTableFind"));
+        let takes_keys =
+            |op: Operation| OPS.facts(op.name()).domains.iter().any(|it| it.1 == op_table::Domain::Key);
+        let has_tables = imported.module.body.walk().into_iter().any(takes_keys);
         let contents = if has_tables { self.initialize(&context, &imported)? } else { FxHashMap::default() };
         let domain = |(name, argument): (&String, Value)| {
             let found =
@@ -76,19 +67,18 @@ fn reached(input: Value<'_>) -> Vec<(Operation<'_>, usize)> {
             continue;
         }
         for (op, position) in value.uses() {
-            let name = op.name().trim_start_matches("tf.");
-            let moves =
-                |&(count, names): &(usize, &str)| position < count && names.split(' ').contains(&name);
-            match name {
-                "WhileRegion" => {
+            let facts = OPS.facts(op.name());
+            let passes_on = |names| registry::is_operand(op, position, names);
+            match op.name() {
+                "tf.WhileRegion" => {
                     let carriers =
                         op.regions().into_iter().map(|region| region.arguments()).chain([op.results()]);
                     pending.extend(carriers.filter_map(|values| values.get(position).copied()));
                 }
-                "Yield" => {
+                "tf.Yield" => {
                     pending.extend(op.parent().and_then(|owner| owner.results().get(position).copied()))
                 }
-                _ if MOVERS.iter().any(moves) => pending.extend(op.results()),
+                _ if passes_on(facts.moves) || passes_on(facts.keeps_values) => pending.extend(op.results()),
                 _ => uses.push((op, position)),
             }
         }
@@ -98,44 +88,30 @@ fn reached(input: Value<'_>) -> Vec<(Operation<'_>, usize)> {
 
 /// What an op needs of one operand. Where a bound is not known before lowering, only zero is safe.
 fn demand(op: Operation, position: usize, contents: &FxHashMap<String, Contents>) -> Option<Domain> {
-    let (name, operands) = (op.name().trim_start_matches("tf."), op.operands());
-    let least = |operand: usize| match operands.get(operand)?.producer()?.attr("value")? {
+    use op_table::Domain::*;
+    let mut domains = OPS.facts(op.name()).domains.iter();
+    let &(_, domain) = domains.find(|(name, _)| registry::is_operand(op, position, name))?;
+    let first = *op.operands().first()?;
+    let least = |name| match registry::operands(op, name).first()?.1.producer()?.attr("value")? {
         Attr::Dense(values) | Attr::Splat(values, _) => values.scalars().map(|x| x.to_i128() as i64).min(),
         _ => None,
     };
-    let batch_dims =
-        || op.attr("batch_dims").and_then(|axis| axis.as_scalar()).map_or(0, |axis| axis.to_i128() as i64);
-    let bound = match (name, position) {
-        ("StringToNumber", 0) => return Some(Domain::Numeral),
-        ("ParseExample" | "ParseExampleV2" | "ParseSingleExample", 0) => {
-            return Some(Domain::Example(features(op).unwrap_or_default()));
-        }
-        ("LookupTableFind" | "LookupTableFindV2", 1) => {
-            let Contents::Table(table) = contents.get(&resources::name_of(operands[0])?)? else {
-                return None;
-            };
+    let attribute = |name| {
+        let value = op.attr(name).or_else(|| registry::lookup(op.name())?.default(name).cloned())?;
+        Some(value.as_scalar()?.to_i128() as i64)
+    };
+    let bound = match domain {
+        Numeral => return Some(Domain::Numeral),
+        Example => return Some(Domain::Example(features(op).unwrap_or_default())),
+        Key => {
+            let Contents::Table(table) = contents.get(&resources::name_of(first)?)? else { return None };
             return Some(Domain::Keys(table.keys.clone()));
         }
-        ("GatherV2", 1) => least(2).and_then(|axis| size(operands[0], axis)),
-        ("Gather" | "ResourceGather", 1) => size(operands[0], batch_dims()),
-        ("OneHot" | "Bincount" | "DenseBincount", 0) => least(1),
-        ("ScatterNd", 0) => least(2),
-        ("SparseToDense", 0) => least(1),
-        ("SparseSoftmaxCrossEntropyWithLogits" | "InTopK" | "InTopKV2", 1) => size(operands[0], -1),
-        ("TensorListGetItem" | "TensorListSetItem" | "DynamicPartition", 1) => None,
-        (_, 1) if name.starts_with("UnsortedSegment") => least(2),
-        (_, 1)
-            if name.contains("GatherNd")
-                || name.contains("ScatterNd")
-                || name.starts_with("TensorScatter") =>
-        {
-            dims(operands[0]).and_then(|dims| dims.into_iter().min())
-        }
-        (_, 1) if name.contains("Scatter") || name.starts_with("SparseSegment") => size(operands[0], 0),
-        // Segments must be in order.
-        (_, 1) if name.starts_with("Segment") => None,
-        (_, 2) if name.starts_with("SparseSegment") => None,
-        _ => return None,
+        IndexInto(axis) => size(first, axis),
+        IndexIntoAxis(name) => least(name).or_else(|| attribute(name)).and_then(|axis| size(first, axis)),
+        IndexVectors => dims(first).and_then(|dims| dims.into_iter().min()),
+        IndexBelow(name) => least(name),
+        Index => None,
     };
     Some(Domain::Index(bound.unwrap_or(1).max(1)))
 }
@@ -154,17 +130,18 @@ fn features(op: Operation) -> Option<Vec<Feature>> {
         }
         _ => Vec::new(),
     };
-    let lists: Vec<Attr> = match op.name() {
-        "tf.ParseSingleExample" => vec![op.attr("sparse_keys")?, op.attr("dense_keys")?],
+    let lists: Vec<Attr> = match op.attr("sparse_keys") {
+        Some(sparse) => vec![sparse, op.attr("dense_keys")?],
         _ => {
             let keys = operands.get(2..operands.len().checked_sub(shapes.len())?)?;
             keys.iter().map(|key| key.producer()?.attr("value")).collect::<Option<_>>()?
         }
     };
     let lists = lists.into_iter().map(strings).collect_vec();
-    let sparse = match op.name() {
-        "tf.ParseExample" => lists.len().checked_sub(shapes.len())?,
-        _ => lists.first()?.len(),
+    let has_operand_per_key = registry::lookup(op.name())?.is_derived("Nsparse");
+    let sparse = match has_operand_per_key {
+        true => lists.len().checked_sub(shapes.len())?,
+        false => lists.first()?.len(),
     };
     let feature = |(index, key): (usize, Vec<u8>)| {
         let values = results.get(index + if index < sparse { sparse } else { 2 * sparse })?;
@@ -182,7 +159,7 @@ fn features(op: Operation) -> Option<Vec<Feature>> {
 
 /// The sizes of a constant, a variable or an input.
 fn dims(value: Value) -> Option<Vec<i64>> {
-    let is_read = |op: &Operation| matches!(op.name(), "tf.ReadVariableOp" | "tf.Identity" | "tf.Cast");
+    let is_read = |op: &Operation| OPS.facts(op.name()).gives_variable || op.name() == "tf.Cast";
     let stored =
         std::iter::successors(Some(value), |value| value.producer().filter(is_read)?.operands().pop())
             .last()?;

@@ -7,6 +7,7 @@ use crate::error::Result;
 use crate::import::{Imported, MAIN};
 use crate::ir::{Context, Cursor, Module, Operation};
 use crate::legalize::{self, Contents, Job};
+use crate::rules::OPS;
 use crate::{Model, passes, resources};
 
 pub type Resources = FxHashMap<String, Contents>;
@@ -16,6 +17,7 @@ impl Model {
     pub(crate) fn job<'c>(&self, imported: &'c Imported<'c>, resources: &'c Resources) -> Job<'c> {
         Job {
             scope: "the init op".to_owned(),
+            ops: &OPS,
             module: imported.module,
             constants: &imported.constants,
             inputs: Vec::new(),
@@ -52,9 +54,7 @@ impl Model {
     /// Fills now the tables that `main` itself fills from constants, and takes those ops out of it.
     pub(crate) fn fill_tables(&self, imported: &Imported, contents: &mut Resources) -> Result<()> {
         let main = imported.module.function(MAIN)?;
-        let fills = |op: &Operation| {
-            op.name().starts_with("tf.InitializeTable") || op.name().starts_with("tf.LookupTableImport")
-        };
+        let fills = |op: &Operation| OPS.facts(op.name()).fills_table;
         if !main.body.operations().iter().any(fills) {
             return Ok(());
         }

@@ -23,6 +23,7 @@ mod model;
 mod optimize;
 mod passes;
 mod pipeline;
+mod proto;
 mod registry;
 mod resources;
 mod rewrite;

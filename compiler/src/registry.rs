@@ -1,14 +1,15 @@
 //! The signatures of TensorFlow's ops, from `data/ops.txt`. `scripts/make_op_table.py` writes that
 //! file and describes its format.
 
+use std::ops::Range;
 use std::sync::{LazyLock, OnceLock};
 
 use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 use tf2hlo_tensor::Shape;
 
-use crate::import::element;
-use crate::ir::Attr;
+use crate::ir::{Attr, Operation, Value};
+use crate::proto::element;
 
 pub struct OpDef {
     /// The op has effects, or may give another result each time.
@@ -26,6 +27,8 @@ pub struct Parameter {
     /// A `DataType` number, or the attribute that holds the type or the list of types.
     pub ty: &'static str,
     pub is_ref: bool,
+    /// It stands for any number of tensors, of one type or of several.
+    pub is_list: bool,
 }
 
 /// The op of this name, with or without `tf.` before it.
@@ -39,7 +42,34 @@ pub fn lookup(name: &str) -> Option<&'static OpDef> {
     parsed.get_or_init(|| OpDef::parse(line)).as_ref()
 }
 
+/// The operands that have these names, with their positions. Spaces part the names.
+pub fn operands<'c>(op: Operation<'c>, names: &str) -> Vec<(usize, Value<'c>)> {
+    if names.is_empty() {
+        return Vec::new();
+    }
+    let (definition, all) = (lookup(op.name()), op.operands());
+    let positions = names.split(' ').filter_map(|name| definition?.positions(name, all.len()));
+    positions.flatten().filter_map(|position| Some((position, *all.get(position)?))).collect()
+}
+
+/// Whether the operand at `position` has one of these names.
+pub fn is_operand(op: Operation, position: usize, names: &str) -> bool {
+    let Some(definition) = lookup(op.name()).filter(|_| !names.is_empty()) else { return false };
+    let mut named = names.split(' ').filter_map(|name| definition.positions(name, op.operand_count()));
+    named.any(|positions| positions.contains(&position))
+}
+
 impl OpDef {
+    /// Where an input lies among `count` operands, if all the op's lists have one length.
+    pub fn positions(&self, name: &str, count: usize) -> Option<Range<usize>> {
+        let lists = self.inputs.iter().filter(|input| input.is_list).count();
+        let length = count.saturating_sub(self.inputs.len() - lists) / lists.max(1);
+        let width = |input: &Parameter| if input.is_list { length } else { 1 };
+        let index = self.inputs.iter().position(|input| input.name == name)?;
+        let start = self.inputs[..index].iter().map(width).sum();
+        Some(start..start + width(&self.inputs[index]))
+    }
+
     fn parse(line: &'static str) -> Option<Self> {
         let mut fields = line.split('\t');
         let stateful = !fields.next()?.is_empty();
@@ -65,9 +95,10 @@ impl OpDef {
 impl Parameter {
     fn parse(text: &'static str) -> Option<Self> {
         let (name, ty) = text.split_once(':')?;
+        let is_list = ty.contains('*');
         let (count, ty) = ty.split_once('*').unwrap_or(("", ty));
         let count = Some(count).filter(|count| !count.is_empty());
-        Some(Self { name, count, ty: ty.trim_start_matches('&'), is_ref: ty.starts_with('&') })
+        Some(Self { name, count, ty: ty.trim_start_matches('&'), is_ref: ty.starts_with('&'), is_list })
     }
 }
 

@@ -7,7 +7,8 @@ use tf2hlo_tensor::{DType, Shape, TensorType};
 use crate::error::{Error, Refusal, Result};
 use crate::import::WEIGHT;
 use crate::ir::Context;
-use crate::legalize::{self, Contents};
+use crate::legalize::Contents;
+use crate::rules::OPS;
 use crate::{Model, Request};
 
 /// The part of a model that one signature uses.
@@ -35,11 +36,11 @@ impl Model {
             if op.next().is_some() {
                 *summary.ops.entry(name.to_owned()).or_default() += 1;
             }
-            if matches!(plan, Ok(None)) && !legalize::is_supported(op) {
+            if matches!(plan, Ok(None)) && !OPS.is_supported(op) {
                 summary.add(Refusal {
                     node: op.location().to_string(),
                     op: name.to_owned(),
-                    error: legalize::no_lowering(op.name()),
+                    error: OPS.no_lowering(op),
                 });
             }
         }

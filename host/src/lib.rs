@@ -7,6 +7,7 @@ mod attrs;
 mod image;
 mod inputs;
 mod list;
+pub mod op_table;
 pub mod sizes;
 mod table;
 mod tensor;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 pub use attrs::Attrs;
 pub use inputs::Inputs;
 pub use list::List;
+use op_table::OpRow;
 pub use table::Table;
-use tf2hlo_tensor::{DType, Tensor};
+use tf2hlo_tensor::Tensor;
 
 /// What passes between ops on the host.
 #[derive(Clone)]
@@ -49,7 +51,7 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub type Kernel = Box<dyn Fn(Inputs) -> Result<Vec<Value>> + Send + Sync>;
 pub type Prepare = fn(&Attrs) -> Result<Kernel>;
-type Kernels = &'static [(&'static str, Prepare)];
+type Kernels = &'static [OpRow<Prepare>];
 /// A table with its title in the manual.
 pub type Family = (&'static str, Kernels);
 
@@ -58,13 +60,7 @@ pub fn families() -> impl Iterator<Item = Family> {
 }
 
 pub fn lookup(op: &str) -> Option<Prepare> {
-    families().flat_map(|(_, kernels)| kernels).find(|(name, _)| *name == op).map(|&(_, prepare)| prepare)
-}
-
-/// Whether `op` has a kernel that takes these element types. A list or a handle has none.
-pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) -> bool {
-    let mut text = text::FAMILIES.iter().flat_map(|(_, kernels)| *kernels).chain(image::KERNELS);
-    text.any(|(name, _)| *name == op) || tensor::suits(op, operands, results)
+    families().flat_map(|(_, kernels)| kernels).find(|row| row.name == op)?.code
 }
 
 /// What nearly every kernel needs.
@@ -72,8 +68,19 @@ mod prelude {
     pub use itertools::Itertools;
     pub use tf2hlo_tensor::{DType, Tensor};
 
-    pub use crate::{Attrs, Inputs, Kernel, Value};
+    pub use crate::op_table::{Domain, OpRow, Types};
+    pub use crate::{Attrs, Inputs, Kernel, Prepare, Value};
     pub(crate) use crate::{Kernels, Result};
+
+    /// The row of an op that has a kernel.
+    pub const fn host(name: &'static str, prepare: Prepare) -> OpRow<Prepare> {
+        OpRow::new(name, Some(prepare))
+    }
+
+    /// Lists and tables too.
+    pub fn anything(_: Types) -> bool {
+        true
+    }
 
     /// Makes a kernel of a function that returns an array or a vector of tensors.
     pub fn kernel<R: IntoIterator<Item: Into<Value>>>(

@@ -242,20 +242,32 @@ fn element_shape(attrs: &Attrs) -> Result<Kernel> {
     })
 }
 
+/// Whether the element that goes into a list is a tensor. A list cannot hold lists.
+fn takes_tensor(types: Types) -> bool {
+    types.operands.last().is_some_and(Option::is_some)
+}
+
+fn gives_tensor(types: Types) -> bool {
+    types.results.last().is_some_and(Option::is_some)
+}
+
 pub(crate) const KERNELS: Kernels = &[
-    ("EmptyTensorList", |attrs| maker(attrs, empty)),
-    ("TensorListConcatV2", concat_v2),
-    ("TensorListElementShape", element_shape),
-    ("TensorListFromTensor", |attrs| maker(attrs, from_tensor)),
-    ("TensorListGetItem", get_item),
-    ("TensorListLength", |_| {
+    host("EmptyTensorList", |attrs| maker(attrs, empty)).takes(anything),
+    host("TensorListConcatV2", concat_v2).takes(anything),
+    host("TensorListElementShape", element_shape).takes(anything),
+    host("TensorListFromTensor", |attrs| maker(attrs, from_tensor))
+        .takes(|types| types.operands.iter().all(Option::is_some)),
+    host("TensorListGetItem", get_item).takes(gives_tensor),
+    host("TensorListLength", |_| {
         kernel(|inputs| Ok([integers(DType::I32, &[], &[list_at(inputs)?.length as i64])?]))
-    }),
-    ("TensorListPopBack", pop_back),
-    ("TensorListPushBack", |attrs| maker(attrs, push_back)),
-    ("TensorListReserve", |attrs| {
+    })
+    .takes(anything),
+    host("TensorListPopBack", pop_back).takes(gives_tensor),
+    host("TensorListPushBack", |attrs| maker(attrs, push_back)).takes(takes_tensor),
+    host("TensorListReserve", |attrs| {
         maker(attrs, |inputs| List::new(shape_at(inputs, 0)?, inputs.int_scalar(1)?))
-    }),
-    ("TensorListSetItem", set_item),
-    ("TensorListStack", stack),
+    })
+    .takes(anything),
+    host("TensorListSetItem", set_item).takes(takes_tensor),
+    host("TensorListStack", stack).takes(gives_tensor),
 ];

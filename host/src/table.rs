@@ -34,11 +34,11 @@ impl Table {
 }
 
 pub(crate) const KERNELS: Kernels = &[
-    ("LookupTableExportV2", export),
-    ("LookupTableFind", find),
-    ("LookupTableFindV2", find),
-    ("LookupTableSize", size),
-    ("LookupTableSizeV2", size),
+    host("LookupTableExportV2", export).takes(anything),
+    host("LookupTableFind", find).takes(anything),
+    host("LookupTableFindV2", find).takes(anything),
+    host("LookupTableSize", size).takes(anything),
+    host("LookupTableSizeV2", size).takes(anything),
 ];
 
 fn table(inputs: Inputs<'_>) -> Result<&Table> {

@@ -85,10 +85,7 @@ pub fn locate(
         Search { sides, is_reversed, graph, partners, tolerances, output, agreed: HashMap::new(), probes: 0 };
 
     // A weight can differ by too little to show in the tensors just after it.
-    let is_weight = |&tensor: &usize| {
-        let it = &graph.tensors[tensor];
-        matches!(it.op.as_str(), "Const" | "ReadVariableOp" | "Identity") && !it.varies
-    };
+    let is_weight = |&tensor: &usize| graph.tensors[tensor].is_weight;
     let weights =
         graph.ancestors(&[start], |_| false).into_iter().filter(|tensor| are_two && is_weight(tensor));
     let first = search.probe(&weights.collect_vec())?.into_iter().next();

@@ -3,27 +3,21 @@
 //! The signature is lowered once more, for a number of rows that is a prime and that no size in the
 //! model is a multiple of. An axis then holds rows exactly when the prime divides its
 //! size, and the same goes for the numbers that Shape gives. [`flow`] follows the rows through the
-//! ops, and [`Sizes`] follows their number. What holds for the prime holds for any fewer rows.
+//! ops, and [`legalize::Sizes`] follows their number. What holds for the prime holds for any fewer rows.
 
 mod axes;
 mod flow;
-mod sizes;
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
 use tf2hlo_program::{Argument, Outcome, RANDOM_STATE, RowAxis, Rows};
 use tf2hlo_tensor::TensorType;
 
 use crate::builder::Builder;
 use crate::error::{Error, Result};
-use crate::ir::{Attr, Operation};
-use crate::legalize::{self, Contents, Draft, Job};
+use crate::ir::Operation;
+use crate::legalize::{self, Draft, Job, PrimeBatch};
 pub use axes::plain_destination;
 use flow::Flows;
-pub use sizes::Sizes;
-
-/// Large enough that few sizes which a model computes are multiples of it by chance.
-const LEAST_PRIME: i64 = 1009;
 
 pub enum Verdict {
     /// Rows may be added and taken away, and the others' results stay the same.
@@ -32,49 +26,6 @@ pub enum Verdict {
     Exact(String),
     /// An output mixes rows, or the call has effects.
     Mixed(String),
-}
-
-/// The number of rows that the signature is lowered for in the proof.
-#[derive(Clone, Copy)]
-pub struct PrimeBatch(i64);
-
-impl PrimeBatch {
-    fn new(job: &Job, capacity: i64) -> Self {
-        let mut numbers: FxHashSet<i64> = FxHashSet::default();
-        let variables = job.resources.values().filter_map(|contents| match contents {
-            Contents::Variable(value) => Some(value),
-            _ => None,
-        });
-        numbers.extend(job.constants.values().chain(variables).flat_map(|value| value.dims()));
-        numbers.extend(job.inputs.iter().flatten().flat_map(|(_, ty)| &ty.dims));
-        for op in job.module.body.walk() {
-            let (value, dims) = match op.attr("value") {
-                Some(Attr::Dense(value)) => (value.clone(), value.dims().to_vec()),
-                Some(Attr::Splat(value, dims)) => (value, dims),
-                _ => continue,
-            };
-            numbers.extend(dims.into_iter().chain(value.scalars().map(|x| x.to_f64() as i64)));
-        }
-        let mut prime = Self(LEAST_PRIME.max(capacity + 1));
-        while !prime.is_prime() || numbers.iter().any(|&number| prime.divides(number)) {
-            prime.0 += 1;
-        }
-        prime
-    }
-
-    fn is_prime(self) -> bool {
-        (2..=self.0.isqrt()).all(|factor| self.0 % factor != 0)
-    }
-
-    /// Whether a size grows with the number of rows.
-    fn divides(self, size: i64) -> bool {
-        size != 0 && size % self.0 == 0
-    }
-
-    /// The first axis that holds rows.
-    fn axis(self, dims: &[i64]) -> Option<usize> {
-        dims.iter().position(|&size| self.divides(size))
-    }
 }
 
 /// Judges a job whose `inputs` have rows on their first axis.

@@ -112,7 +112,7 @@ impl<'c, 'p> Body<'c, 'p> {
     /// The node that an edge comes from, unless it is fed.
     fn source(&self, edge: Edge) -> Result<Option<usize>> {
         let index = self.by_name.get(edge.node).copied();
-        let is_placeholder = index.is_none_or(|index| self.nodes[index].op.starts_with("Placeholder"));
+        let is_placeholder = index.is_none_or(|index| self.nodes[index].is_placeholder());
         if self.fed.contains_key(&Edge { is_control: edge.is_control && !is_placeholder, ..edge }) {
             return Ok(None);
         }

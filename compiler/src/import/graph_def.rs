@@ -44,7 +44,7 @@ impl GraphDef {
     fn placeholders(&self) -> impl Iterator<Item = (&proto::Node, Port)> {
         let is_old =
             self.graph.versions.as_ref().is_none_or(|versions| versions.producer < SCALARS_ARE_SCALARS);
-        self.graph.node.iter().filter(|node| node.op.starts_with("Placeholder")).filter_map(move |node| {
+        self.graph.node.iter().filter(|node| node.is_placeholder()).filter_map(move |node| {
             let attr = |name| node.attr.get(name)?.value.as_ref();
             let Value::Type(dtype) = attr("dtype")? else { return None };
             let shape = match attr("shape") {

@@ -26,7 +26,6 @@ use crate::error::{Result, ensure};
 use crate::ir::{Context, Module};
 pub use crate::ir::{MAIN, WEIGHT};
 use locate::Located;
-pub use values::element;
 
 /// Which part of a file is the model.
 #[derive(Clone, Debug, Default)]

@@ -5,13 +5,13 @@ use std::path::Path;
 use prost::Message;
 
 use crate::error::{Result, invalid};
+pub use crate::proto::*;
 
-#[allow(clippy::all)]
-mod generated {
-    include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
+impl Node {
+    pub fn is_placeholder(&self) -> bool {
+        crate::rules::OPS.facts(&format!("tf.{}", self.op)).placeholder
+    }
 }
-
-pub use generated::*;
 
 /// Reads a file that holds the message `name`. `kind` is what users call such a file.
 pub fn read<M: Message + Default>(path: &Path, name: &str, kind: &str) -> Result<M> {

@@ -5,8 +5,9 @@ use tf2hlo_tensor::Tensor;
 
 use super::{Imported, MAIN, graph};
 use crate::error::{Result, unsupported};
-use crate::ir::{Attr, Cursor, Element, Module, NewOp, Operation, Type};
-use crate::passes;
+use crate::ir::{Attr, Cursor, Element, Module, NewOp, Operation, Type, Value};
+use crate::rules::OPS;
+use crate::{passes, registry};
 
 pub const MUTABLE: &str = "MutableHashTableV2";
 const STATIC: &str = "tf.HashTableV2";
@@ -21,12 +22,10 @@ pub fn is_mutable(op: Operation) -> bool {
 /// Whether the op does to a static table what it does to a mutable one. They differ on a default
 /// for each key, of which a static table takes only the first.
 fn only_reads(op: Operation) -> bool {
-    match (op.name(), &op.operands()[..]) {
-        ("tf.LookupTableFindV2", [_, _, default]) => {
-            default.tensor_type().is_some_and(|ty| ty.dims.is_empty())
-        }
-        (name, _) => matches!(name, "tf.LookupTableSizeV2" | "tf.LookupTableExportV2"),
-    }
+    let has_one_default =
+        |(_, default): (usize, Value)| default.tensor_type().is_some_and(|ty| ty.dims.is_empty());
+    OPS.facts(op.name()).only_reads
+        && registry::operands(op, "default_value").into_iter().all(has_one_default)
 }
 
 /// Makes the module's mutable tables static, or says why one cannot be.

@@ -10,10 +10,8 @@ use crate::error::Result;
 use crate::import::{Imported, MAIN, WEIGHT};
 use crate::ir::{Block, Context, Cursor, Element, Module, Operation, Value};
 use crate::passes::{self, inline};
+use crate::rules::OPS;
 use crate::{Model, resources};
-
-/// The ops that give their operands back.
-const IDENTITIES: [&str; 4] = ["tf.Identity", "tf.IdentityN", "tf.StopGradient", "tf.Snapshot"];
 
 /// One result of a node, or a node that has none.
 #[derive(Clone)]
@@ -31,6 +29,8 @@ pub struct Inner {
     pub variable: Option<String>,
     /// Whether it depends on an input.
     pub varies: bool,
+    /// Whether it is a constant, or a value of a variable that no input has changed.
+    pub is_weight: bool,
 }
 
 /// Each tensor comes after those that it depends on.
@@ -96,6 +96,7 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
         writers: Vec::new(),
         variable: None,
         varies: false,
+        is_weight: false,
     };
     for (name, argument) in imported.inputs.iter().zip(main.arguments()) {
         numbers.insert(argument, tensors.len());
@@ -107,11 +108,8 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
         places.push(Place { op: None, value: Some(argument) });
     }
     for (path, op) in inline_calls(imported.module)? {
-        let (direct, results) = (op.operands(), op.results());
-        if IDENTITIES.contains(&op.name())
-            && direct.len() == results.len()
-            && !direct.iter().any(|x| x.ty().is_ref())
-        {
+        let (direct, results, facts) = (op.operands(), op.results(), OPS.facts(op.name()));
+        if facts.identity && direct.len() == results.len() && !direct.iter().any(|x| x.ty().is_ref()) {
             op.replace_with(&direct);
             continue;
         }
@@ -123,6 +121,7 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
         node.writers = node.operands.iter().filter_map(|handle| last_writers.get(handle).copied()).collect();
         node.variable = direct.first().copied().and_then(resources::name_of);
         node.varies = node.operands.iter().chain(&node.writers).any(|&source| tensors[source].varies);
+        node.is_weight = (facts.constant || facts.gives_variable) && !node.varies;
         if resources::has_effects(op) {
             let handles = node.operands.iter().filter(|&&operand| tensors[operand].dtype.is_none());
             last_writers.extend(handles.map(|&handle| (handle, tensors.len())));

@@ -16,20 +16,10 @@ use tf2hlo_tensor::{DType, Shape, Tensors};
 use crate::Model;
 use crate::error::{Result, invalid};
 use crate::import::{self, Imported, MAIN, Selection, Source};
-use crate::ir::{Attr, Context, Cursor, Module, Operation};
+use crate::ir::{Attr, Context, Cursor, Module};
+use crate::registry;
+use crate::rules::OPS;
 pub use graph::{Graph, Inner};
-
-/// The ops that a GPU or TPU runs on its matrix units.
-const PRODUCTS: [&str; 8] = [
-    "tf.MatMul",
-    "tf.BatchMatMul",
-    "tf.Einsum",
-    "tf.Conv2D",
-    "tf.Conv3D",
-    "tf.DepthwiseConv2dNative",
-    "tf.XlaDot",
-    "tf.XlaConv",
-];
 
 /// Changes to one signature. Tensors are numbered as in its [`Graph`].
 #[derive(Clone, Default)]
@@ -148,9 +138,8 @@ fn round_products(module: Module, precision: Precision) {
         Precision::Bf16 => 7,
         _ => return,
     };
-    let is_product = |op: &Operation| PRODUCTS.iter().any(|name| op.name().starts_with(name));
-    for op in module.body.walk().into_iter().filter(is_product) {
-        for (position, x) in op.operands().into_iter().enumerate() {
+    for op in module.body.walk() {
+        for (position, x) in registry::operands(op, OPS.facts(op.name()).multiplies) {
             if x.ty().dtype() == Some(DType::F32) {
                 let rounded =
                     Cursor::Before(op).make(op.location(), "tf.XlaReducePrecision", &[x], &[x.ty().clone()]);

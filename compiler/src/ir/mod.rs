@@ -9,6 +9,7 @@ mod attribute;
 mod block;
 mod context;
 mod function;
+mod names;
 mod operation;
 mod types;
 mod value;
@@ -17,16 +18,12 @@ pub use attribute::Attr;
 pub use block::{Block, Cursor};
 pub use context::{Context, Location};
 pub use function::{Function, Module};
+pub use names::*;
 pub use operation::{NewOp, Operation};
 pub use types::{Element, Type};
 pub use value::Value;
 
 use mlir_sys::MlirStringRef;
-
-/// The name of the function that a module starts at.
-pub const MAIN: &str = "main";
-/// An op with a `name` that stands for a constant too large for the IR.
-pub const WEIGHT: &str = "tf2hlo.weight";
 
 fn string_ref(bytes: &[u8]) -> MlirStringRef {
     MlirStringRef { data: bytes.as_ptr().cast(), length: bytes.len() }

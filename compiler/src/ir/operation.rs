@@ -185,6 +185,10 @@ impl<'c> Operation<'c> {
         self.regions().into_iter().flat_map(Block::walk).chain([self]).collect()
     }
 
+    pub fn operand_count(self) -> usize {
+        unsafe { mlirOperationGetNumOperands(self.raw) as usize }
+    }
+
     /// The operands, and then what the regions use from outside the op. None comes twice.
     pub fn inputs(self) -> IndexSet<Value<'c>> {
         self.operands().into_iter().chain(self.regions().into_iter().flat_map(Block::captured)).collect()

@@ -49,7 +49,20 @@ impl<'c> Op<'c> {
     /// The variable or table that this op names.
     pub fn own_slot(&self) -> Result<Slot> {
         self.ignore(&["container", "shared_name", "use_node_name_sharing"]);
-        crate::resources::name(self.raw).map(Slot::from).ok_or_else(|| invalid!("it names no resource"))
+        self.lowering
+            .job
+            .ops
+            .resource_name(self.raw)
+            .map(Slot::from)
+            .ok_or_else(|| invalid!("it names no resource"))
+    }
+
+    /// The constant that this op names, as an argument of the program.
+    pub fn weight(&self) -> Result<Value<'c>> {
+        let name: String = self.attr("name")?;
+        let value = self.lowering.job.constants.get(&name);
+        let value = value.ok_or_else(|| unsupported!("the weight `{name}` is not in this file"))?;
+        Ok(self.b.weight(name, value))
     }
 
     /// What a resource holds now, if it is initialized.
@@ -119,7 +132,7 @@ impl<'c> Op<'c> {
         // A module's own rule refuses whatever effects it has.
         let mut ops =
             body.walk().into_iter().filter(|op| op.next().is_some() && op.name() != "tf.XlaCallModule");
-        if ops.any(crate::resources::has_effects) {
+        if ops.any(|op| self.lowering.job.ops.has_effects(op)) {
             return Err(unsupported!("the function `{name}` has effects"));
         }
         // The status cannot leave a region of scalars, and XLA has no checks there either.

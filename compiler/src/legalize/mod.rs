@@ -5,6 +5,7 @@
 
 mod array;
 mod attrs;
+mod batch_size;
 mod branch;
 mod carry;
 mod effects;
@@ -15,6 +16,7 @@ mod op;
 mod replicate;
 mod retry;
 mod state;
+mod table;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -25,20 +27,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::{Argument, Check, Outcome};
 use tf2hlo_tensor::{DType, TensorType, Tensors};
 
-use crate::batch_proof::{PrimeBatch, Sizes};
 use crate::builder::Builder;
 use crate::error::{Error, Refusal, Result, ensure, unsupported};
-use crate::import::{MAIN, WEIGHT};
-use crate::ir::{self, Block, Module, Operation};
-use crate::passes::devices::REPLICATE;
-use crate::rules;
+use crate::ir::{self, Block, MAIN, Module, Operation};
 pub use array::Array;
 pub use attrs::FromAttr;
+pub use batch_size::{PrimeBatch, Sizes};
 pub use item::{Item, Slot, Table};
 pub use list::{List, Pushed};
 pub use op::{Lowered, Op, check_unread};
 pub use replicate::Replication;
 pub use state::Contents;
+pub use table::{OpTable, Rule, dtypes};
 
 const MAX_NESTING: usize = 100;
 const MAX_WORK: usize = 5_000_000;
@@ -48,6 +48,8 @@ const MAX_WORK: usize = 5_000_000;
 pub struct Job<'c> {
     /// What is being compiled, for messages.
     pub scope: String,
+    /// The rules and the facts of the ops.
+    pub ops: &'static OpTable,
     pub module: Module<'c>,
     pub constants: &'c Tensors,
     /// The name and type of each argument of `main` that is used.
@@ -69,7 +71,7 @@ pub struct Job<'c> {
 pub struct Mode {
     /// The inputs have another number of rows than the model may declare.
     pub resized: bool,
-    /// The number of rows is to be followed.
+    /// The batch has this size, whose uses are to be followed.
     pub prime_batch: Option<PrimeBatch>,
     /// How many devices the request spreads the program over.
     pub devices: usize,
@@ -163,7 +165,7 @@ impl<'c> Lowering<'c> {
             seed: OnceCell::new(),
             checks: RefCell::default(),
             refusals: RefCell::default(),
-            sizes: job.mode.prime_batch.map(Sizes::new),
+            sizes: job.mode.prime_batch.map(|prime| Sizes::new(prime, job.ops)),
             replication: RefCell::default(),
             depth: Cell::new(0),
             work: Cell::new(0),
@@ -234,8 +236,8 @@ impl<'c> Lowering<'c> {
             if !error.is_reported() {
                 self.refuse(raw, error);
             }
-            // Whatever the op should have written must not be blamed on those who read it.
-            for operand in self.operands(raw).into_iter().filter(|_| crate::resources::has_effects(raw)) {
+            // Later readers of what the op should have written are skipped, not reported too.
+            for operand in self.operands(raw).into_iter().filter(|_| self.job.ops.has_effects(raw)) {
                 if let Item::Handle(slot) | Item::Ref(slot) = operand {
                     self.store(slot, Item::Failed);
                 }
@@ -247,9 +249,8 @@ impl<'c> Lowering<'c> {
 
     fn apply_rule(&'c self, raw: Operation<'c>) -> Result<Vec<Item<'c>>> {
         let operands = self.operands(raw);
-        let on_lists =
-            rules::lookup_on_lists(raw.name()).filter(|_| matches!(operands.first(), Some(Item::List(_))));
-        let rule = on_lists.or(rule_for(raw.name())).ok_or_else(|| no_lowering(raw.name()));
+        let is_on_list = matches!(operands.first(), Some(Item::List(_)));
+        let rule = self.job.ops.rule(raw.name(), is_on_list).ok_or_else(|| self.job.ops.no_lowering(raw));
         if rule.is_err() || operands.iter().any(|operand| matches!(operand, Item::Failed)) {
             self.report_unsupported_inside(raw);
             return Err(rule.err().unwrap_or_else(Error::reported));
@@ -265,57 +266,6 @@ impl<'c> Lowering<'c> {
 
     fn report_unsupported_inside(&'c self, skipped: Operation<'c>) {
         let inside = skipped.regions().into_iter().flat_map(Block::walk);
-        inside.filter(|&op| !is_supported(op)).for_each(|op| self.op(op));
-    }
-}
-
-fn rule_for(name: &str) -> Option<rules::Rule> {
-    match name {
-        WEIGHT => Some(|op| {
-            let name: String = op.attr("name")?;
-            let value = op
-                .lowering
-                .job
-                .constants
-                .get(&name)
-                .ok_or_else(|| unsupported!("the weight `{name}` is not in this file"))?;
-            op.result(op.b.weight(name, value))
-        }),
-        REPLICATE => Some(|op| op.replicate()),
-        _ => rules::lookup(name.strip_prefix("tf.")?),
-    }
-}
-
-/// Whether the op has a rule, or is a terminator and needs none.
-pub fn is_supported(op: Operation) -> bool {
-    op.next().is_none() || rule_for(op.name()).is_some()
-}
-
-/// Parts of the names of the ops that touch files.
-const FILE_OPS: [&str; 12] = [
-    "ReadFile",
-    "WriteFile",
-    "MatchingFiles",
-    "Restore",
-    "Save",
-    "Reader",
-    "RecordDataset",
-    "TextLineDataset",
-    "CSVDataset",
-    "ImmutableConst",
-    "LoadAndRemap",
-    "Checkpoints",
-];
-
-pub fn no_lowering(name: &str) -> Error {
-    match name.trim_start_matches("tf.") {
-        "PyFunc" | "PyFuncStateless" | "EagerPyFunc" => {
-            unsupported!("it calls Python, so it has no lowering")
-        }
-        name if FILE_OPS.iter().any(|part| name.contains(part)) => {
-            unsupported!("it reads or writes files, so it has no lowering")
-        }
-        name if tf2hlo_host::lookup(name).is_some() => unsupported!("it runs only on the host"),
-        _ => unsupported!("it has no lowering"),
+        inside.filter(|&op| !self.job.ops.is_supported(op)).for_each(|op| self.op(op));
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use itertools::Itertools;
+use tf2hlo_host::op_table::Variant;
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::attrs::FromAttr;
@@ -108,6 +109,11 @@ impl<'c> Op<'c> {
         self.int_array(index).map(|[value]| value)
     }
 
+    /// Whether TensorFlow gives the op an input of this name.
+    pub fn has_input(&self, name: &str) -> bool {
+        self.definition.is_some_and(|definition| definition.inputs.iter().any(|input| input.name == name))
+    }
+
     /// TensorFlow's name for an input, in backticks.
     pub fn input_name(&self, index: usize) -> String {
         let parameters = self.definition.map_or(&[][..], |definition| &definition.inputs);
@@ -126,6 +132,11 @@ impl Op<'_> {
     /// The op's name without `tf.`.
     pub fn name(&self) -> &str {
         self.raw.name().trim_start_matches("tf.")
+    }
+
+    /// Whether the op's row says that it is this one of its family.
+    pub fn is(&self, variant: Variant) -> bool {
+        self.lowering.job.ops.facts(self.raw.name()).variant.contains(&variant)
     }
 
     /// An attribute, or its default, or none if it has neither.

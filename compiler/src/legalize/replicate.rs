@@ -13,9 +13,8 @@ use super::state::STATUS;
 use super::{Item, Lowered, Lowering, Op, Slot};
 use crate::builder::Value;
 use crate::error::{Result, ensure, invalid, unsupported};
-use crate::ir;
+use crate::ir::{self, ASSIGNED};
 use crate::mesh::collective::{self, Groups};
-use crate::passes::devices::ASSIGNED;
 
 /// What the replicate ops of a function have settled.
 #[derive(Default)]
@@ -63,7 +62,8 @@ impl<'c> Op<'c> {
     /// collective would wait for ever, so then the call fails, and all of them take zero.
     pub(super) fn in_step(&self, choice: Value<'c>) -> Result<Value<'c>> {
         let (replicas, _) = self.replicas();
-        if replicas == 1 || !self.raw.walk().into_iter().any(|op| collective::is_collective(op.name())) {
+        let is_collective = |op: ir::Operation| self.lowering.job.ops.facts(op.name()).collective;
+        if replicas == 1 || !self.raw.walk().into_iter().any(is_collective) {
             return Ok(choice);
         }
         let both = self.b.stack(&[choice.convert(DType::I32), !choice.convert(DType::I32)], 0)?;
@@ -75,7 +75,7 @@ impl<'c> Op<'c> {
         Ok(agree.select(choice, 0))
     }
 
-    pub(super) fn replicate(&self) -> Lowered {
+    pub fn replicate(&self) -> Lowered {
         self.ignore(&["devices", "operandSegmentSizes", "operand_segment_sizes"]);
         let (lowering, replicas) = (self.lowering, self.enter_replicas()?);
         let [body] = self.raw.regions()[..] else { return Err(invalid!("it needs one region")) };

@@ -38,12 +38,6 @@ impl Groups {
     }
 }
 
-/// Whether a TensorFlow op waits for other replicas.
-pub fn is_collective(name: &str) -> bool {
-    matches!(name, "tf.AllToAll" | "tf.CrossReplicaSum" | "tf.XlaAllReduce" | "tf.XlaReduceScatter")
-        || name.starts_with("tf.Collective")
-}
-
 pub fn replica_id<'c>(b: &'c Builder<'c>) -> Value<'c> {
     b.unchecked("stablehlo.replica_id", &[], &[], TensorType::new(DType::U32, [])).convert(DType::I32)
 }

@@ -8,14 +8,8 @@ use itertools::Itertools;
 use super::assignment::{self, count};
 use crate::builder::ints_of;
 use crate::error::{Error, Result, ensure, invalid};
-use crate::ir::{Attr, Cursor, Module, NewOp, Operation};
+use crate::ir::{ASSIGNED, Attr, CLUSTER, Cursor, LAUNCH, Module, NewOp, Operation, REPLICATE, RETURN};
 use crate::mesh::MAX_DEVICES;
-
-pub const CLUSTER: &str = "tf_device.cluster";
-pub const REPLICATE: &str = "tf_device.replicate";
-pub const RETURN: &str = "tf_device.return";
-/// The attribute of a replicate op with the number of each core's device, replica by replica.
-pub const ASSIGNED: &str = "_assigned_devices";
 
 pub fn run(module: Module) -> Result<()> {
     let within = |op: Operation| {
@@ -24,7 +18,7 @@ pub fn run(module: Module) -> Result<()> {
     };
     for op in module.body.walk() {
         match (op.name(), &op.regions()[..]) {
-            (CLUSTER | "tf_device.launch", [body]) => {
+            (CLUSTER | LAUNCH, [body]) => {
                 if op.name() == CLUSTER {
                     assign(op).map_err(within(op))?;
                 }

@@ -9,10 +9,9 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::Result;
-use crate::ir::{Attr, Block, Cursor, Element, Module, NewOp, Operation, Value};
+use crate::ir::{Attr, Block, Cursor, Element, LAUNCH, Module, NewOp, Operation, RETURN, Value};
 use crate::resources;
 
-pub const LAUNCH: &str = "tf_device.launch";
 /// An op with this attribute shares its cluster with no other.
 pub const ALONE: &str = "_tf2hlo.alone";
 /// The positions of operands that must come from an earlier cluster.
@@ -141,7 +140,7 @@ fn launch<'c>(members: &[Operation<'c>], device: &str, before: Operation<'c>) {
     let values = members.iter().flat_map(|op| op.results());
     let (values, uses): (Vec<_>, Vec<_>) =
         values.map(|value| (value, outside(value))).filter(|(_, uses)| !uses.is_empty()).unzip();
-    Cursor::End(body).make(location, "tf_device.return", &values, &[]);
+    Cursor::End(body).make(location, RETURN, &values, &[]);
     let results = &values.iter().map(|value| value.ty().clone()).collect_vec();
     let attrs = &[("device", Attr::string(device))];
     let new = NewOp { name: LAUNCH, attrs, results, regions: &[body], ..NewOp::default() };

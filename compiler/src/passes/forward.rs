@@ -7,16 +7,7 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::ir::{Block, Element, Module, Operation, Value};
-
-const IDENTITIES: [&str; 7] = [
-    "tf.RefIdentity",
-    "tf.Identity",
-    "tf.IdentityN",
-    "tf.StopGradient",
-    "tf.PreventGradient",
-    "tf.Snapshot",
-    "tf.PlaceholderWithDefault",
-];
+use crate::rules::OPS;
 
 pub fn run(module: Module) -> Result<()> {
     for op in module.body.walk() {
@@ -24,7 +15,7 @@ pub fn run(module: Module) -> Result<()> {
             "tf.WhileRegion" => forward_loop(op),
             "tf.IfRegion" | "tf.CaseRegion" => forward_branches(op),
             "tf.Cast" if keeps_element(op) => forward_identity(op),
-            name if IDENTITIES.contains(&name) => forward_identity(op),
+            name if OPS.facts(name).identity => forward_identity(op),
             _ => {}
         }
     }

@@ -2,9 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Error;
-use crate::error::{Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 use crate::ir::{Attr, Block, Cursor, Function, Module, Operation};
+use crate::rules::OPS;
 
 const MAX_DEPTH: usize = 200;
 const MAX_OPS: usize = 4_000_000;
@@ -45,14 +45,8 @@ pub fn inherit_device(op: Operation, body: Block) {
 }
 
 pub fn callee(op: Operation) -> Option<String> {
-    match op.name() {
-        "tf.PartitionedCall" | "tf.StatefulPartitionedCall" | "tf.LegacyCall" => {
-            op.attr("f")?.symbols().pop()
-        }
-        "func.call" => op.attr("callee")?.symbols().pop(),
-        "tf_device.cluster_func" | "tf_device.launch_func" => op.attr("func")?.symbols().pop(),
-        _ => None,
-    }
+    let attr = Some(OPS.facts(op.name()).callee_in).filter(|attr| !attr.is_empty())?;
+    op.attr(attr)?.symbols().pop()
 }
 
 struct Inliner<'c> {

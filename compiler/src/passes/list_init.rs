@@ -5,10 +5,11 @@
 
 use crate::error::Result;
 use crate::ir::{Cursor, Module};
+use crate::rules::OPS;
 
 pub fn run(module: Module) -> Result<()> {
     for op in module.body.walk() {
-        if let ("tf.TensorListReserve" | "tf.EmptyTensorList", [list]) = (op.name(), &op.results()[..]) {
+        if let (true, [list]) = (OPS.facts(op.name()).makes_list, &op.results()[..]) {
             for (user, index) in list.uses() {
                 user.set_operand(index, op.copy_to(Cursor::Before(op)).results()[0]);
             }

@@ -4,9 +4,8 @@
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
-use super::formation::LAUNCH;
 use crate::error::Result;
-use crate::ir::{Attr, Cursor, Module, NewOp};
+use crate::ir::{Attr, Cursor, LAUNCH, Module, NewOp};
 
 pub fn run(module: Module) -> Result<()> {
     let taken: FxHashSet<_> = module.function_types().into_keys().collect();

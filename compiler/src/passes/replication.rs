@@ -8,10 +8,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::assignment::count;
-use super::devices::{CLUSTER, REPLICATE, RETURN};
 use super::executor::types;
 use crate::error::{Result, ensure, invalid};
-use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Value};
+use crate::ir::{Attr, Block, CLUSTER, Cursor, Module, NewOp, Operation, REPLICATE, RETURN, Value};
 
 const METADATA: &str = "tf.TPUReplicateMetadata";
 const INPUT: &str = "tf.TPUReplicatedInput";
@@ -43,7 +42,7 @@ fn members<'c>(block: Block<'c>, name: &str) -> Result<[Vec<Operation<'c>>; 2]> 
     let (mut inside, mut after) = (FxHashSet::default(), FxHashSet::default());
     let ops = block.operations();
     for &op in ops.iter().filter(|op| op.next().is_some() && ![METADATA, INPUT].contains(&op.name())) {
-        let joins_replicas = op.name().starts_with("tf.TPUPartitionedInput")
+        let joins_replicas = matches!(op.name(), "tf.TPUPartitionedInput" | "tf.TPUPartitionedInputV2")
             && sources(op).any(|source| source.name() == INPUT)
             && feeds_named(op);
         let (is_fed, is_late) =

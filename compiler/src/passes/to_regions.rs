@@ -5,6 +5,8 @@ use tf2hlo_tensor::{DType, TensorType};
 use super::calls::{Callees, check_elements};
 use crate::error::Result;
 use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Type, Value};
+use crate::registry;
+use crate::rules::OPS;
 
 /// The attributes that the region form keeps, beside those that start with an underscore.
 const KEPT: [&str; 4] = ["device", "is_stateless", "parallel_iterations", "shape_invariant"];
@@ -12,10 +14,13 @@ const KEPT: [&str; 4] = ["device", "is_stateless", "parallel_iterations", "shape
 pub fn run(module: Module) -> Result<()> {
     let callees = Callees::of(module);
     for op in module.body.walk() {
-        let Some(name) = op.name().strip_prefix("tf.") else { continue };
-        let mut attrs = vec![("is_stateless", Attr::Bool(name.starts_with("Stateless")))];
-        let (name, (operands, regions)) = match name.trim_start_matches("Stateless") {
-            "If" | "XlaIf" => {
+        if !OPS.facts(op.name()).calls_functions {
+            continue;
+        }
+        let is_stateless = registry::lookup(op.name()).is_some_and(|definition| !definition.stateful);
+        let mut attrs = vec![("is_stateless", Attr::Bool(is_stateless))];
+        let (name, (operands, regions)) = match op.name() {
+            "tf.If" | "tf.StatelessIf" | "tf.XlaIf" => {
                 let names = [callee(op, "then_branch")?, callee(op, "else_branch")?];
                 attrs.extend(
                     ["_then_func_name", "_else_func_name"]
@@ -25,13 +30,15 @@ pub fn run(module: Module) -> Result<()> {
                 let (condition, regions) = branches(&callees, op, &names)?;
                 ("tf.IfRegion", (vec![to_bool(Cursor::Before(op), op, condition)], regions))
             }
-            "Case" => {
+            "tf.Case" | "tf.StatelessCase" => {
                 let names = op.attr("branches").map(|list| list.symbols()).filter(|names| !names.is_empty());
                 let (index, regions) =
                     branches(&callees, op, &names.ok_or_else(|| op.error("has no branches"))?)?;
                 ("tf.CaseRegion", (vec![index], regions))
             }
-            "While" | "XlaWhile" => ("tf.WhileRegion", (op.operands(), loop_regions(&callees, op)?)),
+            "tf.While" | "tf.StatelessWhile" | "tf.XlaWhile" => {
+                ("tf.WhileRegion", (op.operands(), loop_regions(&callees, op)?))
+            }
             _ => continue,
         };
         let new = NewOp {

@@ -13,10 +13,11 @@ use crate::error::{Refusal, Result, invalid, unsupported};
 use crate::import::{Imported, MAIN, WEIGHT};
 use crate::init::Resources;
 use crate::ir::{Attr, Block, Cursor, Function, Module, Operation, Value};
-use crate::legalize::{self, Contents};
+use crate::legalize::Contents;
 use crate::passes::formation::{ALONE, CUT};
 use crate::passes::inline::referenced;
 use crate::resources;
+use crate::rules::OPS;
 
 pub struct Exporter<'a, 'c> {
     pub imported: &'a Imported<'c>,
@@ -131,8 +132,8 @@ impl<'c> Exporter<'_, 'c> {
                 cut.get_or_insert(format!("{shown} has a size that depends on data"));
             }
             [ALONE, CUT].into_iter().for_each(|name| op.remove_attr(name));
-            if !legalize::is_supported(op) {
-                self.refusals.push(refusal(op, legalize::no_lowering(op.name())));
+            if !OPS.is_supported(op) {
+                self.refusals.push(refusal(op, OPS.no_lowering(op)));
             }
         }
         let absent = self.plan.defaulted.iter().map(|name| format!("-{name}")).join("");

@@ -2,29 +2,19 @@
 
 use tf2hlo_host::Attrs;
 use tf2hlo_program::{Attribute, HostOp};
-use tf2hlo_tensor::DType;
 
 use super::place::Need;
 use crate::error::{Result, invalid, unsupported};
-use crate::ir::{Attr, Operation, Value};
+use crate::ir::{Attr, Operation};
+use crate::rules::OPS;
 use crate::{legalize, registry};
-
-fn dtypes(values: Vec<Value>) -> Vec<Option<DType>> {
-    values.iter().map(|value| value.ty().dtype()).collect()
-}
-
-/// Whether a host kernel takes the op's element types.
-pub fn has_kernel(op: Operation) -> bool {
-    tf2hlo_host::suits(op.name().trim_start_matches("tf."), &dtypes(op.operands()), &dtypes(op.results()))
-}
 
 /// Refuses the op unless a kernel takes it with all its attributes.
 pub fn host_op(op: Operation, need: Option<Need>) -> Result<HostOp> {
     let name = op.name().trim_start_matches("tf.");
-    let prepare = tf2hlo_host::lookup(name).filter(|_| has_kernel(op));
-    let prepare = prepare.ok_or_else(|| match need.filter(|_| legalize::is_supported(op)) {
+    let prepare = OPS.kernel(op).ok_or_else(|| match need.filter(|_| OPS.is_supported(op)) {
         Some(need) => unsupported!("it {}, and has no host kernel", need.explain()),
-        None => legalize::no_lowering(op.name()),
+        None => OPS.no_lowering(op),
     })?;
     let defaults =
         registry::lookup(name).into_iter().flat_map(|definition| definition.defaults.iter().cloned());
@@ -34,7 +24,7 @@ pub fn host_op(op: Operation, need: Option<Need>) -> Result<HostOp> {
         node: op.location().to_string(),
         op: name.to_owned(),
         attrs: attrs.filter_map(|(name, attr)| Some((name, attribute(attr)?))).collect(),
-        results: dtypes(op.results()),
+        results: legalize::dtypes(op.results()),
         cause: need.map(|need| need.explain().to_owned()),
     };
     let attrs = Attrs::new(&host_op);

@@ -17,9 +17,10 @@ use tf2hlo_tensor::DType;
 
 use crate::error::{Error, Refusal, Result};
 use crate::import::{Imported, MAIN};
-use crate::ir::{Attr, Context, Cursor, Module, Operation};
-use crate::passes::formation::{self, ALONE, CUT, LAUNCH};
+use crate::ir::{Attr, Context, Cursor, LAUNCH, Module, Operation};
+use crate::passes::formation::{self, ALONE, CUT};
 use crate::passes::outlining;
+use crate::rules::OPS;
 use crate::{Model, Request, resources};
 use device_map::DeviceMap;
 use export::Exporter;
@@ -126,8 +127,9 @@ fn mark<'c>(module: Module<'c>, placement: &Placement<'c>, map: &DeviceMap) -> R
         let mapped =
             map.lookup(&placed).map_err(|error| error.within(format!("node `{}`", op.location())))?;
         // All state is kept on one device, whichever signature uses it.
-        let mapped =
-            mapped.filter(|_| !placement.uses_state(op) && !op.walk().into_iter().any(sizes::is_random));
+        let mapped = mapped.filter(|_| {
+            !placement.uses_state(op) && !op.walk().into_iter().any(|op| OPS.facts(op.name()).random)
+        });
         is_mapped |= mapped.is_some();
         op.set_attr("device", &Attr::string(mapped.unwrap_or(OWN_DEVICE)));
     }

@@ -8,12 +8,9 @@ use tf2hlo_program::Port;
 use tf2hlo_tensor::DType;
 
 use super::sizes::{self, Origin, Origins};
-use crate::ir::{Attr, Block, Element, Operation, Value};
-use crate::{legalize, resources};
-
-pub const CONTROL_FLOW: [&str; 3] = ["tf.IfRegion", "tf.CaseRegion", "tf.WhileRegion"];
-/// Ops that are compiled apart from all others.
-const SOLITARY: [&str; 1] = ["tf_device.replicate"];
+use crate::ir::{Attr, Block, Element, Operation, REPLICATE, Value};
+use crate::resources;
+use crate::rules::OPS;
 
 const STRING: Attr = Attr::Type(Element::Data(DType::String));
 
@@ -45,6 +42,7 @@ pub enum Place {
     Device {
         cuts: Vec<i64>,
     },
+    /// It is compiled apart from all other ops.
     Alone,
 }
 
@@ -95,7 +93,7 @@ impl<'c> Placement<'c> {
     /// Whether the op gives a constant, a handle, or the value of a variable that never changes.
     pub fn is_anywhere(&self, op: Operation<'c>) -> bool {
         let reads_weight = || {
-            matches!(op.name(), "tf.ReadVariableOp" | "tf.Identity")
+            OPS.facts(op.name()).gives_variable
                 && matches!(op.operands()[..], [handle] if resources::name_of(handle).is_some_and(|name| !self.state.contains(&name)))
         };
         resources::is_source(op) || reads_weight()
@@ -106,7 +104,7 @@ impl<'c> Placement<'c> {
     }
 
     fn has_kernel(&self, op: Operation<'c>) -> bool {
-        super::host_op::has_kernel(op) && !self.uses_state(op)
+        OPS.kernel(op).is_some() && !self.uses_state(op)
     }
 
     fn need(&self, op: Operation<'c>) -> Option<Need> {
@@ -120,7 +118,7 @@ impl<'c> Placement<'c> {
             }
             None => value.ty().dtype() == Some(DType::String),
         };
-        if !legalize::is_supported(op) && self.has_kernel(op) {
+        if !OPS.is_supported(op) && self.has_kernel(op) {
             Some(if values.any(|value| value.ty().dtype() == Some(DType::String)) {
                 Need::Strings
             } else {
@@ -156,12 +154,13 @@ impl<'c> Placement<'c> {
                 };
             let on_device = |value: Value<'c>| stage_of(value).filter(|stage| stage % 2 == 1);
             let cuts: Vec<_> = sizes::deciding_shape(op, &self.origins)
+                .into_iter()
                 .filter(|&(_, value)| on_device(value).is_some())
                 .collect();
             let after_cuts = cuts.iter().filter_map(|&(_, value)| on_device(value)).map(|stage| stage + 1);
             let last = op.inputs().into_iter().filter_map(stage_of).chain(after_cuts).max();
 
-            let is_control = CONTROL_FLOW.contains(&op.name());
+            let is_control = OPS.facts(op.name()).control_flow;
             let need = if is_control {
                 op.walk().into_iter().filter_map(|op| self.need(op)).max()
             } else {
@@ -171,7 +170,7 @@ impl<'c> Placement<'c> {
                 && op.operands().into_iter().chain(op.results()).all(|value| !is_list(value));
             let (place, stage) = if need.is_some() || is_free && last.is_some_and(|stage| stage % 2 == 0) {
                 (Place::Host(need), last.unwrap_or(0).next_multiple_of(2))
-            } else if SOLITARY.contains(&op.name()) {
+            } else if op.name() == REPLICATE {
                 (Place::Alone, last.unwrap_or(0) | 1)
             } else {
                 let is_early = |value: &Value<'c>| {

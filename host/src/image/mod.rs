@@ -9,15 +9,15 @@ use crate::prelude::*;
 use crate::text::column::scalar_string;
 
 pub const KERNELS: Kernels = &[
-    ("DecodeAndCropJpeg", decode_and_crop),
-    ("DecodeImage", |attrs| {
+    host("DecodeAndCropJpeg", decode_and_crop),
+    host("DecodeImage", |attrs| {
         // It only affects the formats that are refused.
         attrs.ignore(&["expand_animations"]);
         decode(attrs, jpeg::Options::default())
     }),
-    ("DecodeJpeg", |attrs| decode(attrs, jpeg_options(attrs)?)),
-    ("DecodePng", |attrs| decode(attrs, jpeg::Options::default())),
-    ("ExtractJpegShape", jpeg_shape),
+    host("DecodeJpeg", |attrs| decode(attrs, jpeg_options(attrs)?)),
+    host("DecodePng", |attrs| decode(attrs, jpeg::Options::default())),
+    host("ExtractJpegShape", jpeg_shape),
 ];
 
 /// Refuses an image by its header, before it is decoded.

@@ -60,8 +60,8 @@ fn ragged(inputs: Inputs) -> Result<Layout> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("Bincount", |_| count(false, |inputs| Ok((inputs.ints(0)?, None)))),
-    ("DenseBincount", |attrs| count(attrs.get("binary_output")?, dense)),
-    ("RaggedBincount", |attrs| count(attrs.get("binary_output")?, ragged)),
-    ("SparseBincount", |attrs| count(attrs.get("binary_output")?, sparse)),
+    host("Bincount", |_| count(false, |inputs| Ok((inputs.ints(0)?, None)))).takes(real_numbers),
+    host("DenseBincount", |attrs| count(attrs.get("binary_output")?, dense)).takes(real_numbers),
+    host("RaggedBincount", |attrs| count(attrs.get("binary_output")?, ragged)).takes(real_numbers),
+    host("SparseBincount", |attrs| count(attrs.get("binary_output")?, sparse)).takes(real_numbers),
 ];

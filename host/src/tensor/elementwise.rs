@@ -132,30 +132,34 @@ fn floor_mod(x: i128, y: i128) -> i128 {
     (x % y + y) % y
 }
 
+fn integers_or_strings(types: Types) -> bool {
+    types.all(|dtype| dtype.is_integer() || dtype == DType::String)
+}
+
 pub const KERNELS: Kernels = &[
-    ("Cast", cast_op),
-    ("Equal", |attrs| equality(attrs, |order| order == Some(Ordering::Equal))),
-    ("Greater", |_| ordering(|order| order.is_some_and(Ordering::is_gt))),
-    ("GreaterEqual", |_| ordering(|order| order.is_some_and(Ordering::is_ge))),
-    ("Less", |_| ordering(|order| order.is_some_and(Ordering::is_lt))),
-    ("LessEqual", |_| ordering(|order| order.is_some_and(Ordering::is_le))),
-    ("NotEqual", |attrs| equality(attrs, |order| order != Some(Ordering::Equal))),
-    ("Select", |_| kernel(select)),
-    ("SelectV2", |_| kernel(select_v2)),
+    host("Cast", cast_op).takes(no_strings),
+    host("Equal", |attrs| equality(attrs, |order| order == Some(Ordering::Equal))),
+    host("Greater", |_| ordering(|order| order.is_some_and(Ordering::is_gt))),
+    host("GreaterEqual", |_| ordering(|order| order.is_some_and(Ordering::is_ge))),
+    host("Less", |_| ordering(|order| order.is_some_and(Ordering::is_lt))),
+    host("LessEqual", |_| ordering(|order| order.is_some_and(Ordering::is_le))),
+    host("NotEqual", |attrs| equality(attrs, |order| order != Some(Ordering::Equal))),
+    host("Select", |_| kernel(select)),
+    host("SelectV2", |_| kernel(select_v2)),
 ];
 
 pub const ARITHMETIC: Kernels = &[
-    ("Abs", |_| unary(i128::abs)),
-    ("Add", |_| kernel(add)),
-    ("AddV2", |_| kernel(add)),
-    ("FloorDiv", |_| divide(|x, y| (x - floor_mod(x, y)) / y)),
-    ("FloorMod", |_| divide(floor_mod)),
-    ("LogicalAnd", |_| binary(i128::min)),
-    ("LogicalNot", |_| unary(|x| 1 - x)),
-    ("LogicalOr", |_| binary(i128::max)),
-    ("Maximum", |_| binary(i128::max)),
-    ("Minimum", |_| binary(i128::min)),
-    ("Mul", |_| binary(i128::wrapping_mul)),
-    ("Neg", |_| unary(i128::wrapping_neg)),
-    ("Sub", |_| binary(i128::wrapping_sub)),
+    host("Abs", |_| unary(i128::abs)).takes(integers_or_booleans),
+    host("Add", |_| kernel(add)).takes(integers_or_strings),
+    host("AddV2", |_| kernel(add)).takes(integers_or_strings),
+    host("FloorDiv", |_| divide(|x, y| (x - floor_mod(x, y)) / y)).takes(integers_or_booleans),
+    host("FloorMod", |_| divide(floor_mod)).takes(integers_or_booleans),
+    host("LogicalAnd", |_| binary(i128::min)).takes(integers_or_booleans),
+    host("LogicalNot", |_| unary(|x| 1 - x)).takes(integers_or_booleans),
+    host("LogicalOr", |_| binary(i128::max)).takes(integers_or_booleans),
+    host("Maximum", |_| binary(i128::max)).takes(integers_or_booleans),
+    host("Minimum", |_| binary(i128::min)).takes(integers_or_booleans),
+    host("Mul", |_| binary(i128::wrapping_mul)).takes(integers_or_booleans),
+    host("Neg", |_| unary(i128::wrapping_neg)).takes(integers_or_booleans),
+    host("Sub", |_| binary(i128::wrapping_sub)).takes(integers_or_booleans),
 ];

@@ -134,13 +134,13 @@ fn dynamic_stitch(inputs: Inputs) -> Result<[Tensor; 1]> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("DynamicPartition", dynamic_partition),
-    ("DynamicStitch", |_| kernel(dynamic_stitch)),
-    ("ListDiff", list_diff),
-    ("ParallelDynamicStitch", |_| kernel(dynamic_stitch)),
-    ("Unique", unique),
-    ("UniqueV2", unique),
-    ("UniqueWithCounts", unique),
-    ("UniqueWithCountsV2", unique),
-    ("Where", |_| kernel(where_op)),
+    host("DynamicPartition", dynamic_partition),
+    host("DynamicStitch", |_| kernel(dynamic_stitch)),
+    host("ListDiff", list_diff),
+    host("ParallelDynamicStitch", |_| kernel(dynamic_stitch)),
+    host("Unique", unique),
+    host("UniqueV2", unique),
+    host("UniqueWithCounts", unique),
+    host("UniqueWithCountsV2", unique),
+    host("Where", |_| kernel(where_op)),
 ];

@@ -81,8 +81,8 @@ pub fn flat_position(index: &[i64], dims: &[i64]) -> Result<usize> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("Gather", gather_v1),
-    ("GatherNd", gather_nd),
-    ("GatherV2", gather_v2),
-    ("ResourceGather", resource_gather),
+    host("Gather", gather_v1),
+    host("GatherNd", gather_nd),
+    host("GatherV2", gather_v2),
+    host("ResourceGather", resource_gather).takes(|types| types.results.iter().all(Option::is_some)),
 ];

@@ -72,23 +72,19 @@ fn identity(_: &Attrs) -> Result<Kernel> {
     kernel(|inputs| Ok(inputs.0.to_vec()))
 }
 
-/// These also take lists and tables.
-pub const OF_ANY_VALUE: Kernels = &[
-    ("Identity", identity),
-    ("IdentityN", identity),
-    ("Rank", |attrs| measure(attrs, <[i64]>::len)),
-    ("Shape", shape),
-    ("ShapeN", shape),
-    ("Size", |attrs| measure(attrs, product)),
-    ("Snapshot", identity),
-    ("StopGradient", identity),
-];
-
 pub const KERNELS: Kernels = &[
-    ("Assert", assert),
-    ("EnsureShape", ensure_shape),
-    ("ExpandDims", |_| reshape_with(|old, inputs| sizes::expanded(old, inputs.int(1)?))),
-    ("Reshape", |_| reshape_with(|old, inputs| sizes::reshaped(old, inputs.int_list(1)?))),
-    ("Squeeze", squeeze),
-    ("ToBool", |_| kernel(to_bool)),
+    host("Assert", assert),
+    host("EnsureShape", ensure_shape),
+    host("ExpandDims", |_| reshape_with(|old, inputs| sizes::expanded(old, inputs.int(1)?))),
+    host("Identity", identity).takes(anything),
+    host("IdentityN", identity).takes(anything),
+    host("Rank", |attrs| measure(attrs, <[i64]>::len)).takes(anything),
+    host("Reshape", |_| reshape_with(|old, inputs| sizes::reshaped(old, inputs.int_list(1)?))),
+    host("Shape", shape).takes(anything),
+    host("ShapeN", shape).takes(anything),
+    host("Size", |attrs| measure(attrs, product)).takes(anything),
+    host("Snapshot", identity).takes(anything),
+    host("Squeeze", squeeze),
+    host("StopGradient", identity).takes(anything),
+    host("ToBool", |_| kernel(to_bool)),
 ];

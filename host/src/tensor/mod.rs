@@ -15,10 +15,7 @@ mod segment;
 mod sparse;
 mod suppression;
 
-use prelude::*;
-
 pub const FAMILIES: &[crate::Family] = &[
-    ("Shapes and data movement", layout::OF_ANY_VALUE),
     ("Shapes and data movement", layout::KERNELS),
     ("Shapes and data movement", movement::KERNELS),
     ("Shapes and data movement", gather::KERNELS),
@@ -34,32 +31,6 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Boxes and resizing", resize::KERNELS),
     ("Tensor lists", crate::list::KERNELS),
 ];
-
-/// Whether `op` has a kernel here that takes these types.
-pub fn suits(op: &str, operands: &[Option<DType>], results: &[Option<DType>]) -> bool {
-    let among = |kernels: Kernels| kernels.iter().any(|(name, _)| *name == op);
-    let all = |test: fn(DType) -> bool| operands.iter().chain(results).all(|dtype| dtype.is_some_and(test));
-    match op {
-        _ if !FAMILIES.iter().any(|(_, kernels)| among(kernels)) => false,
-        _ if among(layout::OF_ANY_VALUE) => true,
-        "Add" | "AddV2" => all(|dtype| dtype.is_integer() || dtype == DType::String),
-        _ if among(elementwise::ARITHMETIC) || among(reduce::KERNELS) => all(is_whole),
-        _ if among(segment::KERNELS) || among(count::KERNELS) => {
-            all(|dtype| dtype.is_integer() || dtype.is_float())
-        }
-        "Cast" | "OnesLike" => all(|dtype| dtype != DType::String),
-        "SparseTensorDenseMatMul" => results.iter().flatten().all(|dtype| dtype.is_float()),
-        // A list cannot hold lists.
-        "TensorListFromTensor" => operands.iter().all(Option::is_some),
-        "TensorListPushBack" | "TensorListSetItem" => operands.last().is_some_and(Option::is_some),
-        "TensorListGetItem" | "TensorListPopBack" | "TensorListStack" => {
-            results.last().is_some_and(Option::is_some)
-        }
-        _ if among(crate::list::KERNELS) => true,
-        "ResourceGather" => results.iter().all(Option::is_some),
-        _ => all(|_| true),
-    }
-}
 
 pub(crate) mod prelude {
     pub use tf2hlo_tensor::axes::*;

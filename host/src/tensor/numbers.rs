@@ -74,3 +74,15 @@ pub fn whole_numbers(x: &Tensor) -> Result<impl Iterator<Item = i128> + Clone + 
 pub fn is_whole(dtype: DType) -> bool {
     dtype.is_integer() || dtype == DType::Bool
 }
+
+pub fn integers_or_booleans(types: Types) -> bool {
+    types.all(is_whole)
+}
+
+pub fn real_numbers(types: Types) -> bool {
+    types.all(|dtype| dtype.is_integer() || dtype.is_float())
+}
+
+pub fn no_strings(types: Types) -> bool {
+    types.all(|dtype| dtype != DType::String)
+}

@@ -212,8 +212,8 @@ fn to_sparse(inputs: Inputs) -> Result<[Tensor; 3]> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("RaggedGather", gather),
-    ("RaggedRange", range),
-    ("RaggedTensorToSparse", |_| kernel(to_sparse)),
-    ("RaggedTensorToTensor", to_tensor),
+    host("RaggedGather", gather),
+    host("RaggedRange", range),
+    host("RaggedTensorToSparse", |_| kernel(to_sparse)),
+    host("RaggedTensorToTensor", to_tensor),
 ];

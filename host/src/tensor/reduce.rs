@@ -58,12 +58,12 @@ fn range(inputs: Inputs) -> Result<[Tensor; 1]> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("All", |attrs| reduce(attrs, 1, i128::min)),
-    ("Any", |attrs| reduce(attrs, 0, i128::max)),
-    ("Cumsum", cumsum),
-    ("Max", |attrs| reduce(attrs, i128::MIN, i128::max)),
-    ("Min", |attrs| reduce(attrs, i128::MAX, i128::min)),
-    ("Prod", |attrs| reduce(attrs, 1, i128::wrapping_mul)),
-    ("Range", |_| kernel(range)),
-    ("Sum", |attrs| reduce(attrs, 0, i128::wrapping_add)),
+    host("All", |attrs| reduce(attrs, 1, i128::min)).takes(integers_or_booleans),
+    host("Any", |attrs| reduce(attrs, 0, i128::max)).takes(integers_or_booleans),
+    host("Cumsum", cumsum).takes(integers_or_booleans),
+    host("Max", |attrs| reduce(attrs, i128::MIN, i128::max)).takes(integers_or_booleans),
+    host("Min", |attrs| reduce(attrs, i128::MAX, i128::min)).takes(integers_or_booleans),
+    host("Prod", |attrs| reduce(attrs, 1, i128::wrapping_mul)).takes(integers_or_booleans),
+    host("Range", |_| kernel(range)).takes(integers_or_booleans),
+    host("Sum", |attrs| reduce(attrs, 0, i128::wrapping_add)).takes(integers_or_booleans),
 ];

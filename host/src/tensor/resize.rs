@@ -47,4 +47,4 @@ fn bilinear(attrs: &Attrs) -> Result<Kernel> {
     })
 }
 
-pub const KERNELS: Kernels = &[("ResizeBilinear", bilinear)];
+pub const KERNELS: Kernels = &[host("ResizeBilinear", bilinear)];

@@ -123,16 +123,16 @@ fn unsorted_sum(inputs: Inputs) -> Result<[Tensor; 1]> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("SegmentMax", |_| sorted(Fold::Max)),
-    ("SegmentMean", |_| sorted(Fold::Mean)),
-    ("SegmentMin", |_| sorted(Fold::Min)),
-    ("SegmentProd", |_| sorted(Fold::Prod)),
-    ("SegmentSum", |_| sorted(Fold::Sum)),
-    ("SparseSegmentMean", |attrs| sparse(attrs, Fold::Mean)),
-    ("SparseSegmentMeanWithNumSegments", |attrs| sparse(attrs, Fold::Mean)),
-    ("SparseSegmentSqrtN", |attrs| sparse(attrs, Fold::SqrtN)),
-    ("SparseSegmentSqrtNWithNumSegments", |attrs| sparse(attrs, Fold::SqrtN)),
-    ("SparseSegmentSum", |attrs| sparse(attrs, Fold::Sum)),
-    ("SparseSegmentSumWithNumSegments", |attrs| sparse(attrs, Fold::Sum)),
-    ("UnsortedSegmentSum", |_| kernel(unsorted_sum)),
+    host("SegmentMax", |_| sorted(Fold::Max)).takes(real_numbers),
+    host("SegmentMean", |_| sorted(Fold::Mean)).takes(real_numbers),
+    host("SegmentMin", |_| sorted(Fold::Min)).takes(real_numbers),
+    host("SegmentProd", |_| sorted(Fold::Prod)).takes(real_numbers),
+    host("SegmentSum", |_| sorted(Fold::Sum)).takes(real_numbers),
+    host("SparseSegmentMean", |attrs| sparse(attrs, Fold::Mean)).takes(real_numbers),
+    host("SparseSegmentMeanWithNumSegments", |attrs| sparse(attrs, Fold::Mean)).takes(real_numbers),
+    host("SparseSegmentSqrtN", |attrs| sparse(attrs, Fold::SqrtN)).takes(real_numbers),
+    host("SparseSegmentSqrtNWithNumSegments", |attrs| sparse(attrs, Fold::SqrtN)).takes(real_numbers),
+    host("SparseSegmentSum", |attrs| sparse(attrs, Fold::Sum)).takes(real_numbers),
+    host("SparseSegmentSumWithNumSegments", |attrs| sparse(attrs, Fold::Sum)).takes(real_numbers),
+    host("UnsortedSegmentSum", |_| kernel(unsorted_sum)).takes(real_numbers),
 ];

@@ -218,11 +218,12 @@ fn dense_product(attrs: &Attrs) -> Result<Kernel> {
 }
 
 pub const KERNELS: Kernels = &[
-    ("SparseConcat", concat_op),
-    ("SparseFillEmptyRows", |_| kernel(fill_empty_rows)),
-    ("SparseReorder", |_| kernel(reorder)),
-    ("SparseReshape", |_| kernel(reshape)),
-    ("SparseSlice", |_| kernel(slice)),
-    ("SparseTensorDenseMatMul", dense_product),
-    ("SparseToDense", to_dense),
+    host("SparseConcat", concat_op),
+    host("SparseFillEmptyRows", |_| kernel(fill_empty_rows)),
+    host("SparseReorder", |_| kernel(reorder)),
+    host("SparseReshape", |_| kernel(reshape)),
+    host("SparseSlice", |_| kernel(slice)),
+    host("SparseTensorDenseMatMul", dense_product)
+        .takes(|types| types.results.iter().flatten().all(|dtype| dtype.is_float())),
+    host("SparseToDense", to_dense),
 ];

@@ -135,10 +135,10 @@ fn suppress(attrs: &Attrs, fixed_threshold: Option<f32>, boxes: bool) -> Result<
 }
 
 pub const KERNELS: Kernels = &[
-    ("NonMaxSuppression", |attrs| suppress(attrs, Some(attrs.get("iou_threshold")?), true)),
-    ("NonMaxSuppressionV2", |attrs| suppress(attrs, None, true)),
-    ("NonMaxSuppressionV3", |attrs| suppress(attrs, None, true)),
-    ("NonMaxSuppressionV4", |attrs| suppress(attrs, None, true)),
-    ("NonMaxSuppressionV5", |attrs| suppress(attrs, None, true)),
-    ("NonMaxSuppressionWithOverlaps", |attrs| suppress(attrs, None, false)),
+    host("NonMaxSuppression", |attrs| suppress(attrs, Some(attrs.get("iou_threshold")?), true)),
+    host("NonMaxSuppressionV2", |attrs| suppress(attrs, None, true)),
+    host("NonMaxSuppressionV3", |attrs| suppress(attrs, None, true)),
+    host("NonMaxSuppressionV4", |attrs| suppress(attrs, None, true)),
+    host("NonMaxSuppressionV5", |attrs| suppress(attrs, None, true)),
+    host("NonMaxSuppressionWithOverlaps", |attrs| suppress(attrs, None, false)),
 ];

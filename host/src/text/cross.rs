@@ -9,10 +9,10 @@ use super::hash::{concatenate, keyed};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("RaggedCross", ragged_cross),
-    ("SparseCross", sparse_cross),
-    ("SparseCrossHashed", sparse_cross_hashed),
-    ("SparseCrossV2", sparse_cross_v2),
+    host("RaggedCross", ragged_cross),
+    host("SparseCross", sparse_cross),
+    host("SparseCrossHashed", sparse_cross_hashed),
+    host("SparseCrossV2", sparse_cross_v2),
 ];
 
 /// What `SparseCross` and `RaggedCross` make of their features.

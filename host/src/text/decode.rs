@@ -10,12 +10,12 @@ use super::edit::strip;
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("DecodeBase64", decode_base64),
-    ("DecodeCSV", decode_csv),
-    ("DecodePaddedRaw", decode_padded_raw),
-    ("DecodeRaw", decode_raw),
-    ("EncodeBase64", encode_base64),
-    ("StringToNumber", to_number),
+    host("DecodeBase64", decode_base64),
+    host("DecodeCSV", decode_csv),
+    host("DecodePaddedRaw", decode_padded_raw),
+    host("DecodeRaw", decode_raw),
+    host("EncodeBase64", encode_base64),
+    host("StringToNumber", to_number).domains(&[("string_tensor", Domain::Numeral)]),
 ];
 
 fn push_parsed(column: &mut Column, text: &[u8]) -> Result<()> {

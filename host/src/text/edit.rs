@@ -11,11 +11,11 @@ use super::column::{Column, bound, in_row, map_strings, measure_strings};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("StringLength", length),
-    ("StringLower", |attrs| change_case(attrs, <[u8]>::to_ascii_lowercase, str::to_lowercase)),
-    ("StringStrip", |_| kernel(|inputs| map_strings(inputs, |text| Ok(strip(text).to_vec())))),
-    ("StringUpper", |attrs| change_case(attrs, <[u8]>::to_ascii_uppercase, str::to_uppercase)),
-    ("Substr", substr),
+    host("StringLength", length),
+    host("StringLower", |attrs| change_case(attrs, <[u8]>::to_ascii_lowercase, str::to_lowercase)),
+    host("StringStrip", |_| kernel(|inputs| map_strings(inputs, |text| Ok(strip(text).to_vec())))),
+    host("StringUpper", |attrs| change_case(attrs, <[u8]>::to_ascii_uppercase, str::to_uppercase)),
+    host("Substr", substr),
 ];
 
 /// C's `isspace`, which unlike Rust's includes the vertical tab.

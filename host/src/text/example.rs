@@ -8,8 +8,11 @@ use super::column::{Column, bound, element, elements, row_splits, scalar_string,
 use super::wire::{self, Reader, read_feature};
 use crate::prelude::*;
 
-pub const KERNELS: Kernels =
-    &[("ParseExample", parse), ("ParseExampleV2", parse_v2), ("ParseSingleExample", parse_single)];
+pub const KERNELS: Kernels = &[
+    host("ParseExample", parse).domains(&[("serialized", Domain::Example)]),
+    host("ParseExampleV2", parse_v2).domains(&[("serialized", Domain::Example)]),
+    host("ParseSingleExample", parse_single).domains(&[("serialized", Domain::Example)]),
+];
 
 fn parse(attrs: &Attrs) -> Result<Kernel> {
     let parser = Parser::new(attrs)?;

@@ -5,7 +5,7 @@ use tf2hlo_tensor::Scalar;
 use super::column::{Column, bound};
 use crate::prelude::*;
 
-pub const KERNELS: Kernels = &[("AsString", as_string), ("StringFormat", string_format)];
+pub const KERNELS: Kernels = &[host("AsString", as_string), host("StringFormat", string_format)];
 
 /// Far more than any float has digits, and within what `format!` accepts.
 const MAX_PRECISION: usize = 10_000;

@@ -9,10 +9,10 @@ use super::farmhash::{fingerprint, load, mix};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("Fingerprint", fingerprint_rows),
-    ("StringToHashBucket", |attrs| buckets(attrs, murmur)),
-    ("StringToHashBucketFast", |attrs| buckets(attrs, fingerprint)),
-    ("StringToHashBucketStrong", |attrs| buckets(attrs, keyed(&attrs.get::<Vec<i64>>("key")?)?)),
+    host("Fingerprint", fingerprint_rows),
+    host("StringToHashBucket", |attrs| buckets(attrs, murmur)),
+    host("StringToHashBucketFast", |attrs| buckets(attrs, fingerprint)),
+    host("StringToHashBucketStrong", |attrs| buckets(attrs, keyed(&attrs.get::<Vec<i64>>("key")?)?)),
 ];
 
 const MURMUR: Wrapping<u64> = Wrapping(0xc6a4_a793_5bd1_e995);

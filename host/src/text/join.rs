@@ -10,10 +10,12 @@ use super::column::{Column, bound, ragged_rows, row_splits};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("ReduceJoin", reduce_join),
-    ("StringJoin", string_join),
-    ("StringNGrams", ngrams),
-    ("UnsortedSegmentJoin", segment_join),
+    host("ReduceJoin", reduce_join),
+    host("StringJoin", string_join),
+    host("StringNGrams", ngrams),
+    host("UnsortedSegmentJoin", segment_join)
+        .sized_by("num_segments")
+        .domains(&[("segment_ids", Domain::IndexBelow("num_segments"))]),
 ];
 
 /// The number of strings in a result of this shape.

@@ -10,10 +10,10 @@ use super::re2;
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("RegexFullMatch", full_match),
-    ("RegexReplace", replace),
-    ("StaticRegexFullMatch", static_full_match),
-    ("StaticRegexReplace", static_replace),
+    host("RegexFullMatch", full_match),
+    host("RegexReplace", replace),
+    host("StaticRegexFullMatch", static_full_match),
+    host("StaticRegexReplace", static_replace),
 ];
 
 fn static_replace(attrs: &Attrs) -> Result<Kernel> {

@@ -7,7 +7,7 @@ use super::example::{Feature, pad_rows, result_types};
 use super::wire::{self, Reader, read_feature};
 use crate::prelude::*;
 
-pub const KERNELS: Kernels = &[("ParseSequenceExampleV2", parse)];
+pub const KERNELS: Kernels = &[host("ParseSequenceExampleV2", parse)];
 
 fn fixed_shapes(attrs: &Attrs, name: &'static str) -> Result<Vec<Vec<i64>>> {
     let dims =

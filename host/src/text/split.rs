@@ -4,7 +4,8 @@ use super::column::{Column, scalar_string, sparse_layout};
 use super::edit::{is_space, strip_start};
 use crate::prelude::*;
 
-pub const KERNELS: Kernels = &[("StringSplit", split_at_bytes), ("StringSplitV2", split_at_separator)];
+pub const KERNELS: Kernels =
+    &[host("StringSplit", split_at_bytes), host("StringSplitV2", split_at_separator)];
 
 /// The sparse matrix of each row's tokens. `split` takes a row and the second input.
 fn tokenize(inputs: Inputs, split: impl for<'a> Fn(&'a [u8], &[u8]) -> Vec<&'a [u8]>) -> Result<[Tensor; 3]> {

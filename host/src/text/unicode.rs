@@ -4,10 +4,10 @@ use super::column::{Column, in_row, map_strings, ragged_rows, row_splits};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
-    ("UnicodeDecode", decode),
-    ("UnicodeDecodeWithOffsets", decode),
-    ("UnicodeEncode", encode),
-    ("UnicodeTranscode", transcode),
+    host("UnicodeDecode", decode),
+    host("UnicodeDecodeWithOffsets", decode),
+    host("UnicodeEncode", encode),
+    host("UnicodeTranscode", transcode),
 ];
 
 /// What becomes of a malformed character.

@@ -14,6 +14,7 @@ use super::allowance::Allowance;
 use super::{proto, text_format, values};
 use crate::error::{Result, invalid};
 use crate::ir::{Attr, Context, Cursor, Module, Operation, Type};
+use crate::rules::OPS;
 pub use model::Mlir;
 use tokens::File;
 
@@ -111,7 +112,7 @@ pub fn normalize(module: Module) -> Result<()> {
 fn restore_attrs(op: Operation) {
     let dtype = match op.name() {
         "tf.VarHandleOp" => "dtype",
-        "tf.TensorListReserve" | "tf.EmptyTensorList" => "element_dtype",
+        name if OPS.facts(name).makes_list => "element_dtype",
         _ => return,
     };
     if let Some(Type::Tensor(element, shape)) =

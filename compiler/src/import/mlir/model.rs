@@ -13,6 +13,7 @@ use crate::import::allowance::Allowance;
 use crate::import::{Imported, MAIN, Source, WEIGHT, graph};
 use crate::ir::{Attr, Context, Cursor, Element, Function, Module, NewOp, Operation, Type, Value};
 use crate::passes::inline::referenced;
+use crate::rules::OPS;
 
 /// Each signature parses the text anew.
 const MAX_SIGNATURES: usize = 256;
@@ -110,7 +111,7 @@ impl Mlir {
             }
         }
         let is_placeholder =
-            |op: &Operation| is_graph && op.name().starts_with("tf.Placeholder") && op.results().len() == 1;
+            |op: &Operation| is_graph && OPS.facts(op.name()).placeholder && op.results().len() == 1;
         let placeholders = entry.body.operations().into_iter().filter(is_placeholder).collect_vec();
         let names =
             placeholders.iter().map(|op| op.location().node().or(op.text_attr("_user_specified_name")));

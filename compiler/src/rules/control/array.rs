@@ -101,14 +101,15 @@ fn split(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("TensorArrayCloseV3", |op| open(op).map(drop)),
-    ("TensorArrayConcatV3", concat),
-    ("TensorArrayGatherV3", |op| op.result(read(op, op.input(1)?, &op.attr("element_shape")?)?)),
-    ("TensorArrayGradV3", gradient),
-    ("TensorArrayReadV3", |op| op.result(read(op, op.input(1)?, &Shape::UNKNOWN)?)),
-    ("TensorArrayScatterV3", |op| write(op, op.input(1)?, op.input(2)?)),
-    ("TensorArraySizeV3", |op| op.result(open(op)?.elements.length)),
-    ("TensorArraySplitV3", split),
-    ("TensorArrayV3", create),
-    ("TensorArrayWriteV3", |op| write(op, op.input(1)?, op.input(2)?)),
+    rule("TensorArrayCloseV3", |op| open(op).map(drop)),
+    rule("TensorArrayConcatV3", concat),
+    rule("TensorArrayGatherV3", |op| op.result(read(op, op.input(1)?, &op.attr("element_shape")?)?)),
+    rule("TensorArrayGradV3", gradient),
+    rule("TensorArrayReadV3", |op| op.result(read(op, op.input(1)?, &Shape::UNKNOWN)?)).only_reads(),
+    rule("TensorArrayScatterV3", |op| write(op, op.input(1)?, op.input(2)?))
+        .domains(&[("indices", Domain::Index)]),
+    rule("TensorArraySizeV3", |op| op.result(open(op)?.elements.length)).only_reads().gives_sizes(),
+    rule("TensorArraySplitV3", split),
+    rule("TensorArrayV3", create),
+    rule("TensorArrayWriteV3", |op| write(op, op.input(1)?, op.input(2)?)),
 ];

@@ -54,13 +54,13 @@ fn optional_value(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("CaseRegion", case_region),
-    ("DeviceIndex", device_index),
-    ("FakeParam", fake_param),
-    ("IfRegion", if_region),
-    ("OptionalFromValue", optional),
-    ("OptionalGetValue", optional_value),
-    ("OptionalHasValue", |op| op.result(contents(op)?.0)),
-    ("OptionalNone", optional),
-    ("WhileRegion", while_region),
+    rule("CaseRegion", case_region).control_flow().effects_of_regions().unregistered(),
+    rule("DeviceIndex", device_index),
+    rule("FakeParam", fake_param),
+    rule("IfRegion", if_region).control_flow().effects_of_regions().unregistered(),
+    rule("OptionalFromValue", optional),
+    rule("OptionalGetValue", optional_value),
+    rule("OptionalHasValue", |op| op.result(contents(op)?.0)),
+    rule("OptionalNone", optional),
+    rule("WhileRegion", while_region).control_flow().effects_of_regions().unregistered(),
 ];

@@ -186,7 +186,7 @@ fn declared(op: &Op) -> Lowered {
 }
 
 /// Gradients of lists are summed element by element.
-fn add_n(op: &Op) -> Lowered {
+pub fn add_lists(op: &Op) -> Lowered {
     let mut sum = list(op, 0)?;
     for index in 1..op.input_count() {
         let mut term = list(op, index)?;
@@ -200,28 +200,33 @@ fn add_n(op: &Op) -> Lowered {
     op.result(List { pushed: Pushed::Anything, ..sum })
 }
 
-pub const RULES: Rules = &[
-    ("EmptyTensorList", empty),
-    ("TensorListConcat", concat),
-    ("TensorListConcatV2", concat),
-    ("TensorListElementShape", declared),
-    ("TensorListFromTensor", from_tensor),
-    ("TensorListGather", get),
-    ("TensorListGetItem", get),
-    ("TensorListLength", |op| op.result(list(op, 0)?.length)),
-    ("TensorListPopBack", pop),
-    ("TensorListPushBack", push),
-    ("TensorListReserve", reserve),
-    ("TensorListResize", resize),
-    ("TensorListScatter", scatter),
-    ("TensorListScatterIntoExistingList", |op| {
-        scatter_into(op, list(op, 0)?, op.input(1)?, op.input(2)?, true)
-    }),
-    ("TensorListScatterV2", scatter),
-    ("TensorListSetItem", set_item),
-    ("TensorListSplit", split),
-    ("TensorListStack", stack),
-];
+pub fn zeros_like_list(op: &Op) -> Lowered {
+    op.result(list(op, 0)?.zeros_like())
+}
 
-/// Ordinary ops that mean something else when their first input is a list.
-pub const ON_LISTS: Rules = &[("AddN", add_n), ("ZerosLike", |op| op.result(list(op, 0)?.zeros_like()))];
+pub const RULES: Rules = &[
+    rule("EmptyTensorList", empty).makes_list().batch_size_in("element_shape"),
+    rule("TensorListConcat", concat),
+    rule("TensorListConcatV2", concat),
+    rule("TensorListElementShape", declared).gives_sizes(),
+    rule("TensorListFromTensor", from_tensor).keeps_values("tensor").batch_size_in("element_shape"),
+    rule("TensorListGather", get).batch_size_in("element_shape"),
+    rule("TensorListGetItem", get)
+        .keeps_values("input_handle")
+        .batch_size_in("element_shape")
+        .domains(&[("index", Domain::Index)]),
+    rule("TensorListLength", |op| op.result(list(op, 0)?.length)).gives_sizes(),
+    rule("TensorListPopBack", pop).batch_size_in("element_shape"),
+    rule("TensorListPushBack", push),
+    rule("TensorListReserve", reserve).makes_list().batch_size_in("element_shape"),
+    rule("TensorListResize", resize),
+    rule("TensorListScatter", scatter).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("TensorListScatterIntoExistingList", |op| {
+        scatter_into(op, list(op, 0)?, op.input(1)?, op.input(2)?, true)
+    })
+    .domains(&[("indices", Domain::Index)]),
+    rule("TensorListScatterV2", scatter).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("TensorListSetItem", set_item).domains(&[("index", Domain::Index)]),
+    rule("TensorListSplit", split),
+    rule("TensorListStack", stack).batch_size_in("element_shape"),
+];

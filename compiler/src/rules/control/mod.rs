@@ -7,7 +7,7 @@ mod stack;
 
 use super::Family;
 
-pub use list::ON_LISTS;
+pub use list::{add_lists, zeros_like_list};
 
 pub const FAMILIES: &[Family] = &[
     ("Control flow", flow::RULES),

@@ -35,8 +35,8 @@ fn pop(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("StackCloseV2", |op| open(op).map(drop)),
-    ("StackPopV2", pop),
-    ("StackPushV2", push),
-    ("StackV2", create),
+    rule("StackCloseV2", |op| open(op).map(drop)),
+    rule("StackPopV2", pop),
+    rule("StackPushV2", push),
+    rule("StackV2", create),
 ];

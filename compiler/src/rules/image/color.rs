@@ -93,9 +93,9 @@ fn adjust_contrast(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("AdjustContrastv2", adjust_contrast),
-    ("AdjustHue", adjust_hue),
-    ("AdjustSaturation", adjust_saturation),
-    ("HSVToRGB", hsv_to_rgb),
-    ("RGBToHSV", rgb_to_hsv),
+    rule("AdjustContrastv2", adjust_contrast),
+    rule("AdjustHue", adjust_hue),
+    rule("AdjustSaturation", adjust_saturation),
+    rule("HSVToRGB", hsv_to_rgb),
+    rule("RGBToHSV", rgb_to_hsv),
 ];

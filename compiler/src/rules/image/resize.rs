@@ -179,11 +179,11 @@ fn bicubic_grad(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("ResizeArea", area),
-    ("ResizeBicubic", bicubic),
-    ("ResizeBicubicGrad", bicubic_grad),
-    ("ResizeBilinear", bilinear),
-    ("ResizeBilinearGrad", bilinear_grad),
-    ("ResizeNearestNeighbor", nearest),
-    ("ResizeNearestNeighborGrad", nearest_grad),
+    rule("ResizeArea", area).sized_by("size"),
+    rule("ResizeBicubic", bicubic).sized_by("size"),
+    rule("ResizeBicubicGrad", bicubic_grad),
+    rule("ResizeBilinear", bilinear).sized_by("size"),
+    rule("ResizeBilinearGrad", bilinear_grad),
+    rule("ResizeNearestNeighbor", nearest).sized_by("size"),
+    rule("ResizeNearestNeighborGrad", nearest_grad),
 ];

@@ -116,5 +116,7 @@ fn scale_and_translate_grad(op: &Op) -> Lowered {
     op.result(gradient)
 }
 
-pub const RULES: Rules =
-    &[("ScaleAndTranslate", scale_and_translate), ("ScaleAndTranslateGrad", scale_and_translate_grad)];
+pub const RULES: Rules = &[
+    rule("ScaleAndTranslate", scale_and_translate),
+    rule("ScaleAndTranslateGrad", scale_and_translate_grad),
+];

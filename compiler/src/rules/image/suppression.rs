@@ -72,7 +72,7 @@ fn check_threshold<'c>(op: &Op<'c>, threshold: Value<'c>) -> Lowered {
 /// Every version for one list of boxes. Later ones add inputs and results at the end.
 fn non_max_suppression<'c>(op: &Op<'c>) -> Lowered {
     let [boxes, scores] = op.inputs()?;
-    let ([count], dtype, overlaps_given) = (scores.shape()?, scores.dtype(), op.name().ends_with("Overlaps"));
+    let ([count], dtype, overlaps_given) = (scores.shape()?, scores.dtype(), op.has_input("overlaps"));
     let expected = [count, if overlaps_given { count } else { 4 }];
     ensure!(boxes.dims() == expected, "{} is {boxes}, expected shape {expected:?}", op.input_name(0));
     let optional = |index: usize, default: f64| match index < op.input_count() {
@@ -159,11 +159,15 @@ fn combined<'c>(op: &Op<'c>) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("CombinedNonMaxSuppression", combined),
-    ("NonMaxSuppression", non_max_suppression),
-    ("NonMaxSuppressionV2", non_max_suppression),
-    ("NonMaxSuppressionV3", non_max_suppression),
-    ("NonMaxSuppressionV4", non_max_suppression),
-    ("NonMaxSuppressionV5", non_max_suppression),
-    ("NonMaxSuppressionWithOverlaps", non_max_suppression),
+    rule("CombinedNonMaxSuppression", combined),
+    rule("NonMaxSuppression", non_max_suppression).sized_by_elements("boxes scores"),
+    rule("NonMaxSuppressionV2", non_max_suppression).sized_by_elements("boxes scores"),
+    rule("NonMaxSuppressionV3", non_max_suppression).sized_by_elements("boxes scores"),
+    rule("NonMaxSuppressionV4", non_max_suppression)
+        .sized_by_elements("boxes scores")
+        .padded_if("pad_to_max_output_size"),
+    rule("NonMaxSuppressionV5", non_max_suppression)
+        .sized_by_elements("boxes scores")
+        .padded_if("pad_to_max_output_size"),
+    rule("NonMaxSuppressionWithOverlaps", non_max_suppression).sized_by_elements("overlaps scores"),
 ];

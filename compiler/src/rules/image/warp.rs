@@ -222,9 +222,9 @@ fn projective_transform<'c>(op: &Op<'c>) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("CropAndResize", crop_and_resize),
-    ("CropAndResizeGradBoxes", crop_grad_boxes),
-    ("CropAndResizeGradImage", crop_grad_image),
-    ("ImageProjectiveTransformV2", projective_transform),
-    ("ImageProjectiveTransformV3", projective_transform),
+    rule("CropAndResize", crop_and_resize).sized_by("crop_size"),
+    rule("CropAndResizeGradBoxes", crop_grad_boxes),
+    rule("CropAndResizeGradImage", crop_grad_image),
+    rule("ImageProjectiveTransformV2", projective_transform),
+    rule("ImageProjectiveTransformV3", projective_transform),
 ];

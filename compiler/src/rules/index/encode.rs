@@ -72,8 +72,12 @@ fn dense_bincount(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Bincount", |op| bincount(op, false)),
-    ("DenseBincount", dense_bincount),
-    ("OneHot", one_hot),
-    ("SparseToDense", sparse_to_dense),
+    rule("Bincount", |op| bincount(op, false))
+        .sized_by("size")
+        .domains(&[("arr", Domain::IndexBelow("size"))]),
+    rule("DenseBincount", dense_bincount).sized_by("size").domains(&[("input", Domain::IndexBelow("size"))]),
+    rule("OneHot", one_hot).sized_by("depth").domains(&[("indices", Domain::IndexBelow("depth"))]),
+    rule("SparseToDense", sparse_to_dense)
+        .sized_by("output_shape")
+        .domains(&[("sparse_indices", Domain::IndexBelow("output_shape"))]),
 ];

@@ -41,5 +41,10 @@ fn stitch(op: &Op) -> Lowered {
     op.result(scatter_rows(zeros, indices, rows, Combine::Replace)?)
 }
 
-pub const RULES: Rules =
-    &[("DynamicPartition", partition), ("DynamicStitch", stitch), ("ParallelDynamicStitch", stitch)];
+pub const RULES: Rules = &[
+    rule("DynamicPartition", partition)
+        .sized_by_elements("partitions")
+        .domains(&[("partitions", Domain::Index)]),
+    rule("DynamicStitch", stitch).sized_by_elements("indices"),
+    rule("ParallelDynamicStitch", stitch).sized_by_elements("indices"),
+];

@@ -70,38 +70,50 @@ fn in_place(op: &Op, combine: Combine) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("InplaceAdd", |op| in_place(op, Add)),
-    ("InplaceSub", |op| in_place(op, Subtract)),
-    ("InplaceUpdate", |op| in_place(op, Replace)),
-    ("ResourceScatterAdd", |op| variable_rows(op, Add)),
-    ("ResourceScatterDiv", |op| variable_rows(op, Divide)),
-    ("ResourceScatterMax", |op| variable_rows(op, Max(Old))),
-    ("ResourceScatterMin", |op| variable_rows(op, Min(Old))),
-    ("ResourceScatterMul", |op| variable_rows(op, Multiply)),
-    ("ResourceScatterNdAdd", |op| variable_nd(op, Add)),
-    ("ResourceScatterNdMax", |op| variable_nd(op, Max(Old))),
-    ("ResourceScatterNdMin", |op| variable_nd(op, Min(Old))),
-    ("ResourceScatterNdSub", |op| variable_nd(op, Subtract)),
-    ("ResourceScatterNdUpdate", |op| variable_nd(op, Replace)),
-    ("ResourceScatterSub", |op| variable_rows(op, Subtract)),
-    ("ResourceScatterUpdate", |op| variable_rows(op, Replace)),
-    ("ScatterAdd", |op| variable_rows(op, Add)),
-    ("ScatterDiv", |op| variable_rows(op, Divide)),
-    ("ScatterMax", |op| variable_rows(op, Max(Old))),
-    ("ScatterMin", |op| variable_rows(op, Min(Old))),
-    ("ScatterMul", |op| variable_rows(op, Multiply)),
-    ("ScatterNd", into_zeros),
-    ("ScatterNdAdd", |op| variable_nd(op, Add)),
-    ("ScatterNdMax", |op| variable_nd(op, Max(Old))),
-    ("ScatterNdMin", |op| variable_nd(op, Min(Old))),
-    ("ScatterNdNonAliasingAdd", |op| tensor_nd(op, Add)),
-    ("ScatterNdSub", |op| variable_nd(op, Subtract)),
-    ("ScatterNdUpdate", |op| variable_nd(op, Replace)),
-    ("ScatterSub", |op| variable_rows(op, Subtract)),
-    ("ScatterUpdate", |op| variable_rows(op, Replace)),
-    ("TensorScatterAdd", |op| tensor_nd(op, Add)),
-    ("TensorScatterMax", |op| tensor_nd(op, Max(Old))),
-    ("TensorScatterMin", |op| tensor_nd(op, Min(Old))),
-    ("TensorScatterSub", |op| tensor_nd(op, Subtract)),
-    ("TensorScatterUpdate", |op| tensor_nd(op, Replace)),
+    rule("InplaceAdd", |op| in_place(op, Add)),
+    rule("InplaceSub", |op| in_place(op, Subtract)),
+    rule("InplaceUpdate", |op| in_place(op, Replace)),
+    rule("ResourceScatterAdd", |op| variable_rows(op, Add)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ResourceScatterDiv", |op| variable_rows(op, Divide)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ResourceScatterMax", |op| variable_rows(op, Max(Old)))
+        .domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ResourceScatterMin", |op| variable_rows(op, Min(Old)))
+        .domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ResourceScatterMul", |op| variable_rows(op, Multiply))
+        .domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ResourceScatterNdAdd", |op| variable_nd(op, Add)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ResourceScatterNdMax", |op| variable_nd(op, Max(Old)))
+        .domains(&[("indices", Domain::IndexVectors)]),
+    rule("ResourceScatterNdMin", |op| variable_nd(op, Min(Old)))
+        .domains(&[("indices", Domain::IndexVectors)]),
+    rule("ResourceScatterNdSub", |op| variable_nd(op, Subtract))
+        .domains(&[("indices", Domain::IndexVectors)]),
+    rule("ResourceScatterNdUpdate", |op| variable_nd(op, Replace))
+        .domains(&[("indices", Domain::IndexVectors)]),
+    rule("ResourceScatterSub", |op| variable_rows(op, Subtract))
+        .domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ResourceScatterUpdate", |op| variable_rows(op, Replace))
+        .domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterAdd", |op| variable_rows(op, Add)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterDiv", |op| variable_rows(op, Divide)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterMax", |op| variable_rows(op, Max(Old))).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterMin", |op| variable_rows(op, Min(Old))).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterMul", |op| variable_rows(op, Multiply)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterNd", into_zeros)
+        .sized_by("shape")
+        .batch_size_in("shape")
+        .domains(&[("indices", Domain::IndexBelow("shape"))]),
+    rule("ScatterNdAdd", |op| variable_nd(op, Add)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ScatterNdMax", |op| variable_nd(op, Max(Old))).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ScatterNdMin", |op| variable_nd(op, Min(Old))).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ScatterNdNonAliasingAdd", |op| tensor_nd(op, Add)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ScatterNdSub", |op| variable_nd(op, Subtract)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ScatterNdUpdate", |op| variable_nd(op, Replace)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("ScatterSub", |op| variable_rows(op, Subtract)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("ScatterUpdate", |op| variable_rows(op, Replace)).domains(&[("indices", Domain::IndexInto(0))]),
+    rule("TensorScatterAdd", |op| tensor_nd(op, Add)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("TensorScatterMax", |op| tensor_nd(op, Max(Old))).domains(&[("indices", Domain::IndexVectors)]),
+    rule("TensorScatterMin", |op| tensor_nd(op, Min(Old))).domains(&[("indices", Domain::IndexVectors)]),
+    rule("TensorScatterSub", |op| tensor_nd(op, Subtract)).domains(&[("indices", Domain::IndexVectors)]),
+    rule("TensorScatterUpdate", |op| tensor_nd(op, Replace)).domains(&[("indices", Domain::IndexVectors)]),
 ];

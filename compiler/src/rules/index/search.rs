@@ -55,5 +55,8 @@ fn bucketize(op: &Op) -> Lowered {
     op.result(search(boundaries, x.convert(dtype), RIGHT)?)
 }
 
-pub const RULES: Rules =
-    &[("Bucketize", bucketize), ("LowerBound", |op| bound(op, LEFT)), ("UpperBound", |op| bound(op, RIGHT))];
+pub const RULES: Rules = &[
+    rule("Bucketize", bucketize),
+    rule("LowerBound", |op| bound(op, LEFT)),
+    rule("UpperBound", |op| bound(op, RIGHT)),
+];

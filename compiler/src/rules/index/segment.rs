@@ -158,26 +158,56 @@ fn sparse_gradient(op: &Op, divisor: Divisor) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("SegmentMax", |op| sorted_extreme(op, Max(New))),
-    ("SegmentMaxV2", |op| sorted_v2(op, Max(Nan))),
-    ("SegmentMean", sorted_mean),
-    ("SegmentMin", |op| sorted_extreme(op, Min(New))),
-    ("SegmentMinV2", |op| sorted_v2(op, Min(Nan))),
-    ("SegmentProd", |op| sorted(op, Multiply)),
-    ("SegmentProdV2", |op| sorted_v2(op, Multiply)),
-    ("SegmentSum", |op| sorted(op, Add)),
-    ("SegmentSumV2", |op| sorted_v2(op, Add)),
-    ("SparseSegmentMean", |op| sparse(op, Divisor::N)),
-    ("SparseSegmentMeanGrad", |op| sparse_gradient(op, Divisor::N)),
-    ("SparseSegmentMeanWithNumSegments", |op| sparse(op, Divisor::N)),
-    ("SparseSegmentSqrtN", |op| sparse(op, Divisor::SqrtN)),
-    ("SparseSegmentSqrtNGrad", |op| sparse_gradient(op, Divisor::SqrtN)),
-    ("SparseSegmentSqrtNWithNumSegments", |op| sparse(op, Divisor::SqrtN)),
-    ("SparseSegmentSum", |op| sparse(op, Divisor::One)),
-    ("SparseSegmentSumGrad", |op| sparse_gradient(op, Divisor::One)),
-    ("SparseSegmentSumWithNumSegments", |op| sparse(op, Divisor::One)),
-    ("UnsortedSegmentMax", |op| unsorted(op, Max(New))),
-    ("UnsortedSegmentMin", |op| unsorted(op, Min(New))),
-    ("UnsortedSegmentProd", |op| unsorted(op, Multiply)),
-    ("UnsortedSegmentSum", |op| unsorted(op, Add)),
+    rule("SegmentMax", |op| sorted_extreme(op, Max(New)))
+        .sized_by_elements("segment_ids")
+        .domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentMaxV2", |op| sorted_v2(op, Max(Nan))).domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentMean", sorted_mean)
+        .sized_by_elements("segment_ids")
+        .domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentMin", |op| sorted_extreme(op, Min(New)))
+        .sized_by_elements("segment_ids")
+        .domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentMinV2", |op| sorted_v2(op, Min(Nan))).domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentProd", |op| sorted(op, Multiply))
+        .sized_by_elements("segment_ids")
+        .domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentProdV2", |op| sorted_v2(op, Multiply)).domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentSum", |op| sorted(op, Add))
+        .sized_by_elements("segment_ids")
+        .domains(&[("segment_ids", Domain::Index)]),
+    rule("SegmentSumV2", |op| sorted_v2(op, Add)).domains(&[("segment_ids", Domain::Index)]),
+    rule("SparseSegmentMean", |op| sparse(op, Divisor::N))
+        .sized_by_elements("segment_ids")
+        .domains(&[("indices", Domain::IndexInto(0)), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentMeanGrad", |op| sparse_gradient(op, Divisor::N))
+        .domains(&[("indices", Domain::IndexBelow("output_dim0")), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentMeanWithNumSegments", |op| sparse(op, Divisor::N))
+        .domains(&[("indices", Domain::IndexInto(0)), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentSqrtN", |op| sparse(op, Divisor::SqrtN))
+        .sized_by_elements("segment_ids")
+        .domains(&[("indices", Domain::IndexInto(0)), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentSqrtNGrad", |op| sparse_gradient(op, Divisor::SqrtN))
+        .domains(&[("indices", Domain::IndexBelow("output_dim0")), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentSqrtNWithNumSegments", |op| sparse(op, Divisor::SqrtN))
+        .domains(&[("indices", Domain::IndexInto(0)), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentSum", |op| sparse(op, Divisor::One))
+        .sized_by_elements("segment_ids")
+        .domains(&[("indices", Domain::IndexInto(0)), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentSumGrad", |op| sparse_gradient(op, Divisor::One))
+        .domains(&[("indices", Domain::IndexBelow("output_dim0")), ("segment_ids", Domain::Index)]),
+    rule("SparseSegmentSumWithNumSegments", |op| sparse(op, Divisor::One))
+        .domains(&[("indices", Domain::IndexInto(0)), ("segment_ids", Domain::Index)]),
+    rule("UnsortedSegmentMax", |op| unsorted(op, Max(New)))
+        .sized_by("num_segments")
+        .domains(&[("segment_ids", Domain::IndexBelow("num_segments"))]),
+    rule("UnsortedSegmentMin", |op| unsorted(op, Min(New)))
+        .sized_by("num_segments")
+        .domains(&[("segment_ids", Domain::IndexBelow("num_segments"))]),
+    rule("UnsortedSegmentProd", |op| unsorted(op, Multiply))
+        .sized_by("num_segments")
+        .domains(&[("segment_ids", Domain::IndexBelow("num_segments"))]),
+    rule("UnsortedSegmentSum", |op| unsorted(op, Add))
+        .sized_by("num_segments")
+        .domains(&[("segment_ids", Domain::IndexBelow("num_segments"))]),
 ];

@@ -148,6 +148,7 @@ fn xla_einsum(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Einsum", |op| op.result(einsum(&op.attr::<String>("equation")?, &op.all_inputs()?)?)),
-    ("XlaEinsum", xla_einsum),
+    rule("Einsum", |op| op.result(einsum(&op.attr::<String>("equation")?, &op.all_inputs()?)?))
+        .multiplies("inputs"),
+    rule("XlaEinsum", xla_einsum).multiplies("a b"),
 ];

@@ -122,9 +122,9 @@ fn log_matrix_determinant(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("LogMatrixDeterminant", log_matrix_determinant),
-    ("Lu", lu),
-    ("MatrixDeterminant", matrix_determinant),
-    ("MatrixInverse", matrix_inverse),
-    ("MatrixSolve", matrix_solve),
+    rule("LogMatrixDeterminant", log_matrix_determinant),
+    rule("Lu", lu),
+    rule("MatrixDeterminant", matrix_determinant),
+    rule("MatrixInverse", matrix_inverse),
+    rule("MatrixSolve", matrix_solve),
 ];

@@ -62,10 +62,10 @@ fn batch_mat_mul_v1(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("BatchMatMul", batch_mat_mul_v1),
-    ("BatchMatMulV2", batch_mat_mul),
-    ("BatchMatMulV3", batch_mat_mul),
-    ("MatMul", mat_mul),
-    ("SparseMatMul", sparse_mat_mul),
-    ("_FusedMatMul", fused_mat_mul),
+    rule("BatchMatMul", batch_mat_mul_v1).multiplies("x y"),
+    rule("BatchMatMulV2", batch_mat_mul).multiplies("x y"),
+    rule("BatchMatMulV3", batch_mat_mul).multiplies("x y"),
+    rule("MatMul", mat_mul).multiplies("a b"),
+    rule("SparseMatMul", sparse_mat_mul).multiplies("a b"),
+    rule("_FusedMatMul", fused_mat_mul).multiplies("a b"),
 ];

@@ -51,4 +51,4 @@ fn qr(op: &Op) -> Lowered {
     op.results([batch.restore(q)?, batch.restore(r)?])
 }
 
-pub const RULES: Rules = &[("Qr", qr)];
+pub const RULES: Rules = &[rule("Qr", qr)];

@@ -115,9 +115,9 @@ fn matrix_solve_ls(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("MatrixSolveLs", matrix_solve_ls),
-    ("SelfAdjointEigV2", self_adjoint_eig),
-    ("Svd", svd),
-    ("XlaSelfAdjointEig", xla_self_adjoint_eig),
-    ("XlaSvd", xla_svd),
+    rule("MatrixSolveLs", matrix_solve_ls),
+    rule("SelfAdjointEigV2", self_adjoint_eig),
+    rule("Svd", svd),
+    rule("XlaSelfAdjointEig", xla_self_adjoint_eig),
+    rule("XlaSvd", xla_svd),
 ];

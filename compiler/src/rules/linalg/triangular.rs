@@ -106,4 +106,5 @@ fn cholesky(op: &Op) -> Lowered {
     op.result(batch.restore(lower.select(exists.select(l, failure(l)), 0))?)
 }
 
-pub const RULES: Rules = &[("Cholesky", cholesky), ("MatrixTriangularSolve", matrix_triangular_solve)];
+pub const RULES: Rules =
+    &[rule("Cholesky", cholesky), rule("MatrixTriangularSolve", matrix_triangular_solve)];

@@ -87,4 +87,4 @@ fn tridiagonal_solve(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules =
-    &[("TridiagonalMatMul", tridiagonal_mat_mul), ("TridiagonalSolve", tridiagonal_solve)];
+    &[rule("TridiagonalMatMul", tridiagonal_mat_mul), rule("TridiagonalSolve", tridiagonal_solve)];

@@ -1,6 +1,7 @@
 //! Sums, products and powers. Integers wrap around.
 
 use super::{alike, as_written, binary, unary};
+use crate::rules::control;
 use crate::rules::prelude::*;
 
 /// XLA's integer power reads only this many bits of the exponent.
@@ -66,20 +67,23 @@ fn cross(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Abs", |op| unary(op, as_written::abs)),
-    ("AccumulateNV2", add_n),
-    ("Add", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y))),
-    ("AddN", add_n),
-    ("AddV2", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y))),
-    ("Cross", cross),
-    ("Maximum", |op| binary(op, Value::max)),
-    ("Minimum", |op| binary(op, Value::min)),
-    ("Mul", |op| binary(op, as_written::product)),
-    ("MulNoNan", |op| binary(op, |x, y| y.eq(0).select(y.scalar_like(0), x * y))),
-    ("Neg", |op| unary(op, |x| -x)),
-    ("Pow", pow),
-    ("Sign", |op| unary(op, sign)),
-    ("Square", |op| unary(op, |x| as_written::product(x, x))),
-    ("SquaredDifference", |op| binary(op, squared_difference)),
-    ("Sub", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x - y))),
+    rule("Abs", |op| unary(op, as_written::abs)),
+    rule("AccumulateNV2", add_n),
+    rule("Add", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y)))
+        .on_sizes(OnSizes::Formula(|a, b| a + b)),
+    rule("AddN", add_n).on_lists(control::add_lists),
+    rule("AddV2", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y)))
+        .on_sizes(OnSizes::Formula(|a, b| a + b)),
+    rule("Cross", cross),
+    rule("Maximum", |op| binary(op, Value::max)).keeps_values("x y").on_sizes(OnSizes::Formula(f64::max)),
+    rule("Minimum", |op| binary(op, Value::min)).keeps_values("x y").on_sizes(OnSizes::Formula(f64::min)),
+    rule("Mul", |op| binary(op, as_written::product)).on_sizes(OnSizes::Formula(|a, b| a * b)),
+    rule("MulNoNan", |op| binary(op, |x, y| y.eq(0).select(y.scalar_like(0), x * y))),
+    rule("Neg", |op| unary(op, |x| -x)),
+    rule("Pow", pow),
+    rule("Sign", |op| unary(op, sign)),
+    rule("Square", |op| unary(op, |x| as_written::product(x, x))),
+    rule("SquaredDifference", |op| binary(op, squared_difference)),
+    rule("Sub", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x - y)))
+        .on_sizes(OnSizes::Formula(|a, b| a - b)),
 ];

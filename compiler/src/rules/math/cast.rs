@@ -67,12 +67,12 @@ fn bitcast(x: Value, to: DType) -> Result<Value> {
 }
 
 pub const RULES: Rules = &[
-    ("Angle", |op| unary(op, |z| z.imag().atan2(z.real()))),
-    ("Bitcast", |op| op.result(bitcast(op.input(0)?, op.result_dtype(0)?)?)),
-    ("Cast", cast),
-    ("Complex", |op| binary(op, Value::complex)),
-    ("ComplexAbs", |op| unary(op, Value::abs)),
-    ("Conj", |op| unary(op, Value::conj)),
-    ("Imag", |op| unary(op, Value::imag)),
-    ("Real", |op| unary(op, Value::real)),
+    rule("Angle", |op| unary(op, |z| z.imag().atan2(z.real()))),
+    rule("Bitcast", |op| op.result(bitcast(op.input(0)?, op.result_dtype(0)?)?)),
+    rule("Cast", cast).keeps_values("x").on_sizes(OnSizes::Formula(|a, _| a)),
+    rule("Complex", |op| binary(op, Value::complex)),
+    rule("ComplexAbs", |op| unary(op, Value::abs)),
+    rule("Conj", |op| unary(op, Value::conj)),
+    rule("Imag", |op| unary(op, Value::imag)),
+    rule("Real", |op| unary(op, Value::real)),
 ];

@@ -71,9 +71,10 @@ fn l2_loss(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("L2Loss", l2_loss),
-    ("LogSoftmax", log_softmax),
-    ("Softmax", softmax),
-    ("SoftmaxCrossEntropyWithLogits", cross_entropy),
-    ("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy),
+    rule("L2Loss", l2_loss),
+    rule("LogSoftmax", log_softmax),
+    rule("Softmax", softmax),
+    rule("SoftmaxCrossEntropyWithLogits", cross_entropy),
+    rule("SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy)
+        .domains(&[("labels", Domain::IndexInto(-1))]),
 ];

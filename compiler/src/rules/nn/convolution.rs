@@ -25,7 +25,7 @@ impl Geometry {
         let (layout, last) = (Layout::of(op, rank)?, rank - 1);
         let (input, mut filter) = (layout.reorder("input", input.to_vec())?, filter.to_vec());
         let (channels, depth) = (input[last], filter[last - 1]);
-        if op.name().contains("Depthwise") {
+        if op.is(Variant::Depthwise) {
             ensure!(channels == depth, "the input has {channels} channels, and the filter {depth}");
             (filter[last - 1], filter[last]) = (1, depth.saturating_mul(filter[last]));
         }
@@ -139,18 +139,43 @@ fn filter_gradient(op: &Op, rank: usize, filter: &[i64]) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Conv", general),
-    ("Conv2D", |op| forward(op, 4)),
-    ("Conv2DBackpropFilter", |op| filter_gradient(op, 4, &shape_input(op, 1)?)),
-    ("Conv2DBackpropFilterV2", |op| filter_gradient(op, 4, op.input(1)?.dims())),
-    ("Conv2DBackpropInput", input_gradient_2d),
-    ("Conv2DBackpropInputV2", |op| input_gradient(op, 4, op.input(0)?.dims())),
-    ("Conv3D", |op| forward(op, 5)),
-    ("Conv3DBackpropFilter", |op| filter_gradient(op, 5, op.input(1)?.dims())),
-    ("Conv3DBackpropFilterV2", |op| filter_gradient(op, 5, &shape_input(op, 1)?)),
-    ("Conv3DBackpropInput", |op| input_gradient(op, 5, op.input(0)?.dims())),
-    ("Conv3DBackpropInputV2", |op| input_gradient(op, 5, &shape_input(op, 0)?)),
-    ("DepthwiseConv2dNative", |op| forward(op, 4)),
-    ("DepthwiseConv2dNativeBackpropFilter", |op| filter_gradient(op, 4, &shape_input(op, 1)?)),
-    ("DepthwiseConv2dNativeBackpropInput", |op| input_gradient(op, 4, &shape_input(op, 0)?)),
+    rule("Conv", general).multiplies("input filter"),
+    rule("Conv2D", |op| forward(op, 4)).multiplies("input filter"),
+    rule("Conv2DBackpropFilter", |op| filter_gradient(op, 4, &shape_input(op, 1)?))
+        .multiplies("input out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv2DBackpropFilterV2", |op| filter_gradient(op, 4, op.input(1)?.dims()))
+        .multiplies("input out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv2DBackpropInput", input_gradient_2d)
+        .batch_size_in("input_sizes")
+        .multiplies("filter out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv2DBackpropInputV2", |op| input_gradient(op, 4, op.input(0)?.dims()))
+        .multiplies("filter out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv3D", |op| forward(op, 5)).multiplies("input filter"),
+    rule("Conv3DBackpropFilter", |op| filter_gradient(op, 5, op.input(1)?.dims()))
+        .multiplies("input out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv3DBackpropFilterV2", |op| filter_gradient(op, 5, &shape_input(op, 1)?))
+        .multiplies("input out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv3DBackpropInput", |op| input_gradient(op, 5, op.input(0)?.dims()))
+        .multiplies("filter out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("Conv3DBackpropInputV2", |op| input_gradient(op, 5, &shape_input(op, 0)?))
+        .batch_size_in("input_sizes")
+        .multiplies("filter out_backprop")
+        .variant(&[Variant::Gradient]),
+    rule("DepthwiseConv2dNative", |op| forward(op, 4))
+        .multiplies("input filter")
+        .variant(&[Variant::Depthwise]),
+    rule("DepthwiseConv2dNativeBackpropFilter", |op| filter_gradient(op, 4, &shape_input(op, 1)?))
+        .multiplies("input out_backprop")
+        .variant(&[Variant::Depthwise, Variant::Gradient]),
+    rule("DepthwiseConv2dNativeBackpropInput", |op| input_gradient(op, 4, &shape_input(op, 0)?))
+        .batch_size_in("input_sizes")
+        .multiplies("filter out_backprop")
+        .variant(&[Variant::Depthwise, Variant::Gradient]),
 ];

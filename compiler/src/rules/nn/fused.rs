@@ -45,7 +45,9 @@ fn fused(op: &Op, rank: usize) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("_FusedConv2D", |op| fused(op, 4)),
-    ("_FusedConv3D", |op| fused(op, 5)),
-    ("_FusedDepthwiseConv2dNative", |op| fused(op, 4)),
+    rule("_FusedConv2D", |op| fused(op, 4)).multiplies("input filter"),
+    rule("_FusedConv3D", |op| fused(op, 5)).multiplies("input filter"),
+    rule("_FusedDepthwiseConv2dNative", |op| fused(op, 4))
+        .multiplies("input filter")
+        .variant(&[Variant::Depthwise]),
 ];

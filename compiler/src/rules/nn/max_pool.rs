@@ -144,16 +144,16 @@ fn second_gradient_with_argmax(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("MaxPool", max_pool),
-    ("MaxPool3D", max_pool_3d),
-    ("MaxPool3DGrad", gradient_3d),
-    ("MaxPool3DGradGrad", second_gradient),
-    ("MaxPoolGrad", gradient),
-    ("MaxPoolGradGrad", second_gradient),
-    ("MaxPoolGradGradV2", second_gradient),
-    ("MaxPoolGradGradWithArgmax", second_gradient_with_argmax),
-    ("MaxPoolGradV2", gradient),
-    ("MaxPoolGradWithArgmax", gradient_with_argmax),
-    ("MaxPoolV2", max_pool),
-    ("MaxPoolWithArgmax", max_pool_with_argmax),
+    rule("MaxPool", max_pool),
+    rule("MaxPool3D", max_pool_3d).variant(&[Variant::Volume]),
+    rule("MaxPool3DGrad", gradient_3d).variant(&[Variant::Volume, Variant::Gradient]),
+    rule("MaxPool3DGradGrad", second_gradient).variant(&[Variant::Volume, Variant::Gradient]),
+    rule("MaxPoolGrad", gradient).variant(&[Variant::Gradient]),
+    rule("MaxPoolGradGrad", second_gradient).variant(&[Variant::Gradient]),
+    rule("MaxPoolGradGradV2", second_gradient).variant(&[Variant::Gradient]),
+    rule("MaxPoolGradGradWithArgmax", second_gradient_with_argmax).variant(&[Variant::Gradient]),
+    rule("MaxPoolGradV2", gradient).variant(&[Variant::Gradient]),
+    rule("MaxPoolGradWithArgmax", gradient_with_argmax).variant(&[Variant::Gradient]),
+    rule("MaxPoolV2", max_pool),
+    rule("MaxPoolWithArgmax", max_pool_with_argmax),
 ];

@@ -142,14 +142,14 @@ fn global_normalization(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("BatchNormWithGlobalNormalization", global_normalization),
-    ("FusedBatchNorm", batch_norm),
-    ("FusedBatchNormGrad", batch_norm_gradient),
-    ("FusedBatchNormGradV2", batch_norm_gradient),
-    ("FusedBatchNormGradV3", batch_norm_gradient),
-    ("FusedBatchNormV2", batch_norm),
-    ("FusedBatchNormV3", batch_norm),
-    ("LRN", lrn),
-    ("LRNGrad", lrn_gradient),
-    ("_FusedBatchNormEx", batch_norm),
+    rule("BatchNormWithGlobalNormalization", global_normalization),
+    rule("FusedBatchNorm", batch_norm),
+    rule("FusedBatchNormGrad", batch_norm_gradient),
+    rule("FusedBatchNormGradV2", batch_norm_gradient),
+    rule("FusedBatchNormGradV3", batch_norm_gradient),
+    rule("FusedBatchNormV2", batch_norm),
+    rule("FusedBatchNormV3", batch_norm),
+    rule("LRN", lrn),
+    rule("LRNGrad", lrn_gradient),
+    rule("_FusedBatchNormEx", batch_norm),
 ];

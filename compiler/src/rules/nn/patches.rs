@@ -143,9 +143,9 @@ fn dilation_filter_gradient(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Dilation2D", |op| op.result(dilation_terms(op)?.1.reduce_max(&[3])?)),
-    ("Dilation2DBackpropFilter", dilation_filter_gradient),
-    ("Dilation2DBackpropInput", dilation_input_gradient),
-    ("ExtractImagePatches", |op| extract(op, 4)),
-    ("ExtractVolumePatches", |op| extract(op, 5)),
+    rule("Dilation2D", |op| op.result(dilation_terms(op)?.1.reduce_max(&[3])?)),
+    rule("Dilation2DBackpropFilter", dilation_filter_gradient).variant(&[Variant::Gradient]),
+    rule("Dilation2DBackpropInput", dilation_input_gradient).variant(&[Variant::Gradient]),
+    rule("ExtractImagePatches", |op| extract(op, 4)),
+    rule("ExtractVolumePatches", |op| extract(op, 5)),
 ];

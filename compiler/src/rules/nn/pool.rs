@@ -16,9 +16,9 @@ pub struct Pool {
 impl Pool {
     /// From the shape of the pooled tensor as the op has it.
     pub fn of(op: &Op, input: &[i64]) -> Result<Self> {
-        let rank = if op.name().contains("3D") { 5 } else { 4 };
+        let rank = if op.is(Variant::Volume) { 5 } else { 4 };
         let layout = Layout::of(op, rank)?;
-        let (sizes, strides) = match op.name().ends_with("V2") {
+        let (sizes, strides) = match op.has_input("ksize") {
             true => (op.ints(op.input_count().saturating_sub(2))?, op.ints(op.input_count() - 1)?),
             false => (op.attr("ksize")?, op.attr("strides")?),
         };
@@ -98,8 +98,8 @@ fn average_gradient(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("AvgPool", average),
-    ("AvgPool3D", average),
-    ("AvgPool3DGrad", average_gradient),
-    ("AvgPoolGrad", average_gradient),
+    rule("AvgPool", average),
+    rule("AvgPool3D", average).variant(&[Variant::Volume]),
+    rule("AvgPool3DGrad", average_gradient).variant(&[Variant::Volume, Variant::Gradient]),
+    rule("AvgPoolGrad", average_gradient).variant(&[Variant::Gradient]),
 ];

@@ -69,7 +69,7 @@ impl Layout {
         // Where SAME leaves elements over, the CPU's forward kernels for volumes drop them from both
         // ends. Their gradients and all other kernels drop them from the far end.
         let crops = (self.rank, self.channels) == (5, 4)
-            && !["Grad", "Backprop"].iter().any(|word| op.name().contains(word))
+            && !op.is(Variant::Gradient)
             && dilations.iter().all(|&dilation| dilation == 1);
         let window = |(&length, &size, &stride, &dilation, padding)| {
             let mut window = Window { size, stride, dilation, padding, ..Window::UNIT };

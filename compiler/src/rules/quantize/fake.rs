@@ -19,9 +19,9 @@ impl<'c> Grid<'c> {
     /// The range is in the inputs after input `index`, which is the data, or else in attributes.
     fn new(op: &Op<'c>, index: usize) -> Result<Self> {
         let x = op.input(index)?;
-        let axis = if op.name().contains("PerChannel") { x.axis(-1)? as i64 } else { -1 };
+        let axis = if op.is(Variant::PerChannel) { x.axis(-1)? as i64 } else { -1 };
         let channels = Channels::new(x.dims(), axis)?;
-        let [min, max] = if op.name().contains("Args") {
+        let [min, max] = if !op.has_input("min") {
             let [min, max]: [f64; 2] = [op.attr("min")?, op.attr("max")?];
             ensure!(min < max, "`min` is {min}, expected less than `max`, {max}");
             [x.scalar_like(min), x.scalar_like(max)]
@@ -143,15 +143,15 @@ fn quantize_and_dequantize_grad(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("FakeQuantWithMinMaxArgs", fake_quant),
-    ("FakeQuantWithMinMaxArgsGradient", fake_quant_grad),
-    ("FakeQuantWithMinMaxVars", fake_quant),
-    ("FakeQuantWithMinMaxVarsGradient", fake_quant_grad),
-    ("FakeQuantWithMinMaxVarsPerChannel", fake_quant),
-    ("FakeQuantWithMinMaxVarsPerChannelGradient", fake_quant_grad),
-    ("QuantizeAndDequantize", quantize_and_dequantize),
-    ("QuantizeAndDequantizeV2", quantize_and_dequantize),
-    ("QuantizeAndDequantizeV3", quantize_and_dequantize),
-    ("QuantizeAndDequantizeV4", quantize_and_dequantize),
-    ("QuantizeAndDequantizeV4Grad", quantize_and_dequantize_grad),
+    rule("FakeQuantWithMinMaxArgs", fake_quant),
+    rule("FakeQuantWithMinMaxArgsGradient", fake_quant_grad),
+    rule("FakeQuantWithMinMaxVars", fake_quant),
+    rule("FakeQuantWithMinMaxVarsGradient", fake_quant_grad),
+    rule("FakeQuantWithMinMaxVarsPerChannel", fake_quant).variant(&[Variant::PerChannel]),
+    rule("FakeQuantWithMinMaxVarsPerChannelGradient", fake_quant_grad).variant(&[Variant::PerChannel]),
+    rule("QuantizeAndDequantize", quantize_and_dequantize),
+    rule("QuantizeAndDequantizeV2", quantize_and_dequantize),
+    rule("QuantizeAndDequantizeV3", quantize_and_dequantize),
+    rule("QuantizeAndDequantizeV4", quantize_and_dequantize),
+    rule("QuantizeAndDequantizeV4Grad", quantize_and_dequantize_grad),
 ];

@@ -120,7 +120,7 @@ fn convolution(op: &Op, x: Value, kernel: Value) -> Result<Convolution> {
         Window { padding: [total / 2, total - total / 2], ..window }
     });
     let (feature_groups, batch_groups) = (op.attr("feature_group_count")?, op.attr("batch_group_count")?);
-    if batch_groups > 1 && (feature_groups > 1 || op.name().ends_with("Hybrid")) {
+    if batch_groups > 1 && (feature_groups > 1 || !op.has_input("lhs_scales")) {
         return Err(unsupported!("batch groups are not supported with feature groups or a float input"));
     }
     Ok(Convolution { windows: windows.collect(), feature_groups, batch_groups })
@@ -166,8 +166,8 @@ fn hybrid(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("UniformQuantizedConvolution", quantized),
-    ("UniformQuantizedConvolutionHybrid", hybrid),
-    ("UniformQuantizedDot", quantized),
-    ("UniformQuantizedDotHybrid", hybrid),
+    rule("UniformQuantizedConvolution", quantized),
+    rule("UniformQuantizedConvolutionHybrid", hybrid),
+    rule("UniformQuantizedDot", quantized),
+    rule("UniformQuantizedDotHybrid", hybrid),
 ];

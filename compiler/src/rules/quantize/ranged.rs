@@ -98,4 +98,4 @@ fn dequantize(op: &Op) -> Lowered {
     op.result(floats.convert(dtype))
 }
 
-pub const RULES: Rules = &[("Dequantize", dequantize), ("QuantizeV2", quantize)];
+pub const RULES: Rules = &[rule("Dequantize", dequantize), rule("QuantizeV2", quantize)];

@@ -120,9 +120,9 @@ fn clip_by_value(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("UniformDequantize", dequantize),
-    ("UniformQuantize", quantize),
-    ("UniformQuantizedAdd", add),
-    ("UniformQuantizedClipByValue", clip_by_value),
-    ("UniformRequantize", requantize),
+    rule("UniformDequantize", dequantize),
+    rule("UniformQuantize", quantize),
+    rule("UniformQuantizedAdd", add),
+    rule("UniformQuantizedClipByValue", clip_by_value),
+    rule("UniformRequantize", requantize),
 ];

@@ -81,8 +81,8 @@ fn shuffle(op: &Op, source: Source) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Multinomial", |op| multinomial(op, Source::Node)),
-    ("RandomShuffle", |op| shuffle(op, Source::Node)),
-    ("StatelessMultinomial", |op| multinomial(op, Source::Seed(2))),
-    ("StatelessShuffle", |op| shuffle(op, Source::Key)),
+    rule("Multinomial", |op| multinomial(op, Source::Node)).random(),
+    rule("RandomShuffle", |op| shuffle(op, Source::Node)).random(),
+    rule("StatelessMultinomial", |op| multinomial(op, Source::Seed(2))),
+    rule("StatelessShuffle", |op| shuffle(op, Source::Key)),
 ];

@@ -38,4 +38,4 @@ fn stochastic_cast(op: &Op) -> Lowered {
     op.result(x.ge(most).select(most, x.le(least).select(least, rounded)).reshape(input.dims())?)
 }
 
-pub const RULES: Rules = &[("StochasticCastToInt", stochastic_cast)];
+pub const RULES: Rules = &[rule("StochasticCastToInt", stochastic_cast)];

@@ -129,10 +129,10 @@ fn xla_bits(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("RngReadAndSkip", read_and_skip),
-    ("RngSkip", skip),
-    ("StatelessRandomGetAlg", get_algorithm),
-    ("StatelessRandomGetKeyCounter", get_key_counter),
-    ("StatelessRandomGetKeyCounterAlg", |op| get_key_counter(op).and_then(|()| get_algorithm(op))),
-    ("XlaRngBitGenerator", xla_bits),
+    rule("RngReadAndSkip", read_and_skip),
+    rule("RngSkip", skip),
+    rule("StatelessRandomGetAlg", get_algorithm),
+    rule("StatelessRandomGetKeyCounter", get_key_counter),
+    rule("StatelessRandomGetKeyCounterAlg", |op| get_key_counter(op).and_then(|()| get_algorithm(op))),
+    rule("XlaRngBitGenerator", xla_bits),
 ];

@@ -144,5 +144,7 @@ fn stateless(op: &Op) -> Lowered {
     op.result(drawn.reshape(&[batches, batch])?.transpose(&[1, 0])?.reshape(&dims)?)
 }
 
-pub const RULES: Rules =
-    &[("ParameterizedTruncatedNormal", stateful), ("StatelessParameterizedTruncatedNormal", stateless)];
+pub const RULES: Rules = &[
+    rule("ParameterizedTruncatedNormal", stateful).random(),
+    rule("StatelessParameterizedTruncatedNormal", stateless),
+];

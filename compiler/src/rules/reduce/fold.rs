@@ -30,12 +30,13 @@ fn euclidean_norm<'c>(x: Value<'c>, axes: &[usize]) -> Result<Value<'c>> {
 }
 
 pub const RULES: Rules = &[
-    ("All", |op| reduction(op, Value::all)),
-    ("Any", |op| reduction(op, Value::any)),
-    ("EuclideanNorm", |op| reduction(op, euclidean_norm)),
-    ("Max", |op| reduction(op, Value::reduce_max)),
-    ("Mean", |op| reduction(op, mean)),
-    ("Min", |op| reduction(op, Value::reduce_min)),
-    ("Prod", |op| reduction(op, |x, axes| x.widen().reduce(axes, 1, |a, b| a * b))),
-    ("Sum", |op| reduction(op, |x, axes| x.widen().sum(axes))),
+    rule("All", |op| reduction(op, Value::all)),
+    rule("Any", |op| reduction(op, Value::any)),
+    rule("EuclideanNorm", |op| reduction(op, euclidean_norm)),
+    rule("Max", |op| reduction(op, Value::reduce_max)),
+    rule("Mean", |op| reduction(op, mean)),
+    rule("Min", |op| reduction(op, Value::reduce_min)),
+    rule("Prod", |op| reduction(op, |x, axes| x.widen().reduce(axes, 1, |a, b| a * b)))
+        .on_sizes(OnSizes::Product),
+    rule("Sum", |op| reduction(op, |x, axes| x.widen().sum(axes))),
 ];

@@ -136,12 +136,13 @@ fn nth_element(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("ApproxTopK", approx_top_k),
-    ("ArgMax", |op| arg_best(op, Best::Greatest)),
-    ("ArgMin", |op| arg_best(op, Best::Least)),
-    ("InTopK", |op| in_top_k(op, op.b.scalar(DType::I64, op.attr::<i64>("k")?))),
-    ("InTopKV2", |op| in_top_k(op, op.input(2)?)),
-    ("NthElement", nth_element),
-    ("TopK", |op| greatest_k(op, op.attr("k")?)),
-    ("TopKV2", |op| greatest_k(op, scalar_int(op, 1)?)),
+    rule("ApproxTopK", approx_top_k),
+    rule("ArgMax", |op| arg_best(op, Best::Greatest)),
+    rule("ArgMin", |op| arg_best(op, Best::Least)),
+    rule("InTopK", |op| in_top_k(op, op.b.scalar(DType::I64, op.attr::<i64>("k")?)))
+        .domains(&[("targets", Domain::IndexInto(-1))]),
+    rule("InTopKV2", |op| in_top_k(op, op.input(2)?)).domains(&[("targets", Domain::IndexInto(-1))]),
+    rule("NthElement", nth_element),
+    rule("TopK", |op| greatest_k(op, op.attr("k")?)),
+    rule("TopKV2", |op| greatest_k(op, scalar_int(op, 1)?)).sized_by("k"),
 ];

@@ -76,7 +76,7 @@ fn log_add_exp<'c>(total: Value<'c>, x: Value<'c>) -> Value<'c> {
 }
 
 pub const RULES: Rules = &[
-    ("Cumprod", |op| scan(op, 1.0, true, |a, b| a * b)),
-    ("Cumsum", |op| scan(op, 0.0, true, |a, b| a + b)),
-    ("CumulativeLogsumexp", |op| scan(op, f64::NEG_INFINITY, false, log_add_exp)),
+    rule("Cumprod", |op| scan(op, 1.0, true, |a, b| a * b)),
+    rule("Cumsum", |op| scan(op, 0.0, true, |a, b| a + b)),
+    rule("CumulativeLogsumexp", |op| scan(op, f64::NEG_INFINITY, false, log_add_exp)),
 ];

@@ -4,6 +4,7 @@ use tf2hlo_tensor::Scalar;
 
 use super::position::difference;
 use super::size::{int_list, int_vector};
+use crate::rules::control;
 use crate::rules::prelude::*;
 
 /// An input that is a scalar or, as old graphs have it, a vector of one element.
@@ -93,10 +94,10 @@ fn lin_space(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Empty", empty),
-    ("Fill", fill),
-    ("LinSpace", lin_space),
-    ("OnesLike", |op| filled_like(op, 1)),
-    ("Range", range),
-    ("ZerosLike", |op| filled_like(op, 0)),
+    rule("Empty", empty).sized_by("shape").batch_size_in("shape"),
+    rule("Fill", fill).sized_by("dims").batch_size_in("dims"),
+    rule("LinSpace", lin_space).sized_by("num"),
+    rule("OnesLike", |op| filled_like(op, 1)).ignores_elements("x"),
+    rule("Range", range).sized_by("start limit delta").batch_size_in("limit"),
+    rule("ZerosLike", |op| filled_like(op, 0)).ignores_elements("x").on_lists(control::zeros_like_list),
 ];

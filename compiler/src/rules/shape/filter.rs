@@ -92,10 +92,10 @@ fn list_diff(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("ListDiff", list_diff),
-    ("Unique", unique),
-    ("UniqueV2", unique),
-    ("UniqueWithCounts", unique),
-    ("UniqueWithCountsV2", unique),
-    ("Where", where_nonzero),
+    rule("ListDiff", list_diff).sized_by_elements("x y"),
+    rule("Unique", unique).keeps_values("x").sized_by_elements("x"),
+    rule("UniqueV2", unique).sized_by_elements("x"),
+    rule("UniqueWithCounts", unique).sized_by_elements("x"),
+    rule("UniqueWithCountsV2", unique).sized_by_elements("x"),
+    rule("Where", where_nonzero).sized_by_elements("input"),
 ];

@@ -58,11 +58,11 @@ fn split_v(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("Concat", |op| concat(op, 1..op.input_count(), 0)),
-    ("ConcatV2", concat_v2),
-    ("Pack", pack),
-    ("ParallelConcat", parallel_concat),
-    ("Split", split),
-    ("SplitV", split_v),
-    ("Unpack", unpack),
+    rule("Concat", |op| concat(op, 1..op.input_count(), 0)).moves("values"),
+    rule("ConcatV2", concat_v2).moves("values"),
+    rule("Pack", pack).moves("values"),
+    rule("ParallelConcat", parallel_concat),
+    rule("Split", split).moves("value"),
+    rule("SplitV", split_v).moves("value").sized_by("size_splits"),
+    rule("Unpack", unpack).moves("value"),
 ];

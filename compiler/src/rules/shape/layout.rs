@@ -50,15 +50,18 @@ fn copy(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("BroadcastTo", |op| op.result(op.input(0)?.broadcast_to(&int_vector(op, 1)?)?)),
-    ("ConjugateTranspose", |op| op.result(transposed(op)?.conj())),
-    ("DeepCopy", copy),
-    ("ExpandDims", expand_dims),
-    ("Reshape", reshape),
-    ("Squeeze", squeeze),
-    ("Tile", tile),
-    ("Transpose", |op| op.result(transposed(op)?)),
-    ("_ArrayToList", copy),
-    ("_EagerConst", copy),
-    ("_ListToArray", copy),
+    rule("BroadcastTo", |op| op.result(op.input(0)?.broadcast_to(&int_vector(op, 1)?)?))
+        .moves("input")
+        .sized_by("shape")
+        .batch_size_in("shape"),
+    rule("ConjugateTranspose", |op| op.result(transposed(op)?.conj())),
+    rule("DeepCopy", copy),
+    rule("ExpandDims", expand_dims).moves("input"),
+    rule("Reshape", reshape).moves("tensor").sized_by("shape").batch_size_in("shape"),
+    rule("Squeeze", squeeze).moves("input").on_sizes(OnSizes::DropsUnitAxes("squeeze_dims")),
+    rule("Tile", tile).moves("input").sized_by("multiples").batch_size_in("multiples"),
+    rule("Transpose", |op| op.result(transposed(op)?)).moves("x"),
+    rule("_ArrayToList", copy),
+    rule("_EagerConst", copy),
+    rule("_ListToArray", copy),
 ];

@@ -64,8 +64,8 @@ fn mirror_pad_grad(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("MirrorPad", mirror_pad),
-    ("MirrorPadGrad", mirror_pad_grad),
-    ("Pad", |op| pad(op, op.input(0)?.scalar_like(0))),
-    ("PadV2", |op| pad(op, op.input(2)?)),
+    rule("MirrorPad", mirror_pad).moves("input").sized_by("paddings"),
+    rule("MirrorPadGrad", mirror_pad_grad),
+    rule("Pad", |op| pad(op, op.input(0)?.scalar_like(0))).moves("input").sized_by("paddings"),
+    rule("PadV2", |op| pad(op, op.input(2)?)).moves("input").sized_by("paddings"),
 ];

@@ -80,9 +80,9 @@ fn invert_permutation(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("InvertPermutation", invert_permutation),
-    ("Reverse", reverse),
-    ("ReverseSequence", reverse_sequence),
-    ("ReverseV2", reverse_v2),
-    ("Roll", roll),
+    rule("InvertPermutation", invert_permutation),
+    rule("Reverse", reverse),
+    rule("ReverseSequence", reverse_sequence).moves("input"),
+    rule("ReverseV2", reverse_v2).moves("tensor"),
+    rule("Roll", roll).moves("input"),
 ];

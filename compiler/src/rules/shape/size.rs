@@ -85,11 +85,11 @@ fn concat_offset(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("BroadcastArgs", broadcast_args),
-    ("BroadcastGradientArgs", broadcast_gradient_args),
-    ("ConcatOffset", concat_offset),
-    ("Rank", rank),
-    ("Shape", shape),
-    ("ShapeN", shape),
-    ("Size", size),
+    rule("BroadcastArgs", broadcast_args).on_sizes(OnSizes::Broadcast),
+    rule("BroadcastGradientArgs", broadcast_gradient_args),
+    rule("ConcatOffset", concat_offset),
+    rule("Rank", rank).ignores_elements("input"),
+    rule("Shape", shape).gives_sizes().ignores_elements("input"),
+    rule("ShapeN", shape).gives_sizes().ignores_elements("input"),
+    rule("Size", size).gives_sizes().ignores_elements("input"),
 ];

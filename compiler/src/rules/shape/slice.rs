@@ -150,10 +150,15 @@ fn assign(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("ResourceStridedSliceAssign", assign),
-    ("Slice", slice),
-    ("StridedSlice", strided_slice),
-    ("StridedSliceAssign", |op| assign(op).and_then(|()| op.result(op.item(0)?))),
-    ("StridedSliceGrad", strided_slice_grad),
-    ("TensorStridedSliceUpdate", |op| op.result(updated(op, op.input(0)?)?)),
+    rule("ResourceStridedSliceAssign", assign),
+    rule("Slice", slice).moves("input").sized_by("size").batch_size_in("size"),
+    rule("StridedSlice", strided_slice)
+        .moves("input")
+        .sized_by("end")
+        .size_relative_to("begin")
+        .batch_size_in("end")
+        .on_sizes(OnSizes::ClampsEnds),
+    rule("StridedSliceAssign", |op| assign(op).and_then(|()| op.result(op.item(0)?))),
+    rule("StridedSliceGrad", strided_slice_grad),
+    rule("TensorStridedSliceUpdate", |op| op.result(updated(op, op.input(0)?)?)),
 ];

@@ -12,7 +12,7 @@ fn block_size(op: &Op) -> Result<i64> {
 
 /// The block's size on each spatial axis, and how much is padded or cropped there.
 fn blocks_and_edges(op: &Op, x: Value) -> Result<(Vec<i64>, Vec<[i64; 2]>)> {
-    let (blocks, edges_input) = match op.name().ends_with("ND") {
+    let (blocks, edges_input) = match op.has_input("block_shape") {
         true => (int_vector(op, 1)?, 2),
         false => (x.shape::<4>().and(block_size(op)).map(|size| vec![size; 2])?, 1),
     };
@@ -139,12 +139,12 @@ fn data_format_vec_permute(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("BatchToSpace", batch_to_space),
-    ("BatchToSpaceND", batch_to_space),
-    ("DataFormatDimMap", data_format_dim_map),
-    ("DataFormatVecPermute", data_format_vec_permute),
-    ("DepthToSpace", depth_to_space),
-    ("SpaceToBatch", space_to_batch),
-    ("SpaceToBatchND", space_to_batch),
-    ("SpaceToDepth", space_to_depth),
+    rule("BatchToSpace", batch_to_space),
+    rule("BatchToSpaceND", batch_to_space).moves("input"),
+    rule("DataFormatDimMap", data_format_dim_map),
+    rule("DataFormatVecPermute", data_format_vec_permute),
+    rule("DepthToSpace", depth_to_space),
+    rule("SpaceToBatch", space_to_batch),
+    rule("SpaceToBatchND", space_to_batch),
+    rule("SpaceToDepth", space_to_depth),
 ];

@@ -40,13 +40,13 @@ fn power_sign(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("ApplyAddSign", add_sign),
-    ("ApplyGradientDescent", gradient_descent),
-    ("ApplyMomentum", momentum),
-    ("ApplyPowerSign", power_sign),
-    ("ResourceApplyAddSign", add_sign),
-    ("ResourceApplyGradientDescent", gradient_descent),
-    ("ResourceApplyKerasMomentum", keras_momentum),
-    ("ResourceApplyMomentum", momentum),
-    ("ResourceApplyPowerSign", power_sign),
+    rule("ApplyAddSign", add_sign),
+    rule("ApplyGradientDescent", gradient_descent),
+    rule("ApplyMomentum", momentum),
+    rule("ApplyPowerSign", power_sign),
+    rule("ResourceApplyAddSign", add_sign),
+    rule("ResourceApplyGradientDescent", gradient_descent),
+    rule("ResourceApplyKerasMomentum", keras_momentum),
+    rule("ResourceApplyMomentum", momentum),
+    rule("ResourceApplyPowerSign", power_sign),
 ];

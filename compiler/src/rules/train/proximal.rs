@@ -67,14 +67,14 @@ fn ftrl_v2(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("ApplyAdagradDA", adagrad_da),
-    ("ApplyFtrl", ftrl),
-    ("ApplyFtrlV2", ftrl_v2),
-    ("ApplyProximalAdagrad", proximal_adagrad),
-    ("ApplyProximalGradientDescent", proximal_gradient_descent),
-    ("ResourceApplyAdagradDA", adagrad_da),
-    ("ResourceApplyFtrl", ftrl),
-    ("ResourceApplyFtrlV2", ftrl_v2),
-    ("ResourceApplyProximalAdagrad", proximal_adagrad),
-    ("ResourceApplyProximalGradientDescent", proximal_gradient_descent),
+    rule("ApplyAdagradDA", adagrad_da),
+    rule("ApplyFtrl", ftrl),
+    rule("ApplyFtrlV2", ftrl_v2),
+    rule("ApplyProximalAdagrad", proximal_adagrad),
+    rule("ApplyProximalGradientDescent", proximal_gradient_descent),
+    rule("ResourceApplyAdagradDA", adagrad_da),
+    rule("ResourceApplyFtrl", ftrl),
+    rule("ResourceApplyFtrlV2", ftrl_v2),
+    rule("ResourceApplyProximalAdagrad", proximal_adagrad),
+    rule("ResourceApplyProximalGradientDescent", proximal_gradient_descent),
 ];

@@ -108,17 +108,21 @@ fn permute(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("AllToAll", all_to_all),
-    ("CollectiveAllToAllV2", |op| op.result(collective::all_to_all(op.input(0)?, 0, 0, &keyed(op)?)?)),
-    ("CollectiveAssignGroupV2", assign_group),
-    ("CollectiveGather", all_gather),
-    ("CollectiveGatherV2", all_gather),
-    ("CollectivePermute", permute),
-    ("CollectiveReduce", |op| all_reduce(op, &keyed(op)?)),
-    ("CollectiveReduceScatterV2", |op| reduce_scatter(op, 0, &keyed(op)?)),
-    ("CollectiveReduceV2", |op| all_reduce(op, &keyed(op)?)),
-    ("CrossReplicaSum", |op| op.result(collective::all_reduce(op.input(0)?, &assigned(op)?, |a, b| a + b)?)),
-    ("XlaAllReduce", xla_all_reduce),
-    ("XlaReduceScatter", |op| reduce_scatter(op, op.int(2)?, &assigned(op)?)),
-    ("XlaReplicaId", |op| op.result(op.replica_id())),
+    rule("AllToAll", all_to_all).collective(),
+    rule("CollectiveAllToAllV2", |op| op.result(collective::all_to_all(op.input(0)?, 0, 0, &keyed(op)?)?))
+        .collective(),
+    rule("CollectiveAssignGroupV2", assign_group),
+    rule("CollectiveGather", all_gather).collective(),
+    rule("CollectiveGatherV2", all_gather).collective(),
+    rule("CollectivePermute", permute).collective(),
+    rule("CollectiveReduce", |op| all_reduce(op, &keyed(op)?)).collective(),
+    rule("CollectiveReduceScatterV2", |op| reduce_scatter(op, 0, &keyed(op)?)).collective(),
+    rule("CollectiveReduceV2", |op| all_reduce(op, &keyed(op)?)).collective(),
+    rule("CrossReplicaSum", |op| {
+        op.result(collective::all_reduce(op.input(0)?, &assigned(op)?, |a, b| a + b)?)
+    })
+    .collective(),
+    rule("XlaAllReduce", xla_all_reduce).collective(),
+    rule("XlaReduceScatter", |op| reduce_scatter(op, op.int(2)?, &assigned(op)?)).collective(),
+    rule("XlaReplicaId", |op| op.result(op.replica_id())),
 ];

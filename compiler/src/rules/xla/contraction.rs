@@ -53,5 +53,9 @@ pub fn convolve<'c>(
     y.transpose(&order)
 }
 
-pub const RULES: Rules =
-    &[("XlaConv", convolution), ("XlaConvV2", convolution), ("XlaDot", dot), ("XlaDotV2", dot)];
+pub const RULES: Rules = &[
+    rule("XlaConv", convolution).multiplies("lhs rhs"),
+    rule("XlaConvV2", convolution).multiplies("lhs rhs"),
+    rule("XlaDot", dot).multiplies("lhs rhs"),
+    rule("XlaDotV2", dot).multiplies("lhs rhs"),
+];

@@ -116,13 +116,13 @@ fn barrier(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("XlaBroadcastHelper", broadcast_helper),
-    ("XlaDynamicSlice", dynamic_slice),
-    ("XlaDynamicUpdateSlice", dynamic_update_slice),
-    ("XlaGather", gather),
-    ("XlaOptimizationBarrier", barrier),
-    ("XlaPad", pad),
-    ("XlaScatter", scatter),
-    ("XlaSetBound", set_bound),
-    ("XlaSetDynamicDimensionSize", set_dimension_size),
+    rule("XlaBroadcastHelper", broadcast_helper),
+    rule("XlaDynamicSlice", dynamic_slice),
+    rule("XlaDynamicUpdateSlice", dynamic_update_slice).moves("input update"),
+    rule("XlaGather", gather),
+    rule("XlaOptimizationBarrier", barrier),
+    rule("XlaPad", pad),
+    rule("XlaScatter", scatter).domains(&[("scatter_indices", Domain::IndexVectors)]),
+    rule("XlaSetBound", set_bound),
+    rule("XlaSetDynamicDimensionSize", set_dimension_size),
 ];

@@ -28,4 +28,4 @@ fn dequantize(op: &Op) -> Lowered {
     op.result(if op.attr("transpose_output")? { y.transpose(&(0..y.rank()).rev().collect_vec())? } else { y })
 }
 
-pub const RULES: Rules = &[("XlaDequantize", dequantize), ("XlaReducePrecision", reduce_precision)];
+pub const RULES: Rules = &[rule("XlaDequantize", dequantize), rule("XlaReducePrecision", reduce_precision)];

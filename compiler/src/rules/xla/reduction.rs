@@ -57,12 +57,12 @@ fn variadic_sort(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("XlaKeyValueSort", sort),
-    ("XlaReduce", reduce),
-    ("XlaReduceWindow", reduce_window),
-    ("XlaSelectAndScatter", select_and_scatter),
-    ("XlaSort", sort),
-    ("XlaVariadicReduce", reduce),
-    ("XlaVariadicReduceV2", reduce),
-    ("XlaVariadicSort", variadic_sort),
+    rule("XlaKeyValueSort", sort),
+    rule("XlaReduce", reduce),
+    rule("XlaReduceWindow", reduce_window),
+    rule("XlaSelectAndScatter", select_and_scatter),
+    rule("XlaSort", sort),
+    rule("XlaVariadicReduce", reduce),
+    rule("XlaVariadicReduceV2", reduce),
+    rule("XlaVariadicSort", variadic_sort),
 ];

@@ -124,13 +124,13 @@ fn sharding(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    ("AssignVariableXlaConcatND", assign_joined),
-    ("ReadVariableXlaSplitND", |op| split(op, op.read(0)?)),
-    ("TPUPartitionedInput", partitioned_input),
-    ("TPUPartitionedInputV2", partitioned_input),
-    ("TPUPartitionedOutput", partitioned_output),
-    ("TPUPartitionedOutputV2", partitioned_output),
-    ("XlaConcatND", |op| op.result(join(op, 0)?)),
-    ("XlaSharding", sharding),
-    ("XlaSplitND", |op| split(op, op.input(0)?)),
+    rule("AssignVariableXlaConcatND", assign_joined),
+    rule("ReadVariableXlaSplitND", |op| split(op, op.read(0)?)).only_reads(),
+    rule("TPUPartitionedInput", partitioned_input),
+    rule("TPUPartitionedInputV2", partitioned_input),
+    rule("TPUPartitionedOutput", partitioned_output),
+    rule("TPUPartitionedOutputV2", partitioned_output),
+    rule("XlaConcatND", |op| op.result(join(op, 0)?)),
+    rule("XlaSharding", sharding),
+    rule("XlaSplitND", |op| split(op, op.input(0)?)),
 ];

@@ -111,7 +111,7 @@ impl<'m, 'c> Step<'_, 'm, 'c> {
             None => structured::lower(self, stable)?,
             some => some,
         };
-        result.map(|result| vec![result]).ok_or_else(|| crate::legalize::no_lowering(""))
+        result.map(|result| vec![result]).ok_or_else(|| unsupported!("it has no lowering"))
     }
 
     pub fn input(&self, index: usize) -> Result<Value<'c>> {
