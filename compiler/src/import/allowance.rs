@@ -47,9 +47,10 @@ impl Allowance {
         Ok(())
     }
 
-    /// A tensor of type `ty` that starts with the vector `listed`, whose last element fills the rest.
+    /// A tensor of type `ty` that starts with `listed`, whose last element fills the rest.
     pub fn repeat_last(&mut self, listed: &Tensor, ty: TensorType) -> Result<Tensor> {
         self.repeated(listed, &ty)?;
-        Ok(strided::repeat_last_row(listed, ty.count()? as i64)?.reshape(&ty.dims)?)
+        let listed = listed.reshape(&[listed.count() as i64])?;
+        Ok(strided::repeat_last_row(&listed, ty.count()? as i64)?.reshape(&ty.dims)?)
     }
 }
