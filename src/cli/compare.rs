@@ -108,7 +108,7 @@ impl Compare {
             for (name, tensor) in &mut saved {
                 // What does not fit the output's type shows as a difference.
                 let port = outputs.iter().find(|port| port.name == *name || name == io::UNNAMED);
-                if let Some(typed) = port.and_then(|port| from_json(tensor, port.dtype).ok()) {
+                if let Some(typed) = port.and_then(|port| from_json(tensor, port).ok()) {
                     *tensor = typed;
                 }
             }

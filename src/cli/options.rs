@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::io::{self, Format};
 use crate::{
-    DType, Device, LoadOptions, Model, Precision, Selection, Shape, Signature, Tensor, TensorType, Tensors,
+    DType, Device, LoadOptions, Model, Port, Precision, Selection, Shape, Signature, Tensor, TensorType,
+    Tensors,
 };
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -135,15 +136,20 @@ pub fn read_inputs(path: &Path, signature: &Signature) -> Result<Tensors> {
         }
         for (name, tensor) in &mut inputs {
             let port = signature.input(name)?;
-            *tensor = from_json(tensor, port.dtype)
+            *tensor = from_json(tensor, port)
                 .with_context(|| format!("input `{}` should hold {}", port.name, port.dtype))?;
         }
     }
     Ok(inputs)
 }
 
-pub fn from_json(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
-    // Nothing but `"NaN"` and `"Infinity"` reads as strings, and `3.0` as a float.
+/// Adds what JSON cannot say: the element type, and the sizes inside an empty list.
+pub fn from_json(tensor: &Tensor, port: &Port) -> Result<Tensor> {
+    let (dtype, mut dims) = (port.dtype, tensor.dims().to_vec());
+    if tensor.count() == 0 {
+        dims.extend(port.shape.dims().unwrap_or_default().iter().skip(dims.len()).map(|&size| size.max(0)));
+    }
+    // A list of nothing but `"NaN"` and `"Infinity"` was read as strings, and `3.0` as a float.
     let spelled =
         |text: &Vec<u8>| std::str::from_utf8(text).ok()?.parse().ok().filter(|x: &f64| !x.is_finite());
     let numbers = tensor.strings().iter().map(spelled).collect::<Option<Vec<_>>>();
@@ -156,7 +162,7 @@ pub fn from_json(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
         }
         _ => tensor.clone(),
     };
-    Ok(tensor.convert(dtype)?)
+    Ok(tensor.convert(dtype)?.reshape(&dims)?)
 }
 
 /// Parses `NAME=1x224x224x3`. The name may be left out for a model with one input.

@@ -99,6 +99,52 @@ fn text_models_may_have_comments_and_crlf_but_no_misspelling() {
 }
 
 #[test]
+fn an_error_in_a_text_model_names_its_line() {
+    let folder = Folder::with("counter");
+    // The second to fourth lines hold a field that is cut out before the text is parsed.
+    let start =
+        b"node { name: 'x' op: 'Placeholder'\n experimental_debug_info {\n original_node_names: 'x'\n }\n";
+    for (wrong, cause) in [
+        (&b"attr { key: 'dtype' value { type: DT_FLAOT } }"[..], "DT_FLAOT"),
+        (b"attr { key: 'n' value { i: 1.5 } }", "expected an integer"),
+        (b"name: 'y'", "already set"),
+        (b"device: '\\q'", "escape"),
+        (b"device: '\xe9'", "not UTF-8"),
+        (b"} }", "'}'"),
+    ] {
+        folder.write("g.pbtxt", [start, wrong, b"\n}\n"].concat());
+        folder.run("inspect g.pbtxt").is_refused(&["g.pbtxt", "line 5: ", cause]);
+    }
+}
+
+#[test]
+fn strings_may_be_packed_into_tensor_content() {
+    let folder = Folder::with("counter");
+    let run = |content: &str| {
+        let tensor =
+            format!("dtype: DT_STRING tensor_shape {{ dim {{ size: 3 }} }} tensor_content: '{content}'");
+        let attrs = format!(
+            "attr {{ key: 'dtype' value {{ type: DT_STRING }} }} attr {{ key: 'value' value {{ tensor {{ {tensor} }} }} }}"
+        );
+        folder.write("g.pbtxt", format!("node {{ name: 's' op: 'Const' {attrs} }}"));
+        folder.run("run g.pbtxt --fetch s")
+    };
+    let long = "c".repeat(130);
+    assert_eq!(
+        run(&format!(r"\002\000\202\001ab{long}")).succeeds(),
+        format!("s: string[3] \"ab\" \"\" \"{long}\"\n")
+    );
+    for damaged in [r"\002\000", r"\002\000\001ab", r"\002\000\001abcd"] {
+        run(damaged).is_refused(&["`tensor_content` do not make a string[3]"]);
+    }
+}
+
+#[test]
+fn a_saver_may_reshape_what_it_restores() {
+    assert_eq!(call(&with_files(), "reshaped", json!(1)).succeeds(), "y: i64[2,3] 7 9 11 19 29 39\n");
+}
+
+#[test]
 fn an_extension_may_be_in_capitals() {
     let folder = Folder::with("counter");
     for (from, to) in [("mlir/passthrough.pbtxt", "G.PBTXT"), ("mlir/function.mlir", "G.MLIR")] {
@@ -192,6 +238,30 @@ fn an_asset_cannot_leave_the_models_folder() {
 }
 
 #[test]
+fn a_model_runs_from_a_hugging_face_cache() {
+    let (folder, snapshot) = (Folder::with("lookup"), "models--a--b/snapshots/5e1f");
+    let link = format!(
+        "mkdir -p models--a--b/blobs {snapshot}/assets {snapshot}/variables && cd model && for file in $(find * -type f); do
+            blob=../models--a--b/blobs/$(sha1sum <$file | cut -c-40); cp $file $blob; ln -sr $blob ../{snapshot}/$file
+        done"
+    );
+    folder.shell(&link).succeeds();
+    folder.gives_expected(snapshot);
+    folder.gives_expected(&format!("{snapshot}/saved_model.pb"));
+
+    let refuses = |model: &str, change: &str| {
+        folder.shell(change).succeeds();
+        folder.run(&format!("run {model} --inputs inputs.npz")).is_refused(&["outside the model's folder"]);
+    };
+    refuses("plain/snapshots/5e1f", "cp -r models--a--b plain");
+    refuses(
+        "models--c/snapshots/5e1f",
+        "cp -r models--a--b models--c && cd models--c && rm -r blobs && ln -s ../models--a--b/blobs",
+    );
+    refuses(snapshot, &format!("ln -sfr model/assets/ids.txt \"$(readlink -f {snapshot}/assets/ids.txt)\""));
+}
+
+#[test]
 fn inputs_are_held_to_their_bounds() {
     let folder = Folder::with("counter");
     for bounds in [
@@ -221,6 +291,19 @@ fn sparse_and_ragged_tensors_are_their_components() {
     for model in ["composite", "composite/saved_model.pbtxt"] {
         assert_eq!(call(&folder, model, inputs.clone()).succeeds(), expected);
     }
+}
+
+#[test]
+fn an_empty_list_has_the_inner_sizes_of_its_input() {
+    let inputs = json!({
+        "s.indices": [], "s.values": [], "s.dense_shape": [4, 3],
+        "r.flat_values": [], "r.row_splits.0": [0], "r.row_splits.1": [0],
+    });
+    let printed = call(&with_files(), "composite", inputs).succeeds();
+    assert!(
+        printed.ends_with("t.indices: i64[0,2]\nt.values: f32[0]\nt.dense_shape: i64[2] 4 3\n"),
+        "{printed}"
+    );
 }
 
 #[test]

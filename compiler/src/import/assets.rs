@@ -33,11 +33,22 @@ fn inside(folder: &Path, name: &str) -> Result<PathBuf> {
     let path = folder.join("assets").join(name);
     if let Ok(target) = path.canonicalize() {
         ensure!(
-            folder.join(".").canonicalize().is_ok_and(|folder| target.starts_with(folder)),
+            (folder.join(".").canonicalize())
+                .is_ok_and(|folder| target.starts_with(&folder) || is_blob_of_snapshot(&target, &folder)),
             "the asset `{name}` is a link to {}, outside the model's folder\n\
              help: if you trust it, copy the model with `cp -rL`",
             target.display()
         );
     }
     Ok(path)
+}
+
+/// In a Hugging Face cache, each file under `models--NAME/snapshots/REVISION` is a link to a file in
+/// `models--NAME/blobs`.
+fn is_blob_of_snapshot(target: &Path, folder: &Path) -> bool {
+    let repository = target.parent().filter(|blobs| blobs.ends_with("blobs")).and_then(Path::parent);
+    repository.is_some_and(|repository| {
+        let name = repository.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("models--") && folder.starts_with(repository.join("snapshots"))
+    })
 }

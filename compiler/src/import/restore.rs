@@ -26,6 +26,7 @@ pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Tens
             continue;
         };
         let Some(name) = resources::name_of(handle).filter(|name| names.contains(name)) else { continue };
+        let (value, dims) = reshaped(value).map_or((value, None), |(value, dims)| (value, Some(dims)));
         let (key, slice) = lists
             .entry(value)
             .ok_or_else(|| unsupported!("variable `{name}` is restored in a way that is not supported"))?;
@@ -33,8 +34,9 @@ pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Tens
             Some(checkpoint) => checkpoint,
             None => checkpoint.insert(Checkpoint::open(folder)?),
         };
-        let tensor =
-            checkpoint.read(&key, &slice).map_err(|error| error.within(format!("variable `{name}`")))?;
+        let tensor = (checkpoint.read(&key, &slice))
+            .and_then(|tensor| Ok(tensor.reshape(dims.as_deref().unwrap_or(tensor.dims()))?))
+            .map_err(|error| error.within(format!("variable `{name}`")))?;
         if let Some(declared) = resources::declared(handle) {
             let fits = declared.dtype == tensor.dtype() && declared.shape.admits(tensor.dims());
             ensure!(fits, "the checkpoint has {} for the variable {declared}", tensor.ty());
@@ -42,6 +44,17 @@ pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Tens
         variables.insert(name, tensor);
     }
     Ok(variables)
+}
+
+/// A `Saver(reshape=True)` gives what it reads the variable's sizes. This is what it read, with those.
+fn reshaped(value: Value<'_>) -> Option<(Value<'_>, Vec<i64>)> {
+    let [read, shape] = value.producer().filter(|op| op.name() == "tf.Reshape")?.operand_array().ok()?;
+    let (sizes, repeats) = match shape.producer()?.attr("value")? {
+        Attr::Dense(sizes) => (sizes, 1),
+        Attr::Splat(size, dims) => (size, u8::try_from(*dims.first()?).ok()?),
+        _ => return None,
+    };
+    Some((read, sizes.scalars().map(|size| size.to_i128() as i64).collect::<Vec<_>>().repeat(repeats.into())))
 }
 
 /// Reads the mutable tables that the restore op in `module` fills.

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use miette::Diagnostic;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
@@ -12,14 +13,23 @@ const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors
 const MAX_DEPTH: usize = 100;
 
 pub fn parse<M: Message + Default>(bytes: &[u8], name: &str) -> Result<M, String> {
-    let text = std::str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_start_matches('\u{feff}');
+    let text = str::from_utf8(bytes)
+        .map_err(|error| at_line(bytes, error.valid_up_to(), "the text is not UTF-8"))?
+        .trim_start_matches('\u{feff}');
     let pool = DescriptorPool::decode(DESCRIPTORS).map_err(|error| error.to_string())?;
     let descriptor = pool.get_message_by_name(name).ok_or("no such message")?;
     let mut filter = Filter { text, at: 0, kept: String::new(), copied: 0 };
     filter.fields(Some(&descriptor), 0)?;
     let kept = filter.kept + &text[filter.copied..];
-    let message = DynamicMessage::parse_text_format(descriptor, &kept).map_err(|error| error.to_string())?;
+    let message = DynamicMessage::parse_text_format(descriptor, &kept).map_err(|error| {
+        let label = error.labels().and_then(|mut labels| labels.next());
+        at_line(kept.as_bytes(), label.map_or(kept.len(), |label| label.offset()), &error.to_string())
+    })?;
     message.transcode_to().map_err(|error| error.to_string())
+}
+
+fn at_line(text: &[u8], offset: usize, problem: &str) -> String {
+    format!("line {}: {problem}", 1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count())
 }
 
 struct Filter<'t> {
@@ -32,7 +42,7 @@ struct Filter<'t> {
 
 impl<'t> Filter<'t> {
     fn error(&self, problem: &str) -> String {
-        format!("line {}: {problem}", 1 + self.text[..self.at].matches('\n').count())
+        at_line(self.text.as_bytes(), self.at, problem)
     }
 
     /// The next word, string or punctuation mark; empty at the end.
@@ -70,8 +80,10 @@ impl<'t> Filter<'t> {
         self.peek() == token && !self.next().is_empty()
     }
 
+    /// The line breaks stay, so that the parser's errors are on the file's own lines.
     fn replace(&mut self, range: Range<usize>, with: &str) {
         self.kept.extend([&self.text[self.copied..range.start], with]);
+        self.kept.extend(self.text[range.clone()].matches('\n'));
         self.copied = range.end;
     }
 

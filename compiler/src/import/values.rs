@@ -35,7 +35,13 @@ pub fn tensor_type(number: i32, shape: Option<&proto::Shape>) -> Result<TensorTy
 pub fn tensor(tensor: &proto::Tensor, allowance: &mut Allowance) -> Result<Attr> {
     let ty = tensor_type(tensor.dtype, tensor.tensor_shape.as_ref())?;
     if !tensor.tensor_content.is_empty() {
-        return Ok(Attr::Dense(Tensor::from_bytes(ty, tensor.tensor_content.clone())?));
+        let content = tensor.tensor_content.clone();
+        return Ok(Attr::Dense(match ty.dtype {
+            DType::String => packed_strings(&content, &ty).ok_or_else(|| {
+                invalid!("the {} bytes of `tensor_content` do not make a {ty}", content.len())
+            })?,
+            _ => Tensor::from_bytes(ty, content)?,
+        }));
     }
     let listed = if ty.dtype == DType::String {
         let strings = tensor.string_val.iter().map(|string| string.to_vec()).pad_using(1, |_| Vec::new());
@@ -54,6 +60,14 @@ pub fn tensor(tensor: &proto::Tensor, allowance: &mut Allowance) -> Result<Attr>
         (given, count) if given < count => Attr::Dense(allowance.repeat_last(&listed, ty)?),
         (given, _) => return Err(invalid!("a {ty} lists {given} elements")),
     })
+}
+
+/// The length of each string as a varint, and then the bytes of them all.
+fn packed_strings(mut content: &[u8], ty: &TensorType) -> Option<Tensor> {
+    let length = |_| usize::try_from(prost::encoding::decode_varint(&mut content).ok()?).ok();
+    let lengths: Vec<_> = (0..ty.count().ok()?).map(length).collect::<Option<_>>()?;
+    let strings = lengths.into_iter().map(|length| Some(content.split_off(..length)?.to_vec()));
+    Tensor::from_strings(&ty.dims, strings.collect::<Option<_>>()?).ok().filter(|_| content.is_empty())
 }
 
 fn empty(ty: TensorType) -> Result<Tensor> {

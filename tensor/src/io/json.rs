@@ -1,14 +1,15 @@
 //! JSON as TensorFlow Serving's REST API spells it.
 //!
-//! JSON has no NaN or infinity, so they are the strings `"NaN"`, `"Infinity"` and `"-Infinity"`.
+//! JSON has no NaN or infinity, so they are written as the strings `"NaN"`, `"Infinity"` and
+//! `"-Infinity"`. They are also read without the quotes, as Python writes them.
 
 use std::io::Write;
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::engine::general_purpose::{STANDARD as BASE64, STANDARD_NO_PAD};
 use indexmap::IndexMap;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{Fault, UNNAMED};
@@ -20,33 +21,48 @@ const MAX_EMPTY_LISTS: i64 = 1 << 24;
 /// The values of one tensor that are still to be taken apart, and the sizes found so far.
 type Level<'v> = (Vec<&'v Value>, Vec<i64>);
 
-fn text(bytes: &[u8]) -> Result<&str, Fault> {
+/// `serde_json` has no value for a bare `NaN`, so it becomes an object with this key. A string would not
+/// do: the `NaN` that pandas puts for a missing text must not be taken as text.
+const BARE: &str = "\0";
+
+fn parse(bytes: &[u8]) -> Result<Value, Fault> {
     let text = str::from_utf8(bytes).map_err(|error| format!("JSON must be saved as UTF-8 ({error})"))?;
-    Ok(text.trim_start_matches('\u{feff}'))
+    let text = text.trim_start_matches('\u{feff}');
+    serde_json::from_str(&replace_bare(text, |word| json!({BARE: word}).to_string())).map_err(|error| {
+        // With each word's length kept, the error has the file's own column.
+        let aligned = serde_json::from_str::<Value>(&replace_bare(text, |word| "1".repeat(word.len())));
+        aligned.err().unwrap_or(error).into()
+    })
+}
+
+/// Replaces each `NaN`, `Infinity` and `-Infinity` that is outside a string.
+fn replace_bare(text: &str, replacement: impl Fn(&str) -> String) -> String {
+    let (mut replaced, mut copied, mut is_quoted) = (String::new(), 0, false);
+    let mut bytes = text.bytes().enumerate();
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => drop(bytes.next()),
+            b'N' | b'I' | b'-' if !is_quoted && at >= copied => {
+                if let Some(word) =
+                    ["NaN", "Infinity", "-Infinity"].iter().find(|it| text[at..].starts_with(**it))
+                {
+                    replaced.extend([&text[copied..at], &replacement(word)]);
+                    copied = at + word.len();
+                }
+            }
+            _ => {}
+        }
+    }
+    replaced + &text[copied..]
 }
 
 pub fn signature_name(bytes: &[u8]) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Request {
-        signature_name: String,
-    }
-    let request: Request = serde_json::from_str(text(bytes).ok()?).ok()?;
-    Some(request.signature_name).filter(|name| !name.is_empty())
+    Some(parse(bytes).ok()?["signature_name"].as_str()?.to_owned()).filter(|name| !name.is_empty())
 }
 
 pub fn read(bytes: &[u8]) -> Result<Tensors, Fault> {
-    let text = text(bytes)?;
-    let request: Value = serde_json::from_str(text).map_err(|error| {
-        let rest = text
-            .lines()
-            .nth(error.line().saturating_sub(1))
-            .and_then(|line| line.get(error.column().checked_sub(1)?..));
-        let is_bare = rest.is_some_and(|rest| rest.starts_with("NaN") || rest.starts_with("Infinity"));
-        format!(
-            "{error}{}",
-            if is_bare { "; JSON has no NaN or Infinity, so write them in quotes" } else { "" }
-        )
-    })?;
+    let request = parse(bytes)?;
     let by_name = request.get("inputs").or(request.get("outputs"));
     let columns = match (by_name, request.get("instances").or(request.get("predictions"))) {
         (Some(columns), None) => {
@@ -65,7 +81,7 @@ pub fn read(bytes: &[u8]) -> Result<Tensors, Fault> {
 
 fn named(value: &Value) -> IndexMap<&str, &Value> {
     match value {
-        Value::Object(fields) if !fields.contains_key("b64") => {
+        Value::Object(fields) if !fields.contains_key("b64") && !fields.contains_key(BARE) => {
             fields.iter().map(|(name, value)| (name.as_str(), value)).collect()
         }
         other => [(UNNAMED, other)].into(),
@@ -97,7 +113,8 @@ fn tensor((mut leaves, mut dims): Level) -> Result<Tensor, Fault> {
         leaves = lists.into_iter().flatten().collect();
         dims.push(size as i64);
     }
-    if !leaves.is_empty() && !leaves.iter().any(|leaf| leaf.is_number() || leaf.is_boolean()) {
+    let is_numeric = |leaf: &&Value| leaf.is_number() || leaf.is_boolean() || leaf.get(BARE).is_some();
+    if !leaves.is_empty() && !leaves.iter().any(is_numeric) {
         return Ok(Tensor::from_strings(&dims, elements(leaves, string)?)?);
     }
     let all = |test: fn(&Value) -> bool| leaves.iter().all(|leaf| test(leaf));
@@ -121,13 +138,19 @@ fn elements<T>(leaves: Vec<&Value>, read: impl Fn(&Value) -> Result<T, Fault>) -
 fn string(leaf: &Value) -> Result<Vec<u8>, Fault> {
     match (leaf.as_str(), leaf["b64"].as_str()) {
         (Some(text), _) => Ok(text.into()),
-        (_, Some(encoded)) => Ok(BASE64.decode(encoded).map_err(|error| format!("not base64: {error}"))?),
+        (_, Some(encoded)) => {
+            // Encoders differ in their padding, their line breaks and the last two of their digits.
+            let digits = encoded.split_ascii_whitespace().join("").replace('-', "+").replace('_', "/");
+            Ok(STANDARD_NO_PAD
+                .decode(digits.trim_end_matches('='))
+                .map_err(|error| format!("not base64: {error}"))?)
+        }
         _ => Err(r#"expected a number, a string or {"b64": ...}"#.into()),
     }
 }
 
 fn scalar(leaf: &Value, dtype: DType) -> Result<Scalar, Fault> {
-    let scalar = match leaf {
+    let scalar = match leaf.get(BARE).unwrap_or(leaf) {
         Value::Bool(value) if dtype == DType::Bool => Some(Scalar::Bool(*value)),
         Value::Number(number) => (number.as_i128().map(Scalar::Int)).or(number.as_f64().map(Scalar::Float)),
         Value::String(text) => (text.parse().ok().filter(|x: &f64| !x.is_finite())).map(Scalar::Float),
@@ -232,9 +255,35 @@ mod tests {
     }
 
     #[test]
-    fn bare_nan_is_explained() {
-        for text in [r#"{"inputs": [1, NaN]}"#, r#"{"inputs": [-Infinity]}"#] {
-            assert!(read(text.as_bytes()).unwrap_err().to_string().ends_with("write them in quotes"));
+    fn nan_and_infinity_may_be_bare() {
+        let request = br#"{"signature_name": "f", "inputs": {"x": [-1, NaN,Infinity, -Infinity], "y": NaN,
+            "s": ["NaN \" -Infinity \\", "NaN"]}}"#;
+        let tensors = read(request).unwrap();
+        assert_eq!(tensors["x"].to_string(), "f64[4] -1.0 NaN inf -inf");
+        assert_eq!(tensors["y"].to_string(), "f64[] NaN");
+        assert_eq!(tensors["s"].strings(), [&br#"NaN " -Infinity \"#[..], b"NaN"]);
+        assert_eq!(signature_name(request).as_deref(), Some("f"));
+        assert_eq!(read(br#"{"inputs": -Infinity}"#).unwrap()[UNNAMED].to_string(), "f64[] -inf");
+    }
+
+    #[test]
+    fn a_bare_nan_is_no_text_and_moves_no_column() {
+        let error = |text: &str| read(text.as_bytes()).unwrap_err().to_string();
+        assert_eq!(
+            error(r#"{"inputs": ["a", NaN]}"#),
+            r#"element 0 is "a": expected a number, like the others"#
+        );
+        assert_eq!(error(r#"{"inputs": [NaN, x]}"#), "expected value at line 1 column 18");
+    }
+
+    #[test]
+    fn base64_is_read_as_any_encoder_writes_it() {
+        let decode = |encoded: &str| read(json!({"inputs": {"b64": encoded}}).to_string().as_bytes());
+        for encoded in ["+/+/YQ==", "+/+/YQ", "+/+/\r\nYQ==\n", "-_-_YQ"] {
+            assert_eq!(decode(encoded).unwrap()[UNNAMED].strings(), [b"\xfb\xff\xbfa"], "{encoded}");
+        }
+        for encoded in ["YQ==YQ==", "Y", "Y!"] {
+            assert!(decode(encoded).unwrap_err().to_string().contains("not base64"), "{encoded}");
         }
     }
 
