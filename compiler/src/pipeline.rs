@@ -144,6 +144,8 @@ fn names(ports: &[Port]) -> Vec<String> {
 struct Bound {
     shapes: FxHashMap<String, Vec<i64>>,
     values: Tensors,
+    /// The inputs whose sizes neither the signature nor the request gives.
+    unsized_inputs: Vec<Port>,
 }
 
 impl Bound {
@@ -164,14 +166,24 @@ impl Bound {
                 port.name
             );
         }
-        Ok(Self { shapes, values })
+        let lacks_sizes =
+            |port: &&Port| port.shape.static_dims().is_none() && !shapes.contains_key(&port.name);
+        let unsized_inputs = signature.inputs.iter().filter(lacks_sizes).cloned().collect();
+        Ok(Self { shapes, values, unsized_inputs })
     }
 
     fn input(&self, port: &Port) -> Result<(String, TensorType)> {
-        let dims = self.shapes.get(&port.name).map(Vec::as_slice).or(port.shape.static_dims()).ok_or_else(|| {
-            let example = port.shape.dims().map_or("1x8".to_owned(), |dims| dims.iter().map(|&size| size.max(1)).join("x"));
-            let (name, shape) = (&port.name, &port.shape);
-            invalid!("input `{name}` has shape {shape}, and compiling needs every size\nhelp: pass --shape {name}={example}, or --inputs FILE")
+        let dims = self.shapes.get(&port.name).map(Vec::as_slice).or(port.shape.static_dims());
+        let dims = dims.ok_or_else(|| {
+            let needed = self.unsized_inputs.iter().filter(|it| !it.optional || it.name == port.name);
+            let example = |shape: &Shape| {
+                shape.dims().map_or("1x8".to_owned(), |dims| dims.iter().map(|&size| size.max(1)).join("x"))
+            };
+            invalid!(
+                "{}, and compiling needs every size\nhelp: pass {}, or --inputs FILE",
+                needed.clone().map(|it| format!("input `{}` has shape {}", it.name, it.shape)).join(", "),
+                needed.map(|it| format!("--shape {}={}", it.name, example(&it.shape))).join(" ")
+            )
         })?;
         let ty = TensorType::new(port.dtype, dims);
         ty.count()?;

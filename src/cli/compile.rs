@@ -74,6 +74,7 @@ impl Compile {
         let mut targets = self.targets()?;
         let model = self.model.open()?;
         let mut requests = self.requests(&model)?;
+        self.note_misleading_name();
         let stage = match self.emit {
             Emit::Tf => Stage::Tf,
             Emit::Chlo => Stage::Chlo,
@@ -107,6 +108,21 @@ impl Compile {
             io::write(beside, &weights)?;
         }
         Ok(text.commit()?)
+    }
+
+    /// `--emit` decides what is written, whatever the file is called.
+    fn note_misleading_name(&self) {
+        let (shown, extension) = (self.output.display(), self.output.extension().unwrap_or_default());
+        match (self.emit, extension.to_ascii_lowercase().to_str()) {
+            (Emit::Bundle, Some("mlir" | "stablehlo" | "hlo" | "txt")) => {
+                tracing::warn!(
+                    "{shown} will be a binary bundle; for text, pass --emit stablehlo or --emit hlo"
+                );
+            }
+            (Emit::Bundle, _) => {}
+            (_, Some("hlopkg")) => tracing::warn!("{shown} will be text; for a bundle, leave out --emit"),
+            _ => {}
+        }
     }
 
     fn targets(&self) -> Result<Vec<Target>> {

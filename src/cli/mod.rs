@@ -12,7 +12,9 @@ mod run;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// Compile TensorFlow models to StableHLO and run them on PJRT devices
@@ -49,9 +51,26 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// An option that takes a list takes the model too if that comes next, as in `--device cpu cuda MODEL`.
+/// So where the line does not parse, a list's last item that is a file or folder is tried as the model.
+fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
+    Cli::try_parse_from(arguments).or_else(|error| {
+        let is_option = |at: usize| arguments.get(at).map(|it| it.as_encoded_bytes().starts_with(b"-"));
+        let ends_list = |&at: &usize| is_option(at - 1) == Some(false) && is_option(at + 1) != Some(false);
+        let model = (1..arguments.len()).filter(ends_list).rfind(|&at| Path::new(&arguments[at]).exists());
+        let moved = |at: usize| {
+            let line = [&arguments[..at], &arguments[at + 1..], &["--".into(), arguments[at].clone()]];
+            Cli::try_parse_from(line.concat())
+        };
+        // An unknown argument there is a second model.
+        let fits = |parsed: &Result<_, clap::Error>| !matches!(parsed, Err(it) if it.kind() == ErrorKind::UnknownArgument);
+        model.map(moved).filter(fits).unwrap_or(Err(error))
+    })
+}
+
 /// Runs a command, whose first argument is the program's name, and returns its exit status.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let cli = Cli::parse_from(arguments);
+    let cli = parse(&Vec::from_iter(arguments)).unwrap_or_else(|error| error.exit());
     report::install(cli.timings);
     let out = &mut io::stdout().lock();
     let outcome = match cli.command {

@@ -1,7 +1,9 @@
 //! Finding and installing PJRT plugins, which their makers publish as Python wheels.
 
 use std::env;
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
@@ -85,13 +87,17 @@ impl Wheels {
         std::fs::create_dir_all(&plugins).map_err(in_folder)?;
         let scratch = tempfile::tempdir_in(&plugins).map_err(in_folder)?;
         let unpacked = scratch.path().join("wheel");
-        let python = env::var_os("PYTHON").unwrap_or("python3".into());
+        let python = python_with_pip().map_err(fail)?;
         let status = Command::new(&python)
             .args(["-m", "pip", "install", "--no-deps", "--no-compile", "--only-binary=:all:"])
             // No Python code of the wheels is used, so the version of Python must not matter.
             .args(["--python-version=3.13", "--target"])
             .arg(&unpacked)
             .args(self.requirements(libraries))
+            // The user's settings for where packages go are not meant for a folder of our own.
+            .args(["--no-user", "--prefix=", "--root=/"])
+            .env("PIP_REQUIRE_VIRTUALENV", "0")
+            .env_remove("PIP_REQUIRE_VENV")
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .stdin(Stdio::null())
             .stdout(std::io::stderr())
@@ -112,6 +118,19 @@ impl Wheels {
         let suffix = if self.adds(libraries) { "-libraries" } else { "" };
         Ok(plugins_folder()?.join(format!("{}-{}{suffix}", self.package, self.version)))
     }
+}
+
+/// The user's Python, or if that is a virtual environment without pip, the one that it was made from.
+fn python_with_pip() -> std::result::Result<PathBuf, String> {
+    let python = PathBuf::from(env::var_os("PYTHON").unwrap_or("python3".into()));
+    let run = |python: &Path, arguments: [&str; 2]| Command::new(python).args(arguments).output();
+    let has_pip = |python: &PathBuf| run(python, ["-c", "import pip"]).is_ok_and(|it| it.status.success());
+    let base = run(&python, ["-c", "import sys; print(sys.base_prefix, end='')"])
+        .map_err(|error| format!("cannot run {}: {error}", python.display()))?;
+    let base = Path::new(OsStr::from_bytes(&base.stdout)).join("bin/python3");
+    let help = "help: install pip, or set PYTHON to a Python that has it";
+    let missing = format!("{} has no pip\n{help}", python.display());
+    [python].into_iter().chain(Some(base).filter(|base| base.is_absolute())).find(has_pip).ok_or(missing)
 }
 
 fn plugins_folder() -> Result<PathBuf> {

@@ -20,4 +20,5 @@ mod patterns;
 mod released;
 mod support;
 mod targets;
+mod usage;
 mod xla_rs;
