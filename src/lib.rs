@@ -10,21 +10,20 @@
 //!
 //! A program that only runs bundles can depend on `tf2hlo-runtime`, which needs no LLVM.
 
-mod buckets;
 mod bundling;
 #[doc(hidden)]
 pub mod cli;
+mod cluster_inputs;
+mod frontend;
 mod harness;
 mod loaded;
 mod model;
-mod programs;
-mod rehearsal;
 
 pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};
 pub use tf2hlo_program::{Port, Signature};
-pub use tf2hlo_runtime::{Bundle, Compiled, Device};
+pub use tf2hlo_runtime::{Bundle, Compiled, Device, ErrorKind};
 pub use tf2hlo_targets::{Precision, Target};
 pub use tf2hlo_tensor::{DType, Shape, Tensor, TensorType, Tensors, io};
 
@@ -43,6 +42,34 @@ pub enum Error {
     /// Something was asked of a bundle that needs the model it was made from.
     #[error("a bundle is compiled already, so {0} needs the original model")]
     AlreadyCompiled(&'static str),
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Compile(error) => kind_of(error),
+            Self::Runtime(error) => error.kind(),
+            Self::Signature(_) => ErrorKind::Input,
+            Self::Tensor(error) => error.into(),
+            Self::AlreadyCompiled(_) => ErrorKind::Unsupported,
+        }
+    }
+}
+
+fn kind_of(error: &tf2hlo_compiler::Error) -> ErrorKind {
+    use tf2hlo_compiler::Error::*;
+    match error {
+        File(_) => ErrorKind::File,
+        Input(_) => ErrorKind::Input,
+        Invalid(_) => ErrorKind::Invalid,
+        Limit(_) => ErrorKind::Limit,
+        // One invalid node is enough for TensorFlow to reject the model too.
+        Nodes { refusals, .. } => {
+            let kinds = refusals.iter().map(|refusal| kind_of(&refusal.error));
+            kinds.min_by_key(|kind| *kind != ErrorKind::Invalid).unwrap_or(ErrorKind::Invalid)
+        }
+        _ => ErrorKind::Unsupported,
+    }
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -1,23 +1,25 @@
 //! A model of any kind, before it is on a device.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use itertools::Itertools;
 use tf2hlo_compiler::Summary;
-use tf2hlo_program::{Plan, choose_signature};
+use tf2hlo_program::Plan;
 use tf2hlo_runtime::Backend;
 
+use crate::cluster_inputs::{self, Next};
 use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
-    Target, Tensors, bundling, rehearsal,
+    Target, Tensors, bundling,
 };
 
 /// A SavedModel, a GraphDef, TF-dialect MLIR or a bundle.
+///
+/// Opening any but a bundle reads all that is needed, so its files may change or go afterwards.
 pub struct Model(pub(crate) Kind);
 
 pub(crate) enum Kind {
-    Source(tf2hlo_compiler::Model),
+    Source(Box<tf2hlo_compiler::Model>),
     Bundle(Bundle),
 }
 
@@ -30,7 +32,7 @@ impl Model {
     pub fn open_with(path: impl AsRef<Path>, selection: &Selection) -> Result<Self> {
         let path = path.as_ref();
         if !Bundle::is_bundle(path) {
-            return Ok(Self(Kind::Source(tf2hlo_compiler::Model::open(path, selection)?)));
+            return Ok(Self(Kind::Source(tf2hlo_compiler::Model::open(path, selection)?.into())));
         }
         let bundle = Bundle::open(path)?;
         let has_output = |name: &String| {
@@ -55,9 +57,7 @@ impl Model {
     pub fn signature(&self, name: Option<&str>) -> Result<&Signature> {
         match &self.0 {
             Kind::Source(model) => Ok(model.signature(name)?),
-            Kind::Bundle(bundle) => {
-                Ok(&bundle.signatures()[choose_signature(&self.signature_names(), name)?])
-            }
+            Kind::Bundle(bundle) => Ok(bundle.signature(name)?),
         }
     }
 
@@ -92,7 +92,7 @@ impl Model {
     /// The MLIR text of a stage, and the weights that it names unless they are embedded.
     pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
         let model = self.source("printing a stage")?;
-        model.emit(request, stage, embed_weights).map_err(|error| match model.plan(request, &[]) {
+        model.emit(request, stage, embed_weights).map_err(|error| match model.plan(request, Vec::new()) {
             Ok(Some(plan)) if matches!(error, tf2hlo_compiler::Error::Nodes { .. }) => {
                 tf2hlo_compiler::Error::Unsupported(format!("{error}\n{}", how_to_feed(&plan))).into()
             }
@@ -112,12 +112,26 @@ impl Model {
         let missing = |why: &str| {
             tf2hlo_compiler::Error::Invalid(format!("there is no cluster {index} to print: {why}"))
         };
-        let plan = model.plan(request, &[])?.ok_or_else(|| missing("the signature is one program"))?;
-        let launches = rehearsal::launches(&Arc::new(plan), model, request)?.into_iter().nth(index);
-        let (cluster, launches) =
-            launches.ok_or_else(|| missing("`tf2hlo inspect` lists those there are"))?;
-        let inputs = launches.into_iter().next().ok_or_else(|| missing("these inputs do not reach it"))?;
-        Ok(cluster.emit(&rehearsal::narrow(request, inputs), stage, embed_weights)?)
+        let plan = model.plan(request, Vec::new())?.ok_or_else(|| missing("the signature is one program"))?;
+        if index >= plan.clusters.len() {
+            return Err(missing("`tf2hlo inspect` lists those there are").into());
+        }
+        let mut emitted = None;
+        cluster_inputs::follow(
+            model,
+            &Default::default(),
+            &plan,
+            request,
+            None,
+            &mut |at, cluster, request| {
+                if at != index {
+                    return Ok(Next::Run(None));
+                }
+                emitted = Some(cluster.emit(request, stage, embed_weights)?);
+                Ok(Next::Stop)
+            },
+        )?;
+        Ok(emitted.ok_or_else(|| missing("these inputs do not reach it"))?)
     }
 
     /// Compiles a bundle for machines like `device`, with one program for each request.
@@ -128,8 +142,7 @@ impl Model {
     /// Compiles a bundle with one program for each target and request, through the targets'
     /// installed plugins or else the given one. A target such as `cuda:h100` needs no device.
     ///
-    /// libtpu is configured through the process's environment, so no other thread should be in C
-    /// code that reads the environment during the first call for a TPU.
+    /// libtpu takes its settings only from the environment, so compiling for a TPU adds them there.
     pub fn compile_for(
         &self,
         targets: &[Target],

@@ -38,7 +38,8 @@ impl Model {
     pub fn domains(&self, signature: &str, inputs: &[(String, TensorType)]) -> Result<Vec<(String, Domain)>> {
         let (context, signature) = (Context::new(), self.signature(Some(signature))?);
         let ty = |name: &str| inputs.iter().find(|(known, _)| known == name).map(|(_, ty)| ty);
-        let imported = self.import(&context, signature, &|name| ty(name).is_some())?;
+        let prepared = self.prepared(signature, &|name| ty(name).is_some())?;
+        let imported = prepared.module.load(&context)?;
         let arguments =
             imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments()).collect_vec();
         for (name, argument) in &arguments {
@@ -47,7 +48,8 @@ impl Model {
         let takes_keys =
             |op: Operation| OPS.facts(op.name()).domains.iter().any(|it| it.1 == op_table::Domain::Key);
         let has_tables = imported.module.body.walk().into_iter().any(takes_keys);
-        let contents = if has_tables { self.initialize(&context, &imported)? } else { FxHashMap::default() };
+        let contents =
+            if has_tables { prepared.resources(&self.initial)?.clone() } else { FxHashMap::default() };
         let domain = |(name, argument): (&String, Value)| {
             let found =
                 reached(argument).into_iter().filter_map(|(op, position)| demand(op, position, &contents));

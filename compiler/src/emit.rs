@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tf2hlo_program::{Argument, Outcome, Program};
-use tf2hlo_tensor::{Tensor, Tensors};
+use tf2hlo_program::{Argument, Language, Needs, Outcome, Program};
+use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use crate::builder::Builder;
 use crate::error::{Result, unsupported};
@@ -11,12 +11,34 @@ use crate::import::{Imported, MAIN, WEIGHT};
 use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Value};
 use crate::legalize::{Contents, Draft};
 use crate::mesh::Placed;
-use crate::{Stage, hlo, resources};
+use crate::{hlo, resources};
 
 /// The attribute that names each argument and result of `main`.
 pub const NAME: &str = "tf2hlo.name";
 /// The attribute that says which result may take over an argument's buffer.
 pub const ALIAS: &str = "tf.aliasing_output";
+
+/// A point in the pipeline at which the module can be printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// TensorFlow's ops, after the passes and before shapes are known.
+    Tf,
+    Chlo,
+    StableHlo,
+    /// The same program as `StableHlo`, in XLA's HLO text.
+    Hlo,
+}
+
+/// Who a program's text is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The runtime, which keeps each variable's old buffer until the call has succeeded.
+    Run,
+    /// Other tools, which are told that they may update variables in place.
+    Export { embed_weights: bool },
+}
+
 /// Makes the builder's function a module of its own, without the arguments that it does not use.
 /// The program's text is that of `stage`, and what it has from the signature is left empty.
 pub fn program<'c>(
@@ -24,7 +46,7 @@ pub fn program<'c>(
     draft: Draft,
     mut placed: Option<Placed<'c>>,
     stage: Stage,
-    embed_weights: bool,
+    purpose: Purpose,
 ) -> Result<Program> {
     let _span = tracing::info_span!("emit").entered();
     let (context, mut names) = (b.context(), FxHashSet::default());
@@ -40,7 +62,7 @@ pub fn program<'c>(
         let mut attrs = Vec::new();
         let name = match &mut argument {
             Argument::Input { name } => name.clone(),
-            Argument::Weight { value, .. } if embed_weights => {
+            Argument::Weight { value, .. } if purpose == (Purpose::Export { embed_weights: true }) => {
                 old.replace_with(constant(body, Cursor::End(body), "stablehlo.constant", value));
                 continue;
             }
@@ -53,7 +75,11 @@ pub fn program<'c>(
             Argument::State { name, .. } => {
                 let result =
                     draft.outcomes.iter().position(|outcome| *outcome == Outcome::State(name.clone()));
-                attrs.extend(result.map(|index| (ALIAS.to_owned(), Attr::Int32(positions[index] as i32))));
+                attrs.extend(
+                    result
+                        .filter(|_| purpose != Purpose::Run)
+                        .map(|index| (ALIAS.to_owned(), Attr::Int32(positions[index] as i32))),
+                );
                 name.clone()
             }
             Argument::Seed => "seed".to_owned(),
@@ -91,6 +117,8 @@ pub fn program<'c>(
     Ok(Program {
         signature: String::new(),
         stablehlo: if stage == Stage::Hlo { hlo::print(main)? } else { module.print(false)? },
+        language: if stage == Stage::Hlo { Language::Hlo } else { Language::StableHlo },
+        needs: needs(body),
         inputs: Vec::new(),
         defaulted: Vec::new(),
         arguments,
@@ -99,6 +127,15 @@ pub fn program<'c>(
         rows: None,
         mesh,
     })
+}
+
+fn needs(body: Block) -> Needs {
+    let (ops, kernel) = (body.walk(), Some(Attr::string(tf2hlo_kernels::TARGET)));
+    let mut values = ops.iter().flat_map(|op| op.results()).chain(body.arguments());
+    Needs {
+        kernels: ops.iter().any(|op| op.attr("call_target_name") == kernel),
+        f64: values.any(|value| matches!(value.ty().dtype(), Some(DType::F64 | DType::C128))),
+    }
 }
 
 /// The place of each outcome among the results of `main`. The outputs that are one value on

@@ -13,6 +13,12 @@ pub enum Error {
     /// The model or the request is wrong, and TensorFlow would reject it too.
     #[error("{0}")]
     Invalid(String),
+    /// A file cannot be read.
+    #[error("{0}")]
+    File(String),
+    /// The request does not fit the model's signatures.
+    #[error("{0}")]
+    Input(String),
     /// TensorFlow can do this and tf2hlo cannot.
     #[error("{0}")]
     Unsupported(String),
@@ -68,6 +74,7 @@ impl Error {
     pub(crate) fn within(self, place: impl fmt::Display) -> Self {
         match self {
             Self::Invalid(why) => Self::Invalid(format!("{place}: {why}")),
+            Self::File(why) => Self::File(format!("{place}: {why}")),
             Self::Unsupported(why) => Self::Unsupported(format!("{place}: {why}")),
             Self::Limit(why) => Self::Limit(format!("{place}: {why}")),
             other => other,
@@ -77,7 +84,10 @@ impl Error {
 
 impl From<tf2hlo_tensor::Error> for Error {
     fn from(error: tf2hlo_tensor::Error) -> Self {
-        Self::Invalid(error.to_string())
+        match error {
+            tf2hlo_tensor::Error::Read { .. } => Self::File(error.to_string()),
+            _ => Self::Invalid(error.to_string()),
+        }
     }
 }
 
@@ -89,7 +99,7 @@ impl From<tf2hlo_host::Error> for Error {
 
 impl From<tf2hlo_program::SignatureError> for Error {
     fn from(error: tf2hlo_program::SignatureError) -> Self {
-        Self::Invalid(error.to_string())
+        Self::Input(error.to_string())
     }
 }
 

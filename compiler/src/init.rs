@@ -1,20 +1,53 @@
 //! What variables and tables hold before the first call.
 
+use std::path::PathBuf;
+
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
-use tf2hlo_tensor::Tensors;
+use tf2hlo_tensor::{Tensors, io};
 
 use crate::error::Result;
-use crate::import::{Imported, MAIN};
+use crate::import::{Imported, MAIN, Saved, Source, Stored};
 use crate::ir::{Context, Cursor, Module, Operation};
 use crate::legalize::{self, Contents, Job};
 use crate::rules::OPS;
-use crate::{Model, passes, resources};
+use crate::{passes, resources};
 
 pub type Resources = FxHashMap<String, Contents>;
 
-impl Model {
+/// All that a model's files say about its variables and tables. What could not be read is an error
+/// only for the signatures that need it.
+pub struct Initial {
+    /// The init op, cut down to what some signature needs, and the saved values.
+    start: Result<(Option<Stored>, Saved)>,
+    assets: Vec<(PathBuf, Result<Bytes>)>,
+}
+
+impl Initial {
+    /// Reads what it takes to give the resources `needed` their values.
+    pub fn read(source: &dyn Source, mut needed: Vec<String>) -> Self {
+        let mut start = || {
+            if needed.is_empty() {
+                return Ok(Default::default());
+            }
+            let context = Context::new();
+            let init = tracing::info_span!("read init op").in_scope(|| -> Result<_> {
+                let Some(init) = source.import_init(&context)? else { return Ok(None) };
+                passes::simplify(init.module)?;
+                cut_down(&init, &mut needed)?;
+                Ok(Some(init.store()))
+            })?;
+            Ok((init, source.saved(&context, &needed)?))
+        };
+        let asset = |path: PathBuf| {
+            let contents = io::load(&path).map_err(Into::into);
+            (path, contents)
+        };
+        Self { start: start(), assets: source.assets().into_iter().map(asset).collect() }
+    }
+
     /// A job with no inputs or outputs.
-    pub(crate) fn job<'c>(&self, imported: &'c Imported<'c>, resources: &'c Resources) -> Job<'c> {
+    pub fn job<'c>(&'c self, imported: &'c Imported<'c>, resources: &'c Resources) -> Job<'c> {
         Job {
             scope: "the init op".to_owned(),
             ops: &OPS,
@@ -25,26 +58,26 @@ impl Model {
             outputs: Vec::new(),
             resources,
             mutable: Default::default(),
-            assets: self.source.assets(),
+            assets: &self.assets,
             checked: true,
             platform: None,
             mode: Default::default(),
         }
     }
 
-    /// Restores the resources that a module uses, and runs the part of the init op that sets them.
-    pub(crate) fn initialize(&self, context: &Context, imported: &Imported) -> Result<Resources> {
-        let mut needed = resources::used(imported.module);
-        let init = if needed.is_empty() { None } else { self.source.import_init(context)? };
-        if let Some(init) = &init {
-            passes::simplify(init.module)?;
-            resources::keep_only(init.module.function(MAIN)?.body, &needed);
-            needed.extend(resources::used(init.module));
+    /// Restores these resources, and runs the part of the init op that sets them.
+    pub fn resources(&self, used: &[String]) -> Result<Resources> {
+        if used.is_empty() {
+            return Ok(Resources::default());
         }
-        let saved = self.source.saved_variables(context, &needed)?;
-        let mut contents: Resources =
-            saved.into_iter().map(|(name, value)| (name, Contents::Variable(value))).collect();
-        contents.extend(self.source.initialized());
+        let _span = tracing::info_span!("initialize").entered();
+        let (init, saved) = self.start.as_ref().map_err(Clone::clone)?;
+        let (context, mut needed) = (Context::new(), used.to_vec());
+        let init = init.as_ref().map(|init| init.load(&context)).transpose()?;
+        init.iter().try_for_each(|init| cut_down(init, &mut needed))?;
+        let restored =
+            needed.iter().filter_map(|name| Some(saved.get(name)?.clone().map(|it| (name.clone(), it))));
+        let mut contents: Resources = restored.collect::<Result<_>>()?;
         if let Some(init) = &init {
             contents.extend(legalize::init(&self.job(init, &contents))?);
         }
@@ -52,7 +85,7 @@ impl Model {
     }
 
     /// Fills now the tables that `main` itself fills from constants, and takes those ops out of it.
-    pub(crate) fn fill_tables(&self, imported: &Imported, contents: &mut Resources) -> Result<()> {
+    pub fn fill_tables(&self, imported: &Imported, contents: &mut Resources) -> Result<()> {
         let main = imported.module.function(MAIN)?;
         let fills = |op: &Operation| OPS.facts(op.name()).fills_table;
         if !main.body.operations().iter().any(fills) {
@@ -76,4 +109,11 @@ impl Model {
         main.body.operations().into_iter().filter(fills).for_each(Operation::erase);
         passes::simplify(imported.module)
     }
+}
+
+/// Keeps the part of the init op that sets the resources `needed`, and adds those that it reads.
+fn cut_down(init: &Imported, needed: &mut Vec<String>) -> Result<()> {
+    resources::keep_only(init.module.function(MAIN)?.body, needed);
+    needed.extend(resources::used(init.module));
+    Ok(())
 }

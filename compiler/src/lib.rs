@@ -32,11 +32,12 @@ mod split;
 mod summary;
 
 pub use domains::{Domain, Feature};
+pub use emit::Stage;
 pub use error::{Error, Refusal, Unknown};
 pub use eval::interpret;
 pub use import::Selection;
 pub use inner_tensors::{Graph, Inner, Probe};
 pub use model::Model;
 pub use passes::{pass_names, run_passes};
-pub use pipeline::{Request, Stage};
+pub use pipeline::Request;
 pub use summary::Summary;

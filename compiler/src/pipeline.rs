@@ -1,18 +1,22 @@
 //! The stages from a model to a program, in order.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Input, Port, Program, Signature};
+use tf2hlo_program::{Input, Plan, Port, Program, Signature};
 use tf2hlo_targets::Target;
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
+use crate::emit::{self, Purpose, Stage};
 use crate::error::{Result, ensure, invalid};
 use crate::import::MAIN;
 use crate::ir::Context;
 use crate::legalize::{self, Job};
 use crate::mesh::Spread;
-use crate::{Model, chlo, emit, optimize};
+use crate::model::{Model, Prepared};
+use crate::{chlo, optimize, split};
 
 /// What to compile a signature for.
 #[derive(Clone, Debug, Default)]
@@ -55,44 +59,46 @@ impl Request {
     }
 }
 
-/// A point in the pipeline at which the module can be printed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stage {
-    /// TensorFlow's ops, after the passes and before shapes are known.
-    Tf,
-    Chlo,
-    StableHlo,
-    /// The same program as `StableHlo`, in XLA's HLO text.
-    Hlo,
-}
-
 impl Model {
-    /// Compiles a signature to StableHLO.
+    /// The plan of a signature, unless it runs as one program. `device_map` gives the device for
+    /// each of TensorFlow's, and without it their placements are ignored.
+    pub fn plan(&self, request: &Request, device_map: Vec<(String, String)>) -> Result<Option<Arc<Plan>>> {
+        let signature = self.signature(request.signature.as_deref())?;
+        let options = split::Options { unchecked: request.unchecked, device_map };
+        self.plan_of(signature, self.prepared_for(signature, request)?, options)
+    }
+
+    /// Compiles a signature to a program for the runtime.
     pub fn lower(&self, request: &Request) -> Result<Program> {
-        self.lower_to(request, if request.hlo { Stage::Hlo } else { Stage::StableHlo }, false)
+        self.lower_to(request, if request.hlo { Stage::Hlo } else { Stage::StableHlo }, Purpose::Run)
     }
 
     /// The text of a stage, and the tensors that it names.
     pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
         if stage == Stage::Tf {
             let (context, signature) = (Context::new(), self.signature(request.signature.as_deref())?);
-            let bound = Bound::new(signature, request)?;
-            let imported = self.import(&context, signature, &|name| bound.shapes.contains_key(name))?;
-            let contents = self.initialize(&context, &imported)?;
-            return emit::tensorflow(imported, &names(&signature.outputs), &contents, embed_weights);
+            // This stage has no use for shapes, but wrong ones are refused all the same.
+            Bound::new(signature, request)?;
+            let prepared = self.prepared_for(signature, request)?;
+            let (imported, contents) = (prepared.module.load(&context)?, prepared.resources(&self.initial)?);
+            return emit::tensorflow(imported, &names(&signature.outputs), contents, embed_weights);
         }
-        let program = self.lower_to(request, stage, embed_weights)?;
+        let program = self.lower_to(request, stage, Purpose::Export { embed_weights })?;
         let weights = program.tensors().map(|(name, value)| (name.clone(), value.clone())).collect();
         Ok((program.stablehlo, weights))
     }
 
-    fn lower_to(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<Program> {
+    fn prepared_for(&self, signature: &Signature, request: &Request) -> Result<&Prepared> {
+        let given = request.inputs.keys().chain(request.shapes.keys());
+        let given: Vec<_> = given.map(|name| signature.input(name)).try_collect()?;
+        self.prepared(signature, &|name| given.iter().any(|port| port.name == name))
+    }
+
+    fn lower_to(&self, request: &Request, stage: Stage, purpose: Purpose) -> Result<Program> {
         let _span = tracing::info_span!("lower").entered();
         let (context, signature) = (Context::new(), self.signature(request.signature.as_deref())?);
-        let bound = Bound::new(signature, request)?;
-        let imported = self.import(&context, signature, &|name| bound.shapes.contains_key(name))?;
-        let contents = self.initialize(&context, &imported)?;
+        let (bound, prepared) = (Bound::new(signature, request)?, self.prepared_for(signature, request)?);
+        let (imported, contents) = (prepared.module.load(&context)?, prepared.resources(&self.initial)?);
 
         let arguments = imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments());
         let used = arguments.map(|(name, argument)| {
@@ -106,10 +112,11 @@ impl Model {
             mutable: names(self.variables()).into_iter().collect(),
             checked: !request.unchecked,
             platform: request.target.as_ref().map(Target::platform),
-            ..self.job(&imported, &contents)
+            ..self.initial.job(&imported, contents)
         };
         let spread = Spread::new(request, signature, &mut job)?;
-        legalize::signature(&job, |b, draft| {
+        let program = legalize::signature(&job, |b, draft| {
+            b.share_weights(&self.weights);
             optimize::remove_dead(b.entry());
             if stage != Stage::Chlo {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
@@ -128,11 +135,13 @@ impl Model {
             Ok(Program {
                 signature: signature.name.clone(),
                 inputs: inputs.map(|(name, ty)| Input { fixed: b.fixed_input(&name), name, ty }).collect(),
-                defaulted: imported.defaulted(signature),
+                defaulted: prepared.defaulted.clone(),
                 rows: spread.rows.clone(),
-                ..emit::program(b, draft, placed, stage, embed_weights)?
+                ..emit::program(b, draft, placed, stage, purpose)?
             })
-        })
+        });
+        self.weights.drop_unused();
+        program
     }
 }
 

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use tf2hlo_tensor::{DType, Shape, TensorType};
 
+use crate::emit::Stage;
 use crate::error::{Error, Refusal, Result};
 use crate::import::WEIGHT;
 use crate::ir::Context;
 use crate::legalize::Contents;
+use crate::model::Model;
+use crate::pipeline::Request;
 use crate::rules::OPS;
-use crate::{Model, Request};
 
 /// The part of a model that one signature uses.
 #[derive(Clone, Debug, Default)]
@@ -27,10 +29,11 @@ pub struct Summary {
 impl Model {
     pub fn summarize(&self, name: &str) -> Result<Summary> {
         let (context, signature) = (Context::new(), self.signature(Some(name))?);
-        let imported = self.import(&context, signature, &|_| false)?;
+        let prepared = self.prepared(signature, &|_| false)?;
+        let imported = prepared.module.load(&context)?;
         let mut summary = Summary::default();
         let mut request = Request { signature: Some(name.to_owned()), ..Request::default() };
-        let plan = self.plan(&request, &[]);
+        let plan = self.plan(&request, Vec::new());
         for op in imported.module.functions().into_iter().flat_map(|function| function.body.walk()) {
             let name = if op.name() == WEIGHT { "Const" } else { op.name().trim_start_matches("tf.") };
             if op.next().is_some() {
@@ -44,7 +47,7 @@ impl Model {
                 });
             }
         }
-        let contents = match self.initialize(&context, &imported) {
+        let contents = match prepared.resources(&self.initial).cloned() {
             Err(Error::Nodes { refusals, .. }) => {
                 refusals.into_iter().for_each(|refusal| summary.add(refusal));
                 Default::default()
@@ -77,7 +80,7 @@ impl Model {
             let guess = port.shape.dims().unwrap_or(&[1]).iter().map(|&size| if size < 0 { 1 } else { size });
             request.shapes.insert(port.name.clone(), Shape::new(&guess.collect::<Vec<_>>()));
         }
-        if let Err(Error::Nodes { refusals, .. }) = self.emit(&request, crate::Stage::Chlo, false) {
+        if let Err(Error::Nodes { refusals, .. }) = self.emit(&request, Stage::Chlo, false) {
             let certain =
                 refusals.into_iter().filter(|refusal| matches!(refusal.error, Error::Unsupported(_)));
             certain.for_each(|refusal| summary.add(refusal));

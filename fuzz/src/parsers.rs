@@ -27,8 +27,6 @@ const TABLE_MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
 pub struct Parsers {
     fixtures: PathBuf,
     folder: TempDir,
-    /// A model that reads the checkpoint in `folder` each time it is printed.
-    restorer: Model,
 }
 
 impl Parsers {
@@ -40,7 +38,7 @@ impl Parsers {
             fs::copy(file.path(), variables.join(file.file_name())).unwrap();
         }
         fs::write(model.join("saved_model.pbtxt"), RESTORER).unwrap();
-        Self { fixtures: fixtures.to_owned(), folder, restorer: Model::open(model).unwrap() }
+        Self { fixtures: fixtures.to_owned(), folder }
     }
 
     /// Gives the tensors of a tensor file or a checkpoint, and none for a model.
@@ -57,7 +55,9 @@ impl Parsers {
             return Ok(io::read(path)?);
         }
         if file == "variables.index" {
-            return Ok(self.restorer.emit(&Request::default(), Stage::Tf, false)?.1);
+            return Ok(Model::open(self.folder.path().join("restorer"))?
+                .emit(&Request::default(), Stage::Tf, false)?
+                .1);
         }
         let model = Model::open(path)?;
         model.signature_names().into_iter().try_for_each(|name| model.signature(Some(name)).map(drop))?;

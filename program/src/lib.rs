@@ -13,6 +13,6 @@ mod signature;
 pub use host_op::{Attribute, HostOp};
 pub use mesh::{Layout, Mesh};
 pub use plan::{Action, Body, Cluster, Constant, Operand, Plan, Step};
-pub use program::{Argument, Check, Input, Outcome, Program, RANDOM_STATE};
+pub use program::{Argument, Check, Input, Language, Needs, Outcome, Program, RANDOM_STATE};
 pub use rows::{RowAxis, Rows};
 pub use signature::{Port, Signature, SignatureError, choose_signature};

@@ -20,7 +20,7 @@ pub struct Mesh {
 }
 
 /// How a tensor is cut into a grid of equal tiles, and where they are.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     /// The number of tiles along each axis, or nothing if there is just one. Where that does not
     /// divide the size, the last tiles are padded.

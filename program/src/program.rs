@@ -15,6 +15,13 @@ pub struct Program<T = Tensor> {
     /// A module whose entry is `main`. A bundle keeps it apart from the manifest.
     #[serde(skip)]
     pub stablehlo: String,
+    /// What the text is written in. A bundle holds only StableHLO.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub language: Language,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub needs: Needs,
     /// The inputs that the program was compiled for.
     pub inputs: Vec<Input<T>>,
     /// The inputs whose defaults were compiled in, and that must not be given.
@@ -33,6 +40,23 @@ pub struct Program<T = Tensor> {
     pub mesh: Option<Mesh>,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Language {
+    #[default]
+    StableHlo,
+    /// XLA's HLO text.
+    Hlo,
+}
+
+/// What a program asks of a device that not every device has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Needs {
+    /// It calls `tf2hlo-kernels`.
+    pub kernels: bool,
+    /// It computes in f64 or complex128.
+    pub f64: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Input<T = Tensor> {
     pub name: String,
@@ -49,7 +73,7 @@ pub enum Argument<T = Tensor> {
     Input { name: String },
     /// A value that never changes.
     Weight { name: String, value: T },
-    /// A variable that some signature writes. It is donated if this program writes it.
+    /// A variable that some signature writes.
     State { name: String, initial: T },
     /// The session's random seed, a `u64` scalar.
     Seed,
@@ -91,6 +115,21 @@ impl Program {
         !overridden
             && self.rows.as_ref().is_none_or(|rows| rows.count(inputs).is_some())
             && self.inputs.iter().all(|input| inputs.get(&input.name).is_some_and(|given| fits(input, given)))
+    }
+
+    /// Whether it accepts these inputs with no more padding than their [`Rows::bucket`] has.
+    #[doc(hidden)]
+    pub fn fits(&self, inputs: &Tensors) -> bool {
+        let pads_little = |rows: &Rows| {
+            rows.count(inputs)
+                .is_some_and(|count| rows.capacity < Rows::bucket(count) + self.devices() as i64)
+        };
+        self.accepts(inputs) && self.rows.as_ref().is_none_or(pads_little)
+    }
+
+    #[doc(hidden)]
+    pub fn mesh_or_single(&self) -> Mesh {
+        self.mesh.clone().unwrap_or_else(|| Mesh::single(self.arguments.len(), self.results.len()))
     }
 
     fn has_rows(&self, input: &Input) -> bool {
@@ -151,6 +190,8 @@ impl<T> Program<T> {
         Ok(Program {
             signature: self.signature.clone(),
             stablehlo: self.stablehlo.clone(),
+            language: self.language,
+            needs: self.needs,
             inputs,
             defaulted: self.defaulted.clone(),
             arguments,

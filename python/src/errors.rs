@@ -39,8 +39,12 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> tf2hlo::Result<T> + 
     for warning in WARNINGS.take() {
         py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
     }
-    outcome.map_err(|error| match error {
-        tf2hlo::Error::Runtime(tf2hlo_runtime::Error::Check { .. }) => CheckError::new_err(error.to_string()),
-        _ => Error::new_err(error.to_string()),
+    outcome.or_else(|error| {
+        let raised = match error.kind() {
+            tf2hlo::ErrorKind::Check => CheckError::new_err(error.to_string()),
+            _ => Error::new_err(error.to_string()),
+        };
+        raised.value(py).setattr("kind", format!("{:?}", error.kind()).to_lowercase())?;
+        Err(raised)
     })
 }

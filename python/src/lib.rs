@@ -77,6 +77,11 @@ impl Loaded {
         Ok(arrays::arrays(py, detached(py, || self.model.run(Some(name), &inputs))?))
     }
 
+    fn warm_up(&self, py: Python, name: &str, inputs: Vec<Given>) -> PyResult<()> {
+        let inputs = arrays::tensors(py, inputs)?;
+        detached(py, || self.model.warm_up(Some(name), &inputs))
+    }
+
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Vec<Returned<'py>>> {
         Ok(arrays::arrays(py, detached(py, || self.model.state())?))
     }
@@ -133,6 +138,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
         py.import("sys")?.getattr("path")?.try_iter()?.filter_map(|path| path.ok()?.extract().ok()).collect(),
     );
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    // What the Python side raises itself is always about an argument.
+    py.get_type::<Error>().setattr("kind", "input")?;
     module.add("Error", py.get_type::<Error>())?;
     module.add("CheckError", py.get_type::<CheckError>())?;
     module.add_class::<Loaded>()?;

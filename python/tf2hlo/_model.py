@@ -8,7 +8,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import DTYPES, Array, Port, arrays, given
+from ._arrays import DTYPES, Array, Given, Port, arrays, given
 
 Path = str | PathLike[str]
 Precision = Literal["f32", "tf32", "bf16"]
@@ -35,6 +35,13 @@ class Signature:
 
     def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
         """Takes the inputs by keyword. A signature's only input may go without its name."""
+        return arrays(self._loaded.run(self.name, self._given(values, inputs)))
+
+    def warm_up(self, /, *values: ArrayLike, **inputs: ArrayLike) -> None:
+        """Compiles and runs all that a call with these inputs needs, without changing any variable."""
+        self._loaded.warm_up(self.name, self._given(values, inputs))
+
+    def _given(self, values: Sequence[ArrayLike], inputs: dict[str, ArrayLike]) -> list[Given]:
         if values:
             required = [name for name, port in self.inputs.items() if not port.optional] or list(self.inputs)
             if len(values) > 1 or len(required) != 1 or required[0] in inputs:
@@ -42,7 +49,7 @@ class Signature:
                     f"signature `{self.name}` takes its inputs by keyword: {', '.join(self.inputs)}"
                 )
             inputs[required[0]] = values[0]
-        return arrays(self._loaded.run(self.name, given(inputs, self.inputs)))
+        return given(inputs, self.inputs)
 
     def __repr__(self) -> str:
         return f"<Signature {self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
@@ -86,6 +93,10 @@ class Model:
     def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
         """Calls `serving_default`, or the only signature."""
         return self._signatures.find(None)(*values, **inputs)
+
+    def warm_up(self, /, *values: ArrayLike, **inputs: ArrayLike) -> None:
+        """Warms up `serving_default`, or the only signature."""
+        self._signatures.find(None).warm_up(*values, **inputs)
 
     def state(self) -> dict[str, Array]:
         """The variables that calls have used or that were set. The rest have their saved values."""

@@ -2,18 +2,19 @@
 
 use std::path::Path;
 
-use tf2hlo_program::{Mesh, Program};
+use tf2hlo_program::{Language, Mesh, Program};
 use tf2hlo_targets::Target;
 
 use crate::device::{Code, check_platform, note_caveat};
+use crate::entry::StoredCode;
 use crate::machine::Machine;
-use crate::{Device, Error, Result, pjrt};
+use crate::{Device, Entry, Error, Result, pjrt};
 
 /// A plugin that is ready to compile for one target.
 pub struct Backend {
     target: Target,
     means: Means,
-    pub(crate) machine: Machine,
+    machine: Machine,
     /// The bytes that one device holds.
     memory: Option<u64>,
 }
@@ -56,8 +57,9 @@ impl Backend {
         &self.target
     }
 
-    pub fn wants_kernels(&self) -> bool {
-        matches!(&self.means, Means::Device(device) if device.wants_kernels())
+    /// The device that it compiles on, unless the target needs none.
+    pub fn device(&self) -> Option<&Device> {
+        if let Means::Device(device) = &self.means { Some(device) } else { None }
     }
 
     /// Compiles for several of the devices that are not here.
@@ -78,11 +80,20 @@ impl Backend {
         topology.compile(stablehlo, &self.target.platform().compile_options_for(&ids, mesh.partitions))
     }
 
-    pub(crate) fn compile(&self, program: &Program) -> Result<Code> {
+    /// Compiles a program that was lowered for this target.
+    pub fn compile(&self, program: Program) -> Result<Entry> {
+        note_caveat(self.target.platform(), &program);
+        let Code { bytes, memory } = self.machine_code(&program)?;
+        let (target, machine) = (self.target.to_string(), self.machine.clone());
+        let code = StoredCode { target, machine, memory, executable: bytes.into() };
+        Ok(Entry { code: Some(code), ..program.into() })
+    }
+
+    fn machine_code(&self, program: &Program) -> Result<Code> {
         let (name, target, platform) = (&program.signature, &self.target, self.target.platform());
         let fail = |why| Error::Device(format!("cannot compile signature `{name}` for {target}: {why}"));
         let code = match &self.means {
-            Means::Device(device) if device.wants_hlo() => {
+            Means::Device(device) if device.language() == Language::Hlo => {
                 return Err(Error::Device(format!(
                     "`{device}` cannot save machine code, so it makes no bundles"
                 )));
@@ -90,7 +101,6 @@ impl Backend {
             Means::Device(device) => device.compile(program).and_then(|code| device.engine.serialize(&code)),
             Means::Topology(plugin, topology) => {
                 let _span = tracing::info_span!("PJRT compile").entered();
-                note_caveat(platform, program);
                 match &program.mesh {
                     Some(mesh) => self.compile_over(*plugin, mesh, &program.stablehlo),
                     None => topology.compile(&program.stablehlo, &platform.compile_options()),

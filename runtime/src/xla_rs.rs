@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use itertools::Itertools;
-use tf2hlo_program::Program;
+use tf2hlo_program::{Language, Program};
 use tf2hlo_targets::Platform;
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 use xla::{ElementType, HloModuleProto, PjRtBuffer, PjRtClient, PjRtLoadedExecutable, XlaComputation};
 
-use crate::device::{Access, Description, Engine, Object};
+use crate::device::{Description, Engine, Object};
 use crate::{Error, Result};
 
 /// The first device of one of the crate's clients, which is the only one that it runs a program on.
@@ -44,12 +44,7 @@ fn set_flags() {
     SET.call_once(|| {
         let mut flags = std::env::var_os("XLA_FLAGS").unwrap_or_default();
         flags.push(Platform::xla_flags());
-        // SAFETY: Rust's own readers take a lock. C code that reads the environment on another thread
-        // right now would race, as the manual warns.
-        #[allow(unsafe_code)]
-        unsafe {
-            std::env::set_var("XLA_FLAGS", flags);
-        }
+        crate::environment::publish("XLA_FLAGS", flags);
     });
 }
 
@@ -90,11 +85,11 @@ impl Engine for Client {
         Ok((identity, Description { architecture: kind.clone(), kind, memory: None }))
     }
 
-    fn wants_hlo(&self) -> bool {
-        true
+    fn language(&self) -> Language {
+        Language::Hlo
     }
 
-    fn upload(&self, _device: usize, tensor: &Tensor, _access: Access) -> Result<Object> {
+    fn upload(&self, _device: usize, tensor: &Tensor) -> Result<Object> {
         let dims = tensor.dims().iter().map(|&size| size as usize).collect_vec();
         let buffer =
             self.0.buffer_from_host_raw_bytes(element_type(tensor.dtype())?, tensor.bytes(), &dims, None);

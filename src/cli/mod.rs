@@ -9,6 +9,7 @@ mod opt;
 mod options;
 mod report;
 mod run;
+mod timings;
 
 use std::ffi::OsString;
 use std::io::{self, Write};

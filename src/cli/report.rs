@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::Write;
 use std::time::Instant;
 
+use super::timings::Stages;
 use crate::Compiled;
 use crate::harness::trace;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -14,7 +15,7 @@ use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
 
-/// Prints each event as a note, and each span's duration if asked. Spans go to a trace too.
+/// Prints each event as a note, and each outermost span's stages if asked. Spans go to a trace too.
 struct Reporter {
     timings: bool,
 }
@@ -43,8 +44,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Reporter {
         let Some((name, start)) = span.extensions_mut().remove::<(String, Instant)>() else { return };
         let duration = start.elapsed();
         if self.timings {
-            let (indent, ms) = ("  ".repeat(span.scope().count() - 1), duration.as_secs_f64() * 1e3);
-            let _ = writeln!(std::io::stderr(), "{ms:9.1} ms  {indent}{name}");
+            let inner = span.extensions_mut().remove().unwrap_or_default();
+            let mut ended = span.parent().and_then(|it| it.extensions_mut().remove()).unwrap_or_default();
+            Stages::add(&mut ended, name.clone(), duration, inner);
+            match span.parent() {
+                Some(parent) => parent.extensions_mut().insert(ended),
+                None => drop(write!(std::io::stderr(), "{ended}")),
+            }
         }
         trace::note(trace::Span { name, start, duration });
     }

@@ -116,7 +116,7 @@ pub fn time(
             if options.precision != Precision::F32 && *device.target() == Target::Cpu {
                 tracing::warn!("`{name}` is timed in f32, since the CPU has no lower precision");
             }
-            let model = Box::new(model.load_with(&device, &options));
+            let model = Box::new(model.load_with(&device.without_cache(), &options));
             (Runner::Ours(model, signature.name.clone(), inputs), start, start.elapsed())
         };
         let first = runner.call("first call", 1)?.pop().context("there was no first call")?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use tf2hlo_program::Program;
-use tf2hlo_runtime::{Access, Description, Engine, Error, Object};
+use tf2hlo_runtime::{Description, Engine, Error, Object};
 use tf2hlo_targets::Platform;
 
 use crate::{Device, Tensor, TensorType};
@@ -34,7 +34,7 @@ impl Engine for Evaluator {
         true
     }
 
-    fn upload(&self, _: usize, tensor: &Tensor, _: Access) -> Result<Object, Error> {
+    fn upload(&self, _: usize, tensor: &Tensor) -> Result<Object, Error> {
         Ok(Object::new(tensor.clone()))
     }
 

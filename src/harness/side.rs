@@ -214,7 +214,9 @@ impl Side {
             precision: if self.emulates { self.precision } else { Precision::F32 },
         };
         let ModelFile { path, selection } = &self.file;
-        Ok(Model(Kind::Source(tf2hlo_compiler::Model::open_probed(path, selection, self.graph()?, probe)?)))
+        Ok(Model(Kind::Source(
+            tf2hlo_compiler::Model::open_probed(path, selection, self.graph()?, probe)?.into(),
+        )))
     }
 
     /// Runs any model on this side's device.

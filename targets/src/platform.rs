@@ -115,9 +115,9 @@ impl Platform {
         cpu::FLAGS.iter().map(text).collect()
     }
 
-    /// How a program's answers differ here from what its types promise.
-    pub fn caveat(self, stablehlo: &str) -> Option<&'static str> {
-        (self == Self::Tpu && stablehlo.contains("f64>")).then_some(tpu::NO_F64)
+    /// How the answers of a program that computes in f64 differ here from what its types promise.
+    pub fn f64_caveat(self) -> Option<&'static str> {
+        (self == Self::Tpu).then_some(tpu::NO_F64)
     }
 
     /// The processor features that code compiled here may rely on.

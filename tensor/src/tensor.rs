@@ -143,6 +143,15 @@ impl Tensor {
         (self.bytes().chunks_exact(dtype.size().max(1))).map(move |bytes| Scalar::read(dtype, bytes))
     }
 
+    /// Whether another tensor may hold the same elements.
+    #[doc(hidden)]
+    pub fn is_shared(&self) -> bool {
+        match &self.data {
+            Data::Numbers(bytes) => !bytes.is_unique(),
+            Data::Strings(strings) => Arc::strong_count(strings) > 1,
+        }
+    }
+
     /// The same elements under other sizes.
     pub fn reshape(&self, dims: &[i64]) -> Result<Self> {
         let ty = TensorType::new(self.dtype(), dims);

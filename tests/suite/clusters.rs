@@ -173,12 +173,12 @@ fn a_device_map_launches_each_cluster_where_it_is_placed() {
     run("CPU:1=cpu,CPU:2=quantum").is_refused(&["no device `quantum`"]);
 }
 
-/// Counts the programs that are compiled on this thread.
+/// Counts the programs that are compiled, or taken from the cache on disk, on this thread.
 struct Compiles(Arc<AtomicUsize>);
 
 impl<S: tracing::Subscriber> Layer<S> for Compiles {
     fn on_new_span(&self, span: &Attributes, _: &Id, _: Context<S>) {
-        self.0.fetch_add(usize::from(span.metadata().name() == "PJRT compile"), Ordering::Relaxed);
+        self.0.fetch_add(usize::from(span.metadata().name().starts_with("PJRT")), Ordering::Relaxed);
     }
 }
 

@@ -6,6 +6,7 @@ mod targets;
 
 use tf2hlo::{Device, Request, Selection, Tensor, Tensors, io};
 use tf2hlo_compiler::Model;
+use tf2hlo_program::Program;
 use tf2hlo_runtime::Session;
 
 use crate::cli::Folder;
@@ -107,15 +108,29 @@ fn product(annotate: &str) -> Folder {
 
 /// The sizes of each device's buffers, once the outputs are seen to be those of one device.
 fn footprint(folder: &Folder, inputs: &Tensors, replicas: usize, partitions: usize) -> Vec<Vec<u64>> {
-    let (model, session) = (open(folder), Session::new(&Device::open("cpu").unwrap()));
-    let mut request = Request::default();
+    let (model, mut request) = (open(folder), Request::default());
     request.inputs = inputs.clone();
-    let alone = session.load(model.lower(&request).unwrap()).unwrap();
+    let expected = call(&model.lower(&request).unwrap(), inputs);
     (request.replicas, request.partitions) = (replicas, partitions);
-    let spread = session.load(model.lower(&request).unwrap()).unwrap();
-    let [expected, found] = [&alone, &spread].map(|program| session.call(program, inputs).unwrap());
-    assert_eq!(difference(&found["result0"], &expected["result0"], 1e-5), None);
-    session.footprint(&spread, inputs).unwrap()
+    let spread = model.lower(&request).unwrap();
+    assert_eq!(difference(&call(&spread, inputs)["result0"], &expected["result0"], 1e-5), None);
+    buffer_sizes(&spread, inputs)
+}
+
+fn loaded(program: &Program) -> (Session, tf2hlo_runtime::Executable) {
+    let session = Session::new(&Device::open("cpu").unwrap());
+    let executable = session.load(session.device(), &program.clone().into()).unwrap();
+    (session, executable)
+}
+
+fn call(program: &Program, inputs: &Tensors) -> Tensors {
+    let (session, executable) = loaded(program);
+    session.transact(|it| it.call(&executable, inputs)).unwrap()
+}
+
+fn buffer_sizes(program: &Program, inputs: &Tensors) -> Vec<Vec<u64>> {
+    let (session, executable) = loaded(program);
+    session.transact(|it| it.footprint(&executable, inputs)).unwrap()
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod reduction;
 mod region;
 mod shape;
 mod value;
+mod weight_cache;
 
 use std::cell::{Cell, RefCell};
 
@@ -28,6 +29,7 @@ pub use elementwise::Operand;
 pub use indexing::{Gather, Scatter};
 pub use reduction::{Window, padding_of};
 pub use value::Value;
+pub use weight_cache::WeightCache;
 
 pub struct Builder<'c> {
     context: &'c Context,
@@ -39,6 +41,7 @@ pub struct Builder<'c> {
     location: Cell<Location<'c>>,
     fault: RefCell<Option<Error>>,
     knowledge: known::Knowledge<'c>,
+    weight_cache: RefCell<Option<std::sync::Arc<WeightCache>>>,
 }
 
 impl<'c> Builder<'c> {
@@ -53,6 +56,7 @@ impl<'c> Builder<'c> {
             location: Cell::new(context.unknown_location()),
             fault: RefCell::default(),
             knowledge: known::Knowledge::new(offered),
+            weight_cache: RefCell::default(),
         }
     }
 

@@ -40,7 +40,6 @@ pub struct Importer<'c, 'p> {
 }
 
 pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Result<Imported<'c>> {
-    let _span = tracing::info_span!("import").entered();
     let functions = graph.library.iter().flat_map(|library| &library.function);
     let library = functions.filter_map(|f| f.signature.as_ref().map(|s| (s.name.as_str(), (s, f)))).collect();
     let mut importer = Importer {

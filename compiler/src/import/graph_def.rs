@@ -54,29 +54,6 @@ impl GraphDef {
             Some((node, Port::new(&node.name, values::dtype(*dtype).ok()?, shape)))
         })
     }
-
-    fn cut<'c>(&self, context: &'c Context, given: &dyn Fn(&str) -> bool) -> Result<Imported<'c>> {
-        let fed =
-            self.placeholders().filter(|(node, _)| node.op != "PlaceholderWithDefault" || given(&node.name));
-        let fed = fed.map(|(_, port)| port).collect_vec();
-        let feeds = fed.iter().map(|port| (port.name.as_str(), Feed::Input(port))).collect();
-        let fetches = self.fetches.iter().map(String::as_str).collect();
-        graph::import(context, &self.graph, Cut { feeds, fetches, targets: Vec::new() })
-    }
-
-    fn signature(&self) -> Result<Signature> {
-        let context = Context::new();
-        let results = self.cut(&context, &|_| false)?.module.function(super::MAIN)?.body.yielded();
-        let output = |(name, result): (&String, crate::ir::Value)| match (result.ty(), result.ty().dtype()) {
-            (Type::Tensor(_, shape), Some(dtype)) => Ok(Port::new(name, dtype, shape.clone())),
-            (ty, _) => {
-                let op = result.producer().map_or("", |op| op.name().trim_start_matches("tf."));
-                Err(unsupported!("`{name}`, from the op {op}, is a {ty}, which cannot be an output"))
-            }
-        };
-        let outputs = self.fetches.iter().zip(results).map(output).try_collect()?;
-        Ok(Signature::new(SIGNATURE, self.placeholders().map(|(_, port)| port).collect(), outputs))
-    }
 }
 
 fn unused_outputs(graph: &proto::Graph) -> Vec<String> {
@@ -95,16 +72,31 @@ fn unused_outputs(graph: &proto::Graph) -> Vec<String> {
 }
 
 impl Source for GraphDef {
-    fn signatures(&self) -> Vec<(String, Result<Signature>)> {
-        vec![(SIGNATURE.to_owned(), self.signature())]
+    fn signature_names(&self) -> Vec<String> {
+        vec![SIGNATURE.to_owned()]
     }
 
     fn import<'c>(
         &self,
         context: &'c Context,
-        _: &Signature,
+        signature: &str,
         given: &dyn Fn(&str) -> bool,
-    ) -> Result<Imported<'c>> {
-        self.cut(context, given)
+    ) -> Result<(Signature, Imported<'c>)> {
+        let _span = tracing::info_span!("import", signature).entered();
+        let inputs = self.placeholders().collect_vec();
+        let fed = inputs.iter().filter(|(node, _)| node.op != "PlaceholderWithDefault" || given(&node.name));
+        let feeds = fed.map(|(_, port)| (port.name.as_str(), Feed::Input(port))).collect();
+        let fetches = self.fetches.iter().map(String::as_str).collect();
+        let imported = graph::import(context, &self.graph, Cut { feeds, fetches, targets: Vec::new() })?;
+        let output = |(name, result): (&String, crate::ir::Value)| match (result.ty(), result.ty().dtype()) {
+            (Type::Tensor(_, shape), Some(dtype)) => Ok(Port::new(name, dtype, shape.clone())),
+            (ty, _) => {
+                let op = result.producer().map_or("", |op| op.name().trim_start_matches("tf."));
+                Err(unsupported!("`{name}`, from the op {op}, is a {ty}, which cannot be an output"))
+            }
+        };
+        let results = imported.module.function(super::MAIN)?.body.yielded();
+        let outputs = self.fetches.iter().zip(results).map(output).try_collect()?;
+        Ok((Signature::new(signature, inputs.into_iter().map(|(_, port)| port).collect(), outputs), imported))
     }
 }

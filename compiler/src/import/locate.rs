@@ -23,7 +23,9 @@ pub fn locate(path: &Path) -> Result<Located> {
             // TensorFlow names a checkpoint by the prefix that its files share.
             let index = PathBuf::from([path.as_os_str(), ".index".as_ref()].join(std::ffi::OsStr::new("")));
             let checkpoint = other_format(&index).filter(|_| index.exists());
-            return Err(checkpoint.unwrap_or_else(|| invalid!("cannot read {}: {error}", path.display())));
+            return Err(
+                checkpoint.unwrap_or_else(|| Error::File(format!("cannot read {}: {error}", path.display())))
+            );
         }
     };
     match other_format(&file) {

@@ -19,12 +19,14 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
+use rustc_hash::FxHashMap;
 use tf2hlo_program::Signature;
 use tf2hlo_tensor::Tensors;
 
 use crate::error::{Result, ensure};
 use crate::ir::{Context, Module};
 pub use crate::ir::{MAIN, WEIGHT};
+use crate::legalize::Contents;
 use locate::Located;
 
 /// Which part of a file is the model.
@@ -46,40 +48,64 @@ pub struct Imported<'c> {
     pub constants: Tensors,
 }
 
+/// An import that is kept without its context.
+pub struct Stored {
+    bytecode: Vec<u8>,
+    inputs: Vec<String>,
+    constants: Tensors,
+}
+
 impl Imported<'_> {
     /// The inputs of the signature whose defaults stand in for them.
     pub fn defaulted(&self, signature: &Signature) -> Vec<String> {
         let names = signature.inputs.iter().map(|port| port.name.clone());
         names.filter(|name| !self.inputs.contains(name)).collect()
     }
+
+    pub fn store(&self) -> Stored {
+        let _span = tracing::info_span!("store module").entered();
+        Stored {
+            bytecode: self.module.bytecode(),
+            inputs: self.inputs.clone(),
+            constants: self.constants.clone(),
+        }
+    }
 }
 
+impl Stored {
+    /// A copy that may be changed.
+    pub fn load<'c>(&self, context: &'c Context) -> Result<Imported<'c>> {
+        let _span = tracing::info_span!("copy module").entered();
+        let module = context.read(&self.bytecode, "the model")?;
+        Ok(Imported { module, inputs: self.inputs.clone(), constants: self.constants.clone() })
+    }
+}
+
+/// Variables and tables by name, each with what it holds or why that cannot be read.
+pub type Saved = FxHashMap<String, Result<Contents>>;
+
 /// A model as one kind of file holds it.
+///
+/// Its graph is in memory. Only `import_init` and `saved` read files, and are called once, at open.
 pub trait Source: Send + Sync {
-    /// Each signature by name, or why it cannot be used.
-    fn signatures(&self) -> Vec<(String, Result<Signature>)>;
+    fn signature_names(&self) -> Vec<String>;
 
     /// Imports a signature. An input that is not `given` takes its default if it has one.
     fn import<'c>(
         &self,
         context: &'c Context,
-        signature: &Signature,
+        signature: &str,
         given: &dyn Fn(&str) -> bool,
-    ) -> Result<Imported<'c>>;
-
-    /// The saved values of those of these variables that have one.
-    fn saved_variables(&self, _context: &Context, _names: &[String]) -> Result<Tensors> {
-        Ok(Tensors::new())
-    }
-
-    /// Variables and tables that need neither restoring nor the init op.
-    fn initialized(&self) -> Vec<(String, crate::legalize::Contents)> {
-        Vec::new()
-    }
+    ) -> Result<(Signature, Imported<'c>)>;
 
     /// What runs once after the variables are restored.
     fn import_init<'c>(&self, _context: &'c Context) -> Result<Option<Imported<'c>>> {
         Ok(None)
+    }
+
+    /// Those of these variables and tables that have saved values.
+    fn saved(&self, _context: &Context, _names: &[String]) -> Result<Saved> {
+        Ok(Saved::default())
     }
 
     /// The only files that the model's ops may read.

@@ -15,7 +15,7 @@ impl Node {
 
 /// Reads a file that holds the message `name`. `kind` is what users call such a file.
 pub fn read<M: Message + Default>(path: &Path, name: &str, kind: &str) -> Result<M> {
-    let (bytes, shown) = (tf2hlo_tensor::io::map(path)?, path.display());
+    let (bytes, shown) = (tf2hlo_tensor::io::load(path)?, path.display());
     let message = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("pbtxt" | "txtpb" | "textproto") => super::text_format::parse(&bytes, name),
         _ => M::decode(bytes).map_err(|error| {

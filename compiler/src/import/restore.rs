@@ -6,42 +6,41 @@
 use std::path::Path;
 
 use rustc_hash::FxHashSet;
-use tf2hlo_tensor::Tensors;
 
 use super::checkpoint::Checkpoint;
-use super::{MAIN, tables};
+use super::{MAIN, Saved, tables};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Attr, Module, Value};
+use crate::legalize::Contents;
 use crate::{passes, resources};
 
 /// Reads those of the variables `names` that the restore op in `module` assigns.
-pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Tensors> {
-    let _span = tracing::info_span!("read checkpoint").entered();
+pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Saved> {
     passes::simplify(module)?;
     let names: FxHashSet<_> = names.iter().collect();
-    let (mut checkpoint, mut variables) = (None, Tensors::new());
-    let mut lists = Lists::default();
+    let (mut checkpoint, mut lists, mut variables) = (None, Lists::default(), Saved::default());
     for op in module.function(MAIN)?.body.operations() {
         let ("tf.AssignVariableOp" | "tf.Assign", &[handle, value]) = (op.name(), &op.operands()[..]) else {
             continue;
         };
         let Some(name) = resources::name_of(handle).filter(|name| names.contains(name)) else { continue };
         let (value, dims) = reshaped(value).map_or((value, None), |(value, dims)| (value, Some(dims)));
-        let (key, slice) = lists
-            .entry(value)
-            .ok_or_else(|| unsupported!("variable `{name}` is restored in a way that is not supported"))?;
-        let checkpoint = match &mut checkpoint {
-            Some(checkpoint) => checkpoint,
-            None => checkpoint.insert(Checkpoint::open(folder)?),
+        let mut read = || {
+            let (key, slice) = lists.entry(value).ok_or_else(|| {
+                unsupported!("variable `{name}` is restored in a way that is not supported")
+            })?;
+            let checkpoint = checkpoint.get_or_insert_with(|| Checkpoint::open(folder));
+            let tensor = checkpoint.as_mut().map_err(|error| error.clone())?.read(&key, &slice);
+            let tensor = tensor.and_then(|it| Ok(it.reshape(dims.as_deref().unwrap_or(it.dims()))?));
+            let tensor = tensor.map_err(|error| error.within(format!("variable `{name}`")))?;
+            if let Some(declared) = resources::declared(handle) {
+                let fits = declared.dtype == tensor.dtype() && declared.shape.admits(tensor.dims());
+                ensure!(fits, "the checkpoint has {} for the variable {declared}", tensor.ty());
+            }
+            Ok(Contents::Variable(tensor))
         };
-        let tensor = (checkpoint.read(&key, &slice))
-            .and_then(|tensor| Ok(tensor.reshape(dims.as_deref().unwrap_or(tensor.dims()))?))
-            .map_err(|error| error.within(format!("variable `{name}`")))?;
-        if let Some(declared) = resources::declared(handle) {
-            let fits = declared.dtype == tensor.dtype() && declared.shape.admits(tensor.dims());
-            ensure!(fits, "the checkpoint has {} for the variable {declared}", tensor.ty());
-        }
-        variables.insert(name, tensor);
+        let contents = read();
+        variables.insert(name, contents);
     }
     Ok(variables)
 }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use tf2hlo_program::Signature;
-use tf2hlo_tensor::{Tensor, Tensors};
+use tf2hlo_tensor::Tensor;
 
 use super::allowance::Allowance;
 use super::graph::{self, Cut, Feed};
-use super::{Imported, Source, assets, ports, proto, restore, tables, values};
+use super::{Imported, Saved, Source, assets, ports, proto, restore, tables, values};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Attr, Context, Module};
 
@@ -89,27 +89,19 @@ fn choose_graph(mut graphs: Vec<proto::MetaGraph>, tags: &[String]) -> Result<pr
 }
 
 impl Source for SavedModel {
-    fn signatures(&self) -> Vec<(String, Result<Signature>)> {
-        let callable = self
-            .meta
-            .signature_def
-            .iter()
-            .filter(|(name, _)| ![INIT_SIGNATURE, TRAIN_SIGNATURE].contains(&name.as_str()));
-        let signature = |name: &String, saved: &proto::Signature| {
-            let ports =
-                |tensors| ports::of(tensors).map(|all| all.into_iter().map(|(port, _)| port).collect());
-            Ok(Signature::new(name, ports(&saved.inputs)?, ports(&saved.outputs)?))
-        };
-        callable.map(|(name, saved)| (name.clone(), signature(name, saved))).collect()
+    fn signature_names(&self) -> Vec<String> {
+        let names = self.meta.signature_def.keys();
+        names.filter(|name| ![INIT_SIGNATURE, TRAIN_SIGNATURE].contains(&name.as_str())).cloned().collect()
     }
 
     fn import<'c>(
         &self,
         context: &'c Context,
-        signature: &Signature,
+        signature: &str,
         given: &dyn Fn(&str) -> bool,
-    ) -> Result<Imported<'c>> {
-        let saved = &self.meta.signature_def[&signature.name];
+    ) -> Result<(Signature, Imported<'c>)> {
+        let _span = tracing::info_span!("import", signature).entered();
+        let saved = &self.meta.signature_def[signature];
         let (mut feeds, inputs) = (self.asset_feeds()?, ports::of(&saved.inputs)?);
         let mut allowance = Allowance::default();
         for (port, tensor) in &inputs {
@@ -121,15 +113,15 @@ impl Source for SavedModel {
             };
             feeds.push((tensor, feed));
         }
-        let fetches = ports::of(&saved.outputs)?.into_iter().map(|(_, tensor)| tensor).collect();
-        self.cut(context, Cut { feeds, fetches, targets: Vec::new() })
+        let (outputs, fetches) = ports::of(&saved.outputs)?.into_iter().unzip();
+        let imported = self.cut(context, Cut { feeds, fetches, targets: Vec::new() })?;
+        Ok((Signature::new(signature, inputs.into_iter().map(|(port, _)| port).collect(), outputs), imported))
     }
 
-    fn saved_variables(&self, context: &Context, names: &[String]) -> Result<Tensors> {
-        match if names.is_empty() { None } else { self.restorer(context)? } {
-            Some(module) => restore::variables(module, &self.folder.join("variables"), names),
-            None => Ok(Tensors::new()),
-        }
+    fn saved(&self, context: &Context, names: &[String]) -> Result<Saved> {
+        let _span = tracing::info_span!("read checkpoint").entered();
+        let variables = |module| restore::variables(module, &self.folder.join("variables"), names);
+        self.restorer(context)?.map_or_else(|| Ok(Saved::default()), variables)
     }
 
     fn import_init<'c>(&self, context: &'c Context) -> Result<Option<Imported<'c>>> {

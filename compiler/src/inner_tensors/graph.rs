@@ -76,7 +76,9 @@ impl Model {
     /// The graph of a signature whose calls give these inputs.
     pub fn graph(&self, signature: &str, given: &[String]) -> Result<Graph> {
         let (context, signature) = (Context::new(), self.signature(Some(signature))?);
-        Ok(list(&self.source.import(&context, signature, &|name| given.iter().any(|it| it == name))?)?.0)
+        let (_, imported) =
+            self.source.import(&context, &signature.name, &|name| given.iter().any(|it| it == name))?;
+        Ok(list(&imported)?.0)
     }
 }
 

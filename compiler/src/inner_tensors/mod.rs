@@ -11,11 +11,11 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tf2hlo_program::{Port, Signature};
 use tf2hlo_targets::Precision;
-use tf2hlo_tensor::{DType, Shape, Tensors};
+use tf2hlo_tensor::{DType, Shape};
 
 use crate::Model;
 use crate::error::{Result, invalid};
-use crate::import::{self, Imported, MAIN, Selection, Source};
+use crate::import::{self, Imported, MAIN, Saved, Selection, Source};
 use crate::ir::{Attr, Context, Cursor, Module};
 use crate::registry;
 use crate::rules::OPS;
@@ -45,25 +45,26 @@ impl Probe {
 struct Probed {
     source: Box<dyn Source>,
     probe: Probe,
-    original: Signature,
-    signature: Signature,
+    /// Those that the probe adds, and those that it puts in place of the signature's.
+    inputs: Vec<Port>,
+    outputs: Option<Vec<Port>>,
 }
 
 impl Model {
     pub fn open_probed(path: &Path, selection: &Selection, graph: &Graph, probe: Probe) -> Result<Self> {
-        let source = import::open(path, selection)?;
-        let found = source.signatures().into_iter().find(|(name, _)| *name == probe.signature);
-        let original = found.ok_or_else(|| invalid!("there is no signature `{}`", probe.signature))?.1?;
         let port = |&tensor: &usize| {
             let dtype = graph.tensors.get(tensor).and_then(|inner| inner.dtype);
             dtype.map(|dtype| Port::new(Probe::name(tensor), dtype, Shape::UNKNOWN)).ok_or_else(changed)
         };
-        let mut signature = original.clone();
-        signature.inputs.extend(probe.feeds.iter().flatten().map(port).collect::<Result<Vec<_>>>()?);
-        if let Some(outputs) = &probe.outputs {
-            signature.outputs = outputs.iter().map(port).try_collect()?;
-        }
-        Self::of_source(Box::new(Probed { source, probe, original, signature }))
+        let inputs = probe.feeds.iter().flatten().map(port).try_collect()?;
+        let outputs =
+            probe.outputs.as_ref().map(|outputs| outputs.iter().map(port).try_collect()).transpose()?;
+        Ok(Self::of_source(Box::new(Probed {
+            source: import::open(path, selection)?,
+            probe,
+            inputs,
+            outputs,
+        })))
     }
 }
 
@@ -73,25 +74,24 @@ fn changed() -> crate::Error {
 
 impl Source for Probed {
     /// The other signatures stay, since they decide which variables are weights.
-    fn signatures(&self) -> Vec<(String, Result<Signature>)> {
-        let mut all = self.source.signatures();
-        all.retain(|(name, _)| *name != self.signature.name);
-        all.push((self.signature.name.clone(), Ok(self.signature.clone())));
-        all
+    fn signature_names(&self) -> Vec<String> {
+        self.source.signature_names()
     }
 
     fn import<'c>(
         &self,
         context: &'c Context,
-        signature: &Signature,
+        name: &str,
         given: &dyn Fn(&str) -> bool,
-    ) -> Result<Imported<'c>> {
+    ) -> Result<(Signature, Imported<'c>)> {
         let probe = &self.probe;
-        if signature.name != probe.signature {
-            return self.source.import(context, signature, given);
+        if name != probe.signature {
+            return self.source.import(context, name, given);
         }
-        let mut imported =
-            self.source.import(context, &self.original, &|name| probe.given.iter().any(|it| it == name))?;
+        let (mut signature, mut imported) =
+            self.source.import(context, name, &|name| probe.given.iter().any(|it| it == name))?;
+        signature.inputs.extend(self.inputs.iter().cloned());
+        signature.outputs = self.outputs.clone().unwrap_or(signature.outputs);
         let (graph, places) = graph::list(&imported)?;
         let main = imported.module.function(MAIN)?;
         let value = |&tensor: &usize| places.get(tensor).and_then(|place| place.value).ok_or_else(changed);
@@ -116,11 +116,11 @@ impl Source for Probed {
             main.update_type();
         }
         round_products(imported.module, probe.precision);
-        Ok(imported)
+        Ok((signature, imported))
     }
 
-    fn saved_variables(&self, context: &Context, names: &[String]) -> Result<Tensors> {
-        self.source.saved_variables(context, names)
+    fn saved(&self, context: &Context, names: &[String]) -> Result<Saved> {
+        self.source.saved(context, names)
     }
 
     fn import_init<'c>(&self, context: &'c Context) -> Result<Option<Imported<'c>>> {

@@ -50,9 +50,14 @@ impl Context {
 
     /// Parses a module. Messages point into `text` as lines of the file `name`.
     pub fn parse(&self, text: &str, name: &str) -> Result<Module<'_>> {
+        self.read(text.as_bytes(), name)
+    }
+
+    /// Reads a module from text, or from what [`Module::bytecode`] gave.
+    pub fn read(&self, bytes: &[u8], name: &str) -> Result<Module<'_>> {
         // The lexer relies on a NUL after the text.
-        let terminated = [text.as_bytes(), &[0]].concat();
-        let source = string_ref(&terminated[..text.len()]);
+        let terminated = [bytes, &[0]].concat();
+        let source = string_ref(&terminated[..bytes.len()]);
         // SAFETY: both strings outlive the call, and the store takes the new op.
         let op = unsafe {
             let raw = mlirOperationCreateParse(self.raw(), source, string_ref(name.as_bytes()));

@@ -80,6 +80,18 @@ impl<'c> Module<'c> {
         if self.as_melior().verify() { Ok(()) } else { Err(self.context().take_diagnostics()) }
     }
 
+    /// The module in a form that outlives its context, and that any thread can read.
+    pub fn bytecode(self) -> Vec<u8> {
+        unsafe extern "C" fn append(part: mlir_sys::MlirStringRef, to: *mut std::ffi::c_void) {
+            // SAFETY: `to` is the vector below, and the part outlives this call.
+            unsafe { (*to.cast::<Vec<u8>>()).extend_from_slice(super::bytes(part)) }
+        }
+        let mut bytes = Vec::<u8>::new();
+        // SAFETY: handles never dangle, and the callback runs only during the call.
+        unsafe { mlir_sys::mlirOperationWriteBytecode(self.op.raw, Some(append), (&raw mut bytes).cast()) };
+        bytes
+    }
+
     pub fn print(self, locations: bool) -> Result<String> {
         let flags = OperationPrintingFlags::new().use_local_scope().enable_debug_info(locations, false);
         let text = self.as_melior().to_string_with_flags(flags).map_err(|error| invalid!("{error}"))?;

@@ -132,6 +132,12 @@ impl<'c> Operation<'c> {
         self.attr_names().into_iter().zip(values).collect()
     }
 
+    /// The attributes as MLIR prints them, which loses nothing and holds in any context.
+    pub fn attrs_as_text(self) -> String {
+        let values = self.raw_attrs().map(|attr| unsafe { melior::ir::Attribute::from_raw(attr.attribute) });
+        self.attr_names().into_iter().zip(values).map(|(name, value)| format!("{name} = {value}")).join(", ")
+    }
+
     /// Equal for two ops exactly when their names, operands, attributes and result types are.
     pub fn fingerprint(self) -> Vec<usize> {
         let mut key = vec![self.name().as_ptr().addr()];

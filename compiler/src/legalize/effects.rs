@@ -1,7 +1,5 @@
 //! What a rule can do beyond giving results: check, use resources and assets, and call functions.
 
-use std::path::Path;
-
 use tf2hlo_program::Check;
 use tf2hlo_tensor::DType;
 
@@ -112,12 +110,13 @@ impl<'c> Op<'c> {
 
     /// The contents of a file, which must be one of the model's assets.
     pub fn asset(&self, path: &[u8]) -> Result<bytes::Bytes> {
-        let known =
-            self.lowering.job.assets.iter().find(|asset| asset.as_os_str().as_encoded_bytes() == path);
-        let path: &Path = known.ok_or_else(|| {
-            unsupported!("it reads `{}`, which is not an asset of the model", path.escape_ascii())
-        })?;
-        Ok(tf2hlo_tensor::io::map(path)?)
+        let mut assets = self.lowering.job.assets.iter();
+        match assets.find(|(asset, _)| asset.as_os_str().as_encoded_bytes() == path) {
+            Some((_, contents)) => contents.clone(),
+            None => {
+                Err(unsupported!("it reads `{}`, which is not an asset of the model", path.escape_ascii()))
+            }
+        }
     }
 
     /// Lowers the function that an attribute names, on these arguments.

@@ -60,7 +60,8 @@ pub struct Job<'c> {
     pub resources: &'c FxHashMap<String, Contents>,
     /// The variables that some signature writes.
     pub mutable: FxHashSet<String>,
-    pub assets: Vec<PathBuf>,
+    /// The files that ops may read, with their contents.
+    pub assets: &'c [(PathBuf, Result<bytes::Bytes>)],
     pub checked: bool,
     pub platform: Option<tf2hlo_targets::Platform>,
     pub mode: Mode,

@@ -56,7 +56,7 @@ fn is_candidate(op: Operation) -> bool {
 }
 
 fn replace<'c>(value: Value<'c>, op: Operation<'c>) -> Result<bool> {
-    let (b, Some(tensor)) = (value.builder(), value.compute()) else { return Ok(false) };
+    let (b, Some(tensor)) = (value.builder(), value.compute_weight()?) else { return Ok(false) };
     b.set_cursor(Cursor::Before(op));
     b.set_location(op.location());
     // The regions of reductions cannot refer to the function's arguments, but hold only scalars.

@@ -11,17 +11,18 @@ mod place;
 mod sizes;
 
 use itertools::Itertools;
-use tf2hlo_program::{Plan, Signature};
-
+use tf2hlo_program::{Plan, Port, Signature};
 use tf2hlo_tensor::DType;
 
 use crate::error::{Error, Refusal, Result};
 use crate::import::{Imported, MAIN};
-use crate::ir::{Attr, Context, Cursor, LAUNCH, Module, Operation};
+use crate::init::Resources;
+use crate::ir::{Attr, Cursor, LAUNCH, Module, Operation};
 use crate::passes::formation::{self, ALONE, CUT};
 use crate::passes::outlining;
+use crate::resources;
 use crate::rules::OPS;
-use crate::{Model, Request, resources};
+pub use cluster::source_of;
 use device_map::DeviceMap;
 use export::Exporter;
 use place::{Place, Placement};
@@ -29,79 +30,68 @@ use place::{Place, Placement};
 /// The `device` of ops that run on the device that the model was loaded on.
 const OWN_DEVICE: &str = "device";
 
-impl Model {
-    /// The plan of a signature, unless it runs as one program. `device_map` gives the device for
-    /// each of TensorFlow's, and without it their placements are ignored.
-    pub fn plan(&self, request: &Request, device_map: &[(String, String)]) -> Result<Option<Plan>> {
-        let signature = self.signature(request.signature.as_deref())?;
-        if device_map.is_empty() && self.is_whole(signature) {
-            return Ok(None);
-        }
-        let _span = tracing::info_span!("split").entered();
-        let (context, map) = (Context::new(), DeviceMap::new(device_map)?);
-        let given = request.inputs.keys().chain(request.shapes.keys());
-        let given: Vec<_> =
-            given.map(|name| signature.input(name).map(|port| port.name.as_str())).try_collect()?;
-        let imported = self.import(&context, signature, &|name| given.contains(&name))?;
-        let main = imported.module.function(MAIN)?.body;
-        let mut contents = self.initialize(&context, &imported)?;
-        self.fill_tables(&imported, &mut contents)?;
-        if request.unchecked {
-            main.walk().into_iter().filter(|op| op.name() == "tf.Assert").for_each(Operation::erase);
-        }
+/// What a plan depends on, besides the signature.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Options {
+    pub unchecked: bool,
+    /// The device for each of TensorFlow's. Without any, their placements are ignored.
+    pub device_map: Vec<(String, String)>,
+}
 
-        let placement = self.place(&imported, signature)?;
-        let is_mapped = mark(imported.module, &placement, &map)?;
-        if placement.is_whole() && !is_mapped && !has_strings(signature) {
-            return Ok(None);
-        }
-        let defaulted = imported.defaulted(signature);
-        let inputs = imported.inputs.iter().zip(main.arguments());
-        let plan = Plan {
-            signature: signature.name.clone(),
-            inputs: inputs.map(|(name, argument)| argument.is_used().then(|| name.clone())).collect(),
-            defaulted,
-            outputs: signature.outputs.iter().map(|port| port.name.clone()).collect(),
-            ..Plan::default()
-        };
-        formation::run(imported.module)?;
-        let launches = main.walk().into_iter().filter(|op| op.name() == LAUNCH).collect_vec();
-        launches.iter().for_each(|&launch| copy_constants(launch, &placement));
-        // A resource that starts out empty lives only as long as one program runs.
-        let temporary =
-            launches.iter().flat_map(|launch| launch.walk().into_iter().filter_map(resources::name).unique());
-        let shared = temporary.filter(|name| !contents.contains_key(name)).duplicates().next();
-        outlining::run(imported.module)?;
-
-        let mut exporter = Exporter {
-            imported: &imported,
-            placement: &placement,
-            contents: &contents,
-            state: self.variables(),
-            plan,
-            operands: Default::default(),
-            refusals: Vec::new(),
-        };
-        exporter.plan.body = exporter.body(main);
-        let error = match (shared, exporter.refusals) {
-            (None, refusals) if refusals.is_empty() => return Ok(Some(exporter.plan)),
-            (Some(name), refusals) if refusals.is_empty() => Error::Unsupported(format!(
-                "`{name}` has no saved value, so several clusters cannot share it"
-            )),
-            (_, refusals) => Error::Nodes { scope: format!("signature `{}`", signature.name), refusals },
-        };
-        if placement.is_optional() && !is_mapped && !has_strings(signature) { Ok(None) } else { Err(error) }
+/// The plan of a signature, unless it runs as one program. `state` is what some signature writes.
+pub fn plan<'c>(
+    imported: &Imported<'c>,
+    signature: &Signature,
+    contents: &Resources,
+    state: &[Port],
+    options: &Options,
+) -> Result<Option<Plan>> {
+    let (main, map) = (imported.module.function(MAIN)?.body, DeviceMap::new(&options.device_map)?);
+    if options.unchecked {
+        main.walk().into_iter().filter(|op| op.name() == "tf.Assert").for_each(Operation::erase);
     }
-
-    /// Whether one program on one device can do all of an imported signature.
-    pub(crate) fn fits_one_program(&self, imported: &Imported, signature: &Signature) -> Result<bool> {
-        Ok(!has_strings(signature) && self.place(imported, signature)?.is_whole())
+    let ports: Vec<_> = imported.inputs.iter().map(|name| signature.input(name)).try_collect()?;
+    let placement = Placement::of(main, &ports, state);
+    let is_mapped = mark(imported.module, &placement, &map)?;
+    if placement.is_whole() && !is_mapped && !has_strings(signature) {
+        return Ok(None);
     }
+    let defaulted = imported.defaulted(signature);
+    let inputs = imported.inputs.iter().zip(main.arguments());
+    let plan = Plan {
+        signature: signature.name.clone(),
+        inputs: inputs.map(|(name, argument)| argument.is_used().then(|| name.clone())).collect(),
+        defaulted,
+        outputs: signature.outputs.iter().map(|port| port.name.clone()).collect(),
+        ..Plan::default()
+    };
+    formation::run(imported.module)?;
+    let launches = main.walk().into_iter().filter(|op| op.name() == LAUNCH).collect_vec();
+    launches.iter().for_each(|&launch| copy_constants(launch, &placement));
+    // A resource that starts out empty lives only as long as one program runs.
+    let temporary =
+        launches.iter().flat_map(|launch| launch.walk().into_iter().filter_map(resources::name).unique());
+    let shared = temporary.filter(|name| !contents.contains_key(name)).duplicates().next();
+    outlining::run(imported.module)?;
 
-    fn place<'c>(&self, imported: &Imported<'c>, signature: &Signature) -> Result<Placement<'c>> {
-        let ports: Vec<_> = imported.inputs.iter().map(|name| signature.input(name)).try_collect()?;
-        Ok(Placement::of(imported.module.function(MAIN)?.body, &ports, self.variables()))
-    }
+    let mut exporter = Exporter {
+        imported,
+        placement: &placement,
+        contents,
+        state,
+        plan,
+        operands: Default::default(),
+        refusals: Vec::new(),
+    };
+    exporter.plan.body = exporter.body(main);
+    let error = match (shared, exporter.refusals) {
+        (None, refusals) if refusals.is_empty() => return Ok(Some(exporter.plan)),
+        (Some(name), refusals) if refusals.is_empty() => {
+            Error::Unsupported(format!("`{name}` has no saved value, so several clusters cannot share it"))
+        }
+        (_, refusals) => Error::Nodes { scope: format!("signature `{}`", signature.name), refusals },
+    };
+    if placement.is_optional() && !is_mapped && !has_strings(signature) { Ok(None) } else { Err(error) }
 }
 
 fn has_strings(signature: &Signature) -> bool {

@@ -7,12 +7,11 @@ mod stored;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use tf2hlo_program::{Plan, Port, Program, Signature};
-use tf2hlo_tensor::io;
+use tf2hlo_program::{Plan, Port, Program, Signature, choose_signature};
+use tf2hlo_targets::Target;
+use tf2hlo_tensor::{Tensors, io};
 
-use crate::machine::Machine;
-use crate::{Backend, Device, Error, Result};
+use crate::{Device, Entry, Error, Result};
 use container::{Reader, Writer};
 pub use loaded::LoadedBundle;
 
@@ -26,15 +25,6 @@ pub struct Bundle {
     /// The programs of signatures, and of the clusters of plans.
     entries: Vec<Entry>,
     plans: Vec<Arc<Plan>>,
-}
-
-#[derive(Clone)]
-struct Entry {
-    program: Program,
-    target: String,
-    machine: Machine,
-    memory: Option<u64>,
-    executable: Bytes,
 }
 
 /// One program of a bundle.
@@ -53,19 +43,23 @@ impl Bundle {
         Self { signatures, variables, entries: Vec::new(), plans: Vec::new() }
     }
 
-    /// Compiles a program that was lowered for the back end's target.
+    /// Adds what a [`crate::Backend`] has compiled.
     #[doc(hidden)]
-    pub fn add(&mut self, backend: &Backend, program: Program) -> Result<()> {
-        let code = backend.compile(&program)?;
-        let (target, machine) = (backend.target().to_string(), backend.machine.clone());
-        self.entries.push(Entry {
-            program,
-            target,
-            machine,
-            memory: code.memory,
-            executable: code.bytes.into(),
-        });
-        Ok(())
+    pub fn add(&mut self, entry: Entry) {
+        self.entries.push(entry);
+    }
+
+    /// The program of a signature or a cluster that fits these inputs on a target.
+    #[doc(hidden)]
+    pub fn find(&self, name: &str, target: &Target, inputs: &Tensors) -> Option<&Entry> {
+        self.entries.iter().find(|Entry { program, code }| {
+            let is_for_target = code.as_ref().is_some_and(|code| code.target == target.to_string());
+            program.signature == name && is_for_target && program.fits(inputs)
+        })
+    }
+
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.entries
     }
 
     /// Adds the plan of a signature that is not one program, unless it is there already.
@@ -109,16 +103,21 @@ impl Bundle {
         &self.signatures
     }
 
+    /// The signature of this name, or else `serving_default`, or else the only one.
+    #[doc(hidden)]
+    pub fn signature(&self, name: Option<&str>) -> Result<&Signature, tf2hlo_program::SignatureError> {
+        let names: Vec<_> = self.signatures.iter().map(|signature| signature.name.as_str()).collect();
+        Ok(&self.signatures[choose_signature(&names, name)?])
+    }
+
     /// The variables that calls change.
     pub fn variables(&self) -> &[Port] {
         &self.variables
     }
 
     pub fn programs(&self) -> impl Iterator<Item = Compiled<'_>> {
-        (self.entries.iter()).map(|entry| Compiled {
-            program: &entry.program,
-            target: &entry.target,
-            memory: entry.memory,
+        self.entries.iter().filter_map(|Entry { program, code }| {
+            code.as_ref().map(|code| Compiled { program, target: &code.target, memory: code.memory })
         })
     }
 

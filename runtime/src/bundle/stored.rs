@@ -4,11 +4,12 @@ use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tf2hlo_program::{Plan, Port, Program, Signature};
+use tf2hlo_program::{Needs, Plan, Port, Program, Signature};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
+use super::Bundle;
 use super::container::{Blob, Reader, Writer};
-use super::{Bundle, Entry};
+use crate::entry::{Entry, StoredCode};
 use crate::machine::Machine;
 
 type StoredTensor = (TensorType, Blob);
@@ -28,6 +29,8 @@ struct Manifest {
 struct StoredEntry {
     program: Program<StoredTensor>,
     stablehlo: Blob,
+    /// Older bundles do not say.
+    needs: Option<Needs>,
     target: String,
     machine: Machine,
     memory: Option<u64>,
@@ -47,9 +50,14 @@ pub fn read(reader: &Reader) -> Result<Bundle, String> {
     for stored in manifest.programs {
         let mut program = stored.program.map_tensors(|stored| read_tensor(reader, stored))?;
         program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
+        program.needs = stored.needs.unwrap_or_else(|| Needs {
+            kernels: program.stablehlo.contains(tf2hlo_kernels::TARGET),
+            f64: program.stablehlo.contains("f64>"),
+        });
         let executable = reader.get(stored.executable)?;
         let StoredEntry { target, machine, memory, .. } = stored;
-        bundle.entries.push(Entry { program, target, machine, memory, executable });
+        bundle
+            .add(Entry { code: Some(StoredCode { target, machine, memory, executable }), ..program.into() });
     }
     for StoredPlan { mut plan, tensors } in manifest.plans {
         plan.tensors = tensors.iter().map(|stored| read_tensor(reader, stored)).collect::<Result<_, _>>()?;
@@ -66,14 +74,16 @@ pub fn write(bundle: &Bundle, mut writer: Writer<impl Write + Seek>) -> io::Resu
         programs: Vec::new(),
         plans: Vec::new(),
     };
-    for entry in &bundle.entries {
+    for Entry { program, code } in &bundle.entries {
+        let code = code.as_ref().ok_or_else(|| io::Error::other("a program has not been compiled"))?;
         manifest.programs.push(StoredEntry {
-            program: entry.program.map_tensors(|tensor| write_tensor(&mut writer, tensor))?,
-            stablehlo: writer.put(entry.program.stablehlo.as_bytes())?,
-            target: entry.target.clone(),
-            machine: entry.machine.clone(),
-            memory: entry.memory,
-            executable: writer.put(&entry.executable)?,
+            program: program.map_tensors(|tensor| write_tensor(&mut writer, tensor))?,
+            stablehlo: writer.put(program.stablehlo.as_bytes())?,
+            needs: Some(program.needs),
+            target: code.target.clone(),
+            machine: code.machine.clone(),
+            memory: code.memory,
+            executable: writer.put(&code.executable)?,
         });
     }
     for plan in &bundle.plans {

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tf2hlo_program::Program;
+use tf2hlo_program::{Language, Program};
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use crate::{Error, Result};
@@ -46,23 +46,14 @@ pub struct Code {
     pub memory: Option<u64>,
 }
 
-/// What may become of a buffer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    /// It is only read, so it may be the tensor's own memory.
-    Read,
-    /// It may be donated.
-    Write,
-}
-
 /// A back end, bound to a list of like devices. Each call has ended on the devices when it returns.
 pub trait Engine: Send + Sync {
     /// The back end with its versions, and its first device.
     fn describe(&self) -> Result<(String, Description)>;
 
-    /// Whether a program's text must be HLO and not StableHLO.
-    fn wants_hlo(&self) -> bool {
-        false
+    /// The language that it compiles.
+    fn language(&self) -> Language {
+        Language::StableHlo
     }
 
     /// Whether it evaluates programs as a check on the others, and so wants them unoptimized.
@@ -80,8 +71,8 @@ pub trait Engine: Send + Sync {
         Err(Error::Device(format!("this back end has one device, and {} are needed", ordinals.len())))
     }
 
-    /// Puts a tensor on the device at this place in the list.
-    fn upload(&self, device: usize, tensor: &Tensor, access: Access) -> Result<Object>;
+    /// Puts a tensor on the device at this place in the list. The buffer may be the tensor's own memory.
+    fn upload(&self, device: usize, tensor: &Tensor) -> Result<Object>;
 
     /// Like [`Self::download`], for a result that is no longer needed on the device.
     fn take(&self, result: Object, ty: &TensorType) -> Result<Tensor> {
@@ -99,8 +90,13 @@ pub trait Engine: Send + Sync {
     fn compile(&self, program: &Program) -> Result<Object>;
 
     /// Takes the arguments of the first device, then those of the second, and so on, and gives the
-    /// results in the same way. A donated argument stays a valid object, but has lost its contents.
+    /// results in the same way. No argument is changed or donated.
     fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>>;
+
+    /// All that decides a program's machine code besides its text, if that code can be saved.
+    fn code_settings(&self, _program: &Program) -> Option<Vec<u8>> {
+        None
+    }
 
     fn serialize(&self, _executable: &Object) -> Result<Code> {
         Err(Error::Device("this back end cannot save machine code".into()))

@@ -1,19 +1,20 @@
 //! Devices by name.
 
+mod cache;
 mod engine;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use tf2hlo_program::Program;
+use once_map::OnceMap;
+use tf2hlo_program::{Language, Program};
 use tf2hlo_targets::{Platform, Target};
 
 use crate::machine::Machine;
-use crate::session::lock;
-use crate::{Error, Result, pjrt};
-pub use engine::{Access, Code, Description, Engine, Object};
+use crate::{Entry, Error, Result, pjrt};
+use cache::{DiskCache, Key};
+pub use engine::{Code, Description, Engine, Object};
 
 /// Each CPU device has a thread of its own.
 const MAX_ORDINAL: usize = 255;
@@ -21,14 +22,13 @@ const MAX_ORDINAL: usize = 255;
 /// How the names of the `xla` crate's devices start.
 const XLA_RS: &str = "xla-rs:";
 
-type Groups = HashMap<Vec<usize>, Arc<dyn Engine>>;
-
 /// One device of a back end. Clones share it.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) engine: Arc<dyn Engine>,
     /// The engines for programs on several devices, by their ordinals.
-    groups: Arc<Mutex<Groups>>,
+    groups: Arc<OnceMap<Vec<usize>, Arc<dyn Engine>>>,
+    cache: Option<DiskCache>,
     target: Target,
     ordinal: usize,
     pub(crate) machine: Machine,
@@ -62,6 +62,7 @@ impl Device {
         Ok(Self {
             engine,
             groups: Arc::default(),
+            cache: DiskCache::from_environment()?,
             target: Target::local(platform),
             ordinal,
             machine,
@@ -69,10 +70,16 @@ impl Device {
         })
     }
 
-    /// Whether programs for this device must be lowered to HLO text.
+    /// The same device, compiling every program anew.
     #[doc(hidden)]
-    pub fn wants_hlo(&self) -> bool {
-        self.engine.wants_hlo()
+    pub fn without_cache(self) -> Self {
+        Self { cache: None, ..self }
+    }
+
+    /// The language that programs for this device must be in.
+    #[doc(hidden)]
+    pub fn language(&self) -> Language {
+        self.engine.language()
     }
 
     #[doc(hidden)]
@@ -86,8 +93,8 @@ impl Device {
         std::env::var_os("TF2HLO_KERNELS").is_none_or(|value| value != "0") && self.engine.has_kernels()
     }
 
-    fn provide_kernels(&self, program: &Program) -> Result<()> {
-        if !program.stablehlo.contains(tf2hlo_kernels::TARGET) || self.engine.has_kernels() {
+    fn check_kernels(&self, program: &Program) -> Result<()> {
+        if !program.needs.kernels || self.engine.has_kernels() {
             return Ok(());
         }
         Err(Error::Device(format!(
@@ -116,39 +123,65 @@ impl Device {
         let Some(mesh) = &program.mesh else { return Ok(self.engine.clone()) };
         let ordinals: Vec<_> =
             mesh.devices.iter().map(|offset| offset.saturating_add(self.ordinal)).collect();
-        let mut groups = lock(&self.groups);
-        if let Some(group) = groups.get(&ordinals) {
-            return Ok(group.clone());
-        }
+        let count = ordinals.len();
         let group = match ordinals.iter().find(|&&ordinal| ordinal > MAX_ORDINAL) {
             Some(ordinal) => {
                 Err(Error::Device(format!("there is no device {ordinal}; the last is {MAX_ORDINAL}")))
             }
-            None => self.engine.group(&ordinals),
+            None => self.groups.try_insert_cloned(ordinals, |ordinals| self.engine.group(ordinals)),
         };
-        let group = group.map_err(|why| {
-            let (name, count) = (&program.signature, ordinals.len());
+        group.map_err(|why| {
+            let name = &program.signature;
             Error::Device(format!("signature `{name}` runs on {count} devices from `{self}` on: {why}"))
-        })?;
-        Ok(groups.entry(ordinals).or_insert(group).clone())
+        })
+    }
+
+    /// An entry's own code if that fits, or else code from the cache on disk, or else new code.
+    pub(crate) fn load(&self, Entry { program, code }: &Entry) -> Result<Object> {
+        self.check_kernels(program)?;
+        let engine = self.engine_for(program)?;
+        let deserialize =
+            |bytes: &[u8]| tracing::info_span!("PJRT load").in_scope(|| engine.deserialize(program, bytes));
+        if let Some(code) = code {
+            let loaded = code
+                .machine
+                .misfit(&self.machine)
+                .map_or_else(|| deserialize(&code.executable).map_err(|error| error.to_string()), Err);
+            match loaded {
+                Ok(executable) => return Ok(executable),
+                Err(why) => tracing::warn!(
+                    "compiling the bundle's StableHLO for {}, since its executable does not fit: {why}",
+                    code.target
+                ),
+            }
+        }
+        note_caveat(self.target.platform(), program);
+        let Some((cache, settings)) = self.cache.as_ref().zip(engine.code_settings(program)) else {
+            return self.compile(program);
+        };
+        let Description { kind, architecture, memory } = &self.description;
+        let device = format!("{}\n{kind}\n{architecture}\n{memory:?}", self.machine.plugin);
+        let key = Key::new(&[program.stablehlo.as_bytes(), &settings, device.as_bytes()]);
+        if let Some(executable) = cache.get(&key).and_then(|bytes| deserialize(&bytes).ok()) {
+            return Ok(executable);
+        }
+        let executable = self.compile(program)?;
+        let _span = tracing::info_span!("write cache").entered();
+        // A plugin need not be able to save its code.
+        if let Ok(code) = engine.serialize(&executable) {
+            cache.put(&key, &code.bytes);
+        }
+        Ok(executable)
     }
 
     pub(crate) fn compile(&self, program: &Program) -> Result<Object> {
         let _span = tracing::info_span!("PJRT compile").entered();
-        if self.wants_hlo() && !program.stablehlo.starts_with("HloModule") {
+        if self.language() != program.language {
             return Err(Error::Device(format!(
                 "`{self}` takes HLO text, and a bundle holds StableHLO\nhelp: run the model itself there"
             )));
         }
-        self.provide_kernels(program)?;
-        note_caveat(self.target.platform(), program);
         self.engine_for(program)?.compile(program)
-    }
-
-    pub(crate) fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
-        let _span = tracing::info_span!("PJRT load").entered();
-        self.provide_kernels(program)?;
-        self.engine_for(program)?.deserialize(program, bytes)
     }
 }
 
@@ -187,14 +220,14 @@ pub(crate) fn check_platform(plugin: &Path, found: &str, wanted: Platform) -> Re
 }
 
 pub(crate) fn note_caveat(platform: Platform, program: &Program) {
-    if let Some(caveat) = platform.caveat(&program.stablehlo) {
+    if let Some(caveat) = platform.f64_caveat().filter(|_| program.needs.f64) {
         tracing::warn!("{caveat}");
     }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.wants_hlo() { XLA_RS } else { "" })?;
+        f.write_str(if self.language() == Language::Hlo { XLA_RS } else { "" })?;
         match self.ordinal {
             0 => write!(f, "{}", self.target),
             ordinal => write!(f, "{}:{ordinal}", self.target),

@@ -6,7 +6,6 @@ use tf2hlo_targets::Platform;
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Client, Shared, ffi};
-use crate::device::Access;
 use crate::{Error, Result};
 
 pub struct Buffer {
@@ -17,15 +16,10 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Puts a tensor on one of the client's devices, without a copy where that is allowed.
-    pub(super) fn upload(
-        client: &Arc<Client>,
-        device: Shared,
-        tensor: &Tensor,
-        access: Access,
-    ) -> Result<Self> {
+    /// Puts a tensor on one of the client's devices, without a copy on the CPU.
+    pub(super) fn upload(client: &Arc<Client>, device: Shared, tensor: &Tensor) -> Result<Self> {
         // Another device would go on reading the tensor after the call, even if the buffer is dropped.
-        let in_place = access == Access::Read && client.platform == Platform::Cpu;
+        let in_place = client.platform == Platform::Cpu;
         let index = (ffi::BUFFER_TYPES.iter().position(|&(dtype, _)| dtype == tensor.dtype()))
             .ok_or_else(|| Error::Device(format!("a device cannot hold {}", tensor.ty())))?;
         let request = ffi::BufferFromHost {

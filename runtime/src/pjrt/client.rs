@@ -1,7 +1,9 @@
 //! A PJRT client and its devices.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Weak};
 
+use parking_lot::Mutex;
 use tf2hlo_targets::Platform;
 
 use super::plugin::Plugin;
@@ -17,8 +19,20 @@ pub struct Client {
 }
 
 impl Client {
-    /// A client with `count` devices, where the platform lets it choose.
-    pub fn new(plugin: Plugin, platform: Platform, count: usize) -> Result<Arc<Self>> {
+    /// A client with `count` devices, where the platform lets it choose. Each client has threads and
+    /// device memory of its own, so all who need the same one share it until the last lets go.
+    pub fn shared(plugin: Plugin, platform: Platform, count: usize) -> Result<Arc<Self>> {
+        type Clients = HashMap<(usize, Platform, usize), Weak<Client>>;
+        static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
+        let mut clients = CLIENTS.lock();
+        let key = (plugin.id(), platform, if platform == Platform::Cpu { count } else { 0 });
+        let client = clients.get(&key).and_then(Weak::upgrade);
+        let client = client.map_or_else(|| Self::new(plugin, platform, count), Ok)?;
+        clients.insert(key, Arc::downgrade(&client));
+        Ok(client)
+    }
+
+    fn new(plugin: Plugin, platform: Platform, count: usize) -> Result<Arc<Self>> {
         let settings = platform.client_options(count);
         let options = values::encode(&settings);
         let create = ffi::ClientCreate {
@@ -55,6 +69,12 @@ impl Client {
         let request = ffi::ClientPlatformName { client: self.handle.0, ..Default::default() };
         // SAFETY: the client is alive, and owns the name.
         unsafe { self.plugin.call(request).map(|name| text(name.platform_name, name.platform_name_size)) }
+    }
+
+    pub fn platform_version(&self) -> Result<String> {
+        let request = ffi::ClientPlatformVersion { client: self.handle.0, ..Default::default() };
+        // SAFETY: the client is alive, and owns the text.
+        unsafe { self.plugin.call(request).map(|it| text(it.platform_version, it.platform_version_size)) }
     }
 
     pub(super) fn describe(&self, device: Shared) -> Result<Description> {

@@ -4,6 +4,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use itertools::Itertools;
+use tf2hlo_program::{Argument, Program};
 
 use super::{Buffer, Client, Plugin, Shared, ffi, slice};
 use crate::device::Code;
@@ -13,6 +14,9 @@ pub struct Executable {
     client: Arc<Client>,
     handle: Shared,
     results: usize,
+    /// The positions of the variables among the arguments. An older bundle's code asks for them to be
+    /// donated, and the plugin gives it copies instead.
+    variables: Vec<i64>,
 }
 
 impl Code {
@@ -53,23 +57,22 @@ pub(super) fn program(stablehlo: &str) -> ffi::Program {
 }
 
 impl Executable {
-    /// Compiles StableHLO text whose `main` has this many results.
-    pub fn compile(client: &Arc<Client>, stablehlo: &str, options: &[u8], results: usize) -> Result<Self> {
+    pub fn compile(client: &Arc<Client>, source: &Program, options: &[u8]) -> Result<Self> {
         let request = ffi::ClientCompile {
             client: client.handle.0,
-            program: &program(stablehlo),
+            program: &program(&source.stablehlo),
             compile_options: options.as_ptr(),
             compile_options_size: options.len(),
             ..Default::default()
         };
         // SAFETY: the text and the options outlive the call.
         let handle = unsafe { client.plugin.call(request) }?.executable;
-        Self::adopt(client, handle, results)
+        Self::adopt(client, handle, source)
     }
 
     /// Loads what [`Self::code`] gave. The plugin may abort on other bytes, so the caller
     /// verifies a checksum first. Any `options` replace those that it was compiled with.
-    pub fn deserialize(client: &Arc<Client>, bytes: &[u8], options: &[u8], results: usize) -> Result<Self> {
+    pub fn deserialize(client: &Arc<Client>, source: &Program, bytes: &[u8], options: &[u8]) -> Result<Self> {
         let request = ffi::DeserializeAndLoad {
             client: client.handle.0,
             serialized_executable: bytes.as_ptr(),
@@ -80,12 +83,16 @@ impl Executable {
         };
         // SAFETY: the bytes and the options outlive the call.
         let handle = unsafe { client.plugin.call(request) }?.loaded_executable;
-        Self::adopt(client, handle, results)
+        Self::adopt(client, handle, source)
     }
 
-    fn adopt(client: &Arc<Client>, handle: ffi::Handle, results: usize) -> Result<Self> {
+    fn adopt(client: &Arc<Client>, handle: ffi::Handle, source: &Program) -> Result<Self> {
         let (client, handle) = (client.clone(), Shared(handle));
-        let loaded = Self { client, handle, results };
+        let mesh = source.mesh_or_single();
+        let places = source.arguments.iter().zip(&mesh.arguments);
+        let variables = places.filter(|(argument, _)| matches!(argument, Argument::State { .. }));
+        let variables = variables.map(|(_, &(position, _))| position as i64).collect();
+        let loaded = Self { client, handle, results: mesh.arity()[1], variables };
         // `execute` sizes its list of outputs by `results`.
         let found = loaded.inspect(|executable| {
             let request = ffi::ExecutableNumOutputs { executable, ..Default::default() };
@@ -137,7 +144,11 @@ impl Executable {
         let (first_argument, first_output) = (arguments.as_ptr(), outputs.as_mut_ptr());
         let argument_lists = (0..count).map(|n| first_argument.wrapping_add(n * num_args)).collect_vec();
         let output_lists = (0..count).map(|n| first_output.wrapping_add(n * self.results)).collect_vec();
-        let mut options = ffi::ExecuteOptions::default();
+        let mut options = ffi::ExecuteOptions {
+            non_donatable_input_indices: self.variables.as_ptr(),
+            num_non_donatable_input_indices: self.variables.len(),
+            ..Default::default()
+        };
         let request = ffi::LoadedExecute {
             executable: self.handle.0,
             options: &mut options,

@@ -109,6 +109,9 @@ c_structs! {
         kv_try_get_callback: Handle, kv_try_get_user_arg: Handle,
     }
     "PJRT_Client_Destroy" = 11 ClientDestroy { client: Handle }
+    "PJRT_Client_PlatformVersion" = 14 ClientPlatformVersion {
+        client: Handle, platform_version: Text, platform_version_size: usize,
+    }
     "PJRT_Client_PlatformName" = 12 ClientPlatformName {
         client: Handle, platform_name: Text, platform_name_size: usize,
     }

@@ -8,7 +8,7 @@ use tf2hlo_targets::Platform;
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Buffer, Client, Executable, Plugin, Shared};
-use crate::device::{Access, Code, Description, Engine, Object};
+use crate::device::{Code, Description, Engine, Object};
 use crate::{Error, Result};
 
 pub struct Group {
@@ -19,7 +19,7 @@ pub struct Group {
 impl Group {
     pub fn open(plugin: Plugin, platform: Platform, ordinals: &[usize]) -> Result<Self> {
         let count = ordinals.iter().max().map_or(1, |last| last + 1);
-        Self::of(Client::new(plugin, platform, count)?, ordinals)
+        Self::of(Client::shared(plugin, platform, count)?, ordinals)
     }
 
     fn of(client: Arc<Client>, ordinals: &[usize]) -> Result<Self> {
@@ -67,8 +67,8 @@ impl Engine for Group {
         }))
     }
 
-    fn upload(&self, device: usize, tensor: &Tensor, access: Access) -> Result<Object> {
-        Buffer::upload(&self.client, self.devices[device], tensor, access).map(Object::new)
+    fn upload(&self, device: usize, tensor: &Tensor) -> Result<Object> {
+        Buffer::upload(&self.client, self.devices[device], tensor).map(Object::new)
     }
 
     fn take(&self, result: Object, ty: &TensorType) -> Result<Tensor> {
@@ -87,12 +87,7 @@ impl Engine for Group {
     }
 
     fn compile(&self, program: &Program) -> Result<Object> {
-        self.assigned(Executable::compile(
-            &self.client,
-            &program.stablehlo,
-            &self.options(program)?,
-            results(program),
-        )?)
+        self.assigned(Executable::compile(&self.client, program, &self.options(program)?)?)
     }
 
     fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>> {
@@ -101,16 +96,19 @@ impl Engine for Group {
         Ok(results.into_iter().map(Object::new).collect())
     }
 
+    fn code_settings(&self, program: &Program) -> Option<Vec<u8>> {
+        let Client { plugin, platform, .. } = *self.client;
+        // On a GPU, the version is that of CUDA.
+        let versions = format!("{platform}\n{}\n{}\n", plugin.build, self.client.platform_version().ok()?);
+        Some([versions.into_bytes(), self.options(program).ok()?].concat())
+    }
+
     fn serialize(&self, executable: &Object) -> Result<Code> {
         executable.get::<Executable>()?.code()
     }
 
     fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
         let options = if program.mesh.is_some() { self.options(program)? } else { Vec::new() };
-        self.assigned(Executable::deserialize(&self.client, bytes, &options, results(program))?)
+        self.assigned(Executable::deserialize(&self.client, program, bytes, &options)?)
     }
-}
-
-fn results(program: &Program) -> usize {
-    program.mesh.as_ref().map_or(program.results.len(), |mesh| mesh.arity()[1])
 }

@@ -5,8 +5,9 @@
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::Mutex;
+use std::sync::LazyLock;
 
+use once_map::OnceMap;
 use tf2hlo_kernels::{Operand, TARGET};
 
 use super::ffi::Handle;
@@ -134,16 +135,9 @@ struct Array {
 
 /// Whether the plugin's programs can call the kernels. The first call for a plugin registers them.
 pub fn offer(plugin: Plugin) -> bool {
-    static ANSWERS: Mutex<Vec<(usize, bool)>> = Mutex::new(Vec::new());
-    let (mut answers, first) =
-        (ANSWERS.lock().unwrap_or_else(|error| error.into_inner()), plugin.extensions());
-    if let Some(&(_, answer)) = answers.iter().find(|(known, _)| *known == first.addr()) {
-        return answer;
-    }
+    static ANSWERS: LazyLock<OnceMap<usize, bool>> = LazyLock::new(OnceMap::new);
     // SAFETY: the plugin's list of extensions lives as long as the process.
-    let answer = unsafe { register(plugin, first.cast()) }.is_some();
-    answers.push((first.addr(), answer));
-    answer
+    ANSWERS.insert_cloned(plugin.id(), |_| unsafe { register(plugin, plugin.extensions().cast()) }.is_some())
 }
 
 /// # Safety

@@ -2,9 +2,9 @@
 
 use std::error::Error as _;
 use std::path::Path;
-use std::sync::Mutex;
 
 use itertools::Itertools;
+use parking_lot::Mutex;
 use tf2hlo_targets::Platform;
 
 use super::ffi::{self, ApiHeader, Call, Handle};
@@ -15,36 +15,40 @@ use crate::{Error, Result};
 /// The oldest StableHLO that has every op and attribute that the compiler emits.
 const OLDEST_STABLEHLO: &[i64] = &[1, 4, 0];
 
-/// The `PJRT_Api` of a loaded and initialized plugin.
-/// The flag says whether it is libtpu.
+/// A loaded and initialized plugin.
 #[derive(Clone, Copy)]
-pub struct Plugin(Shared, bool);
+pub struct Plugin {
+    /// Its `PJRT_Api`.
+    api: Shared,
+    is_libtpu: bool,
+    /// The path, size and time of its file, since two builds may state the same versions.
+    pub(super) build: &'static str,
+}
 
 impl Plugin {
-    /// Sets the `environment`, loads the plugin, and checks its versions.
+    /// Adds to the `environment`, loads the plugin, and checks its versions.
     pub fn load(path: &Path, platform: Platform, environment: &[(&str, &str)]) -> Result<Self> {
-        static INITIALIZED: Mutex<Vec<usize>> = Mutex::new(Vec::new());
-        let mut initialized = INITIALIZED.lock().unwrap_or_else(|error| error.into_inner());
-        for (name, value) in environment {
-            if std::env::var_os(name).is_none_or(|old| old != *value) {
-                // SAFETY: Rust's own readers take a lock. C code that reads the environment on another
-                // thread right now would race, as `Model::compile_for` warns; libtpu offers no other way.
-                unsafe { std::env::set_var(name, value) };
-            }
-        }
+        static INITIALIZED: Mutex<Vec<Plugin>> = Mutex::new(Vec::new());
+        let mut initialized = INITIALIZED.lock();
+        environment.iter().for_each(|(name, value)| crate::environment::publish(name, value));
         let fail = |why| Error::Device(format!("cannot load plugin {}: {why}", path.display()));
         let explain = |error: libloading::Error| fail(error.source().unwrap_or(&error).to_string());
         // A bare file name would be looked for on the library path.
         let path = path.canonicalize().map_err(|error| fail(error.to_string()))?;
         // SAFETY: a plugin is code that the user chose to run, and `GetPjrtApi` has this type.
-        let plugin = unsafe {
+        let (api, is_libtpu) = unsafe {
             let library = Box::leak(Box::new(libloading::Library::new(&path).map_err(explain)?));
             let entry = library.get::<unsafe extern "C" fn() -> Handle>("GetPjrtApi");
-            Self(Shared(entry.map_err(explain)?()), library.get::<Handle>("TfTpu_Initialize").is_ok())
+            (Shared(entry.map_err(explain)?()), library.get::<Handle>("TfTpu_Initialize").is_ok())
         };
-        if plugin.0.0.is_null() {
+        if api.0.is_null() {
             return Err(fail("GetPjrtApi returned nothing".to_owned()));
         }
+        let known = initialized.iter().copied().find(|known| known.api.0 == api.0);
+        let plugin = known.unwrap_or_else(|| {
+            let stamp = path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
+            Self { api, is_libtpu, build: format!("{path:?} {stamp:?}").leak() }
+        });
         let unfit = |why: String| {
             let help = platform.wheels().map_or("update the plugin".to_owned(), |wheels| {
                 format!("run `{}`, and leave out --plugin and TF2HLO_PLUGIN", wheels.command(false))
@@ -56,7 +60,7 @@ impl Plugin {
             let expected = ffi::MAJOR_VERSION;
             return Err(unfit(format!("it has PJRT API {major}.{minor}, expected {expected}.x")));
         }
-        if !initialized.contains(&plugin.0.0.addr()) {
+        if known.is_none() {
             // SAFETY: the call has no arguments.
             let outcome = unsafe { plugin.call(ffi::PluginInitialize::default()) };
             outcome.map_err(|error| match error.to_string() {
@@ -66,7 +70,7 @@ impl Plugin {
                 )),
                 why => fail(why),
             })?;
-            initialized.push(plugin.0.0.addr());
+            initialized.push(plugin);
         }
         match plugin.stablehlo_version().map_err(|error| unfit(error.to_string()))? {
             Some(version) if version[..] < *OLDEST_STABLEHLO => {
@@ -77,8 +81,13 @@ impl Plugin {
         }
     }
 
+    /// The same for each load of one library.
+    pub(super) fn id(&self) -> usize {
+        self.api.0.addr()
+    }
+
     pub fn is_libtpu(&self) -> bool {
-        self.1
+        self.is_libtpu
     }
 
     /// A plugin need not say.
@@ -101,7 +110,7 @@ impl Plugin {
 
     fn header(&self) -> &ApiHeader {
         // SAFETY: the pointer is not null, and the library is never unloaded.
-        unsafe { &*self.0.0.cast() }
+        unsafe { &*self.api.0.cast() }
     }
 
     fn version(&self) -> (i32, i32) {
@@ -114,7 +123,7 @@ impl Plugin {
         let offset = size_of::<ApiHeader>() + C::SLOT * size_of::<Handle>();
         let present = offset + size_of::<Handle>() <= self.header().struct_size;
         // SAFETY: the slot is inside the table, and holds null or a function over `C`.
-        let function = present.then(|| unsafe { self.0.0.byte_add(offset).cast::<Option<_>>().read() });
+        let function = present.then(|| unsafe { self.api.0.byte_add(offset).cast::<Option<_>>().read() });
         function.flatten().ok_or_else(|| {
             let (major, minor) = self.version();
             Error::Device(format!("the plugin, of PJRT API {major}.{minor}, lacks {}", C::NAME))

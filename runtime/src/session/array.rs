@@ -7,13 +7,13 @@ use tf2hlo_program::Layout;
 use tf2hlo_tensor::writer::assemble;
 use tf2hlo_tensor::{Tensor, TensorType, strided};
 
-use crate::device::{Access, Engine, Object};
+use crate::device::{Engine, Object};
 use crate::{Error, Result};
 
 /// One buffer for each device of an engine that has a tile.
 pub type Parts = Vec<Option<Object>>;
 
-/// A weight or a variable.
+/// An input, a weight or a variable. Its buffers are only ever read.
 pub struct Array {
     pub engine: Arc<dyn Engine>,
     pub ty: TensorType,
@@ -22,12 +22,12 @@ pub struct Array {
 }
 
 impl Array {
-    pub fn new(engine: &Arc<dyn Engine>, tensor: &Tensor, layout: &Layout, access: Access) -> Result<Self> {
-        let parts = scatter(&**engine, tensor, layout, access)?;
-        Ok(Self { engine: engine.clone(), ty: tensor.ty().clone(), layout: layout.clone(), parts })
+    pub fn new(engine: &Arc<dyn Engine>, tensor: &Tensor, layout: &Layout) -> Result<Arc<Self>> {
+        let parts = scatter(&**engine, tensor, layout)?;
+        Ok(Arc::new(Self { engine: engine.clone(), ty: tensor.ty().clone(), layout: layout.clone(), parts }))
     }
 
-    pub fn lies(&self, engine: &Arc<dyn Engine>, layout: &Layout) -> bool {
+    pub fn is_laid_out(&self, engine: &Arc<dyn Engine>, layout: &Layout) -> bool {
         Arc::ptr_eq(&self.engine, engine) && self.layout == *layout
     }
 
@@ -47,13 +47,13 @@ fn origin(layout: &Layout, mut tile: usize, tile_dims: &[i64]) -> Vec<i64> {
 }
 
 /// Gives each device its tile, and nothing more.
-pub fn scatter(engine: &dyn Engine, tensor: &Tensor, layout: &Layout, access: Access) -> Result<Parts> {
+fn scatter(engine: &dyn Engine, tensor: &Tensor, layout: &Layout) -> Result<Parts> {
     let upload = |device, tile| {
         if layout.grid.is_empty() {
-            return engine.upload(device, tensor, access);
+            return engine.upload(device, tensor);
         }
         let dims = layout.tile_dims(tensor.dims());
-        engine.upload(device, &strided::block(tensor, &origin(layout, tile, &dims), &dims)?, access)
+        engine.upload(device, &strided::block(tensor, &origin(layout, tile, &dims), &dims)?)
     };
     let tiles = layout.tiles.iter().enumerate();
     tiles.map(|(device, tile)| tile.map(|tile| upload(device, tile)).transpose()).collect()

@@ -1,26 +1,24 @@
 //! One call of a program.
 
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use indexmap::IndexMap;
+use parking_lot::Mutex;
 use tf2hlo_program::{Argument, Outcome, Program};
 use tf2hlo_tensor::strided;
 use tf2hlo_tensor::{Tensor, Tensors};
 
 use super::array::{self, Array, Parts};
-use super::{Executable, Session, lock};
-use crate::device::{Access, Object};
+use super::{Executable, Transaction};
+use crate::device::Object;
 use crate::{Error, Result};
-
-type Variables = IndexMap<String, Array>;
 
 /// Devices that started two programs in different orders would wait for each other for ever.
 static COLLECTIVES: Mutex<()> = Mutex::new(());
 
-impl Session {
-    /// Runs a program on inputs that it accepts. If a check fails, the variables stay as they were.
-    pub fn call(&self, executable: &Executable, inputs: &Tensors) -> Result<Tensors> {
+impl Transaction<'_> {
+    /// Runs a program on inputs that it accepts.
+    pub fn call(&mut self, executable: &Executable, inputs: &Tensors) -> Result<Tensors> {
         let program = &executable.program;
         if !program.accepts(inputs) {
             let expected = program.describe_inputs();
@@ -45,112 +43,83 @@ impl Session {
         Ok(outputs)
     }
 
-    fn call_exactly(&self, executable: &Executable, inputs: &Tensors) -> Result<Tensors> {
+    fn call_exactly(&mut self, executable: &Executable, inputs: &Tensors) -> Result<Tensors> {
         let Executable { program, mesh, engine, .. } = executable;
-        let mut variables = executable.has_state.then(|| lock(&self.variables));
-        if let Some(variables) = &mut variables {
-            executable.fetch_variables(variables)?;
+        if program.results.iter().any(|(outcome, _)| matches!(outcome, Outcome::State(_))) {
+            self.start_writing()?;
         }
-        let results = self.with_arguments(executable, inputs, variables.as_deref(), |buffers| {
-            let _turn = (mesh.devices.len() > 1).then(|| lock(&COLLECTIVES));
+        let results = self.with_arguments(executable, inputs, |buffers| {
+            let _in_order = (mesh.devices.len() > 1).then(|| COLLECTIVES.lock());
             engine.execute(&executable.code, buffers)
         })?;
         let mut results: Parts = results.into_iter().map(Some).collect();
-        let (width, places) = (executable.arity[1], program.results.iter().zip(&mesh.results));
-
-        // The old buffers were donated, so the new ones are stored before anything can fail.
-        for ((outcome, ty), (position, layout)) in places.clone() {
-            if let (Outcome::State(name), Some(variables)) = (outcome, &mut variables) {
-                let parts = results.iter_mut().skip(*position).step_by(width).map(Option::take).collect();
-                let array = Array { engine: engine.clone(), ty: ty.clone(), layout: layout.clone(), parts };
-                variables.insert(name.clone(), array);
-            }
-        }
-        let mut outputs = Tensors::new();
-        for ((outcome, ty), (position, layout)) in places {
-            let mut fetch = || match results
-                .get_mut(*position)
-                .filter(|_| mesh.devices.len() == 1)
-                .and_then(Option::take)
-            {
-                Some(result) => engine.take(result, ty),
-                None => array::gather(&**engine, ty, layout, |device| {
-                    results.get(device * width + position)?.as_ref()
-                }),
+        let (width, mut outputs) = (executable.arity[1], Tensors::new());
+        for ((outcome, ty), (position, layout)) in program.results.iter().zip(&mesh.results) {
+            let only_part = results.get_mut(*position).filter(|_| mesh.devices.len() == 1);
+            let tensor = match (outcome, only_part) {
+                (Outcome::State(name), _) => {
+                    let parts = results.iter_mut().skip(*position).step_by(width).map(Option::take).collect();
+                    let (engine, ty, layout) = (engine.clone(), ty.clone(), layout.clone());
+                    self.write(name, Arc::new(Array { engine, ty, layout, parts }));
+                    continue;
+                }
+                (_, part) => match part.and_then(Option::take) {
+                    Some(result) => engine.take(result, ty)?,
+                    None => array::gather(&**engine, ty, layout, |device| {
+                        results.get(device * width + position)?.as_ref()
+                    })?,
+                },
             };
             match outcome {
-                Outcome::Output(name) => drop(outputs.insert(name.clone(), fetch()?)),
-                Outcome::Status => check_status(program, &fetch()?)?,
-                Outcome::State(_) => {}
+                Outcome::Output(name) => drop(outputs.insert(name.clone(), tensor)),
+                _ => check_status(program, &tensor)?,
             }
         }
         Ok(outputs)
     }
 
     /// For each device, the bytes of each buffer that it is given in a call with full rows.
-    pub fn footprint(&self, executable: &Executable, inputs: &Tensors) -> Result<Vec<Vec<u64>>> {
-        let mut variables = lock(&self.variables);
-        executable.fetch_variables(&mut variables)?;
-        self.with_arguments(executable, inputs, Some(&variables), |buffers| {
+    pub fn footprint(&mut self, executable: &Executable, inputs: &Tensors) -> Result<Vec<Vec<u64>>> {
+        self.with_arguments(executable, inputs, |buffers| {
             let sizes =
                 |device: &[&Object]| device.iter().map(|buffer| executable.engine.bytes(buffer)).collect();
             buffers.chunks(executable.arity[0].max(1)).map(sizes).collect()
         })
     }
 
+    /// Gives `then` the buffers of the first device, those of the second, and so on.
     fn with_arguments<T>(
-        &self,
+        &mut self,
         executable: &Executable,
         inputs: &Tensors,
-        variables: Option<&Variables>,
         then: impl FnOnce(&[&Object]) -> Result<T>,
     ) -> Result<T> {
         let Executable { program, mesh, engine, .. } = executable;
-        let (places, mut fed) = (program.arguments.iter().zip(&mesh.arguments), Vec::new());
-        for (argument, (_, layout)) in places.clone() {
-            let feed = |tensor: &Tensor| array::scatter(&**engine, tensor, layout, Access::Read);
-            match argument {
-                Argument::Input { name } => fed.extend(inputs.get(name).map(feed).transpose()?),
-                Argument::Seed => fed.push(feed(&Tensor::new(&[], &[self.seed.load(Ordering::Relaxed)])?)?),
-                Argument::Weight { .. } | Argument::State { .. } => {}
-            }
+        let missing = || Error::Input("the program takes an argument that the call does not have".into());
+        let (mut arrays, mut weights) = (Vec::new(), executable.weights.iter());
+        for (argument, (_, layout)) in program.arguments.iter().zip(&mesh.arguments) {
+            arrays.push(match argument {
+                Argument::Input { name } => {
+                    Array::new(engine, inputs.get(name).ok_or_else(missing)?, layout)?
+                }
+                Argument::Seed => {
+                    let seed = Tensor::new(&[], &[self.session.seed.load(Ordering::Relaxed)])?;
+                    Array::new(engine, &seed, layout)?
+                }
+                Argument::Weight { .. } => {
+                    weights.next().and_then(|weight| weight.array.get()).ok_or_else(missing)?.clone()
+                }
+                Argument::State { name, initial } => self.read(name, initial, engine, layout)?,
+            });
         }
-        let (mut next_fed, mut next_weight) = (fed.iter(), executable.weights.iter());
         let width = executable.arity[0];
         let mut buffers = vec![None; mesh.devices.len() * width];
-        for (argument, (position, _)) in places {
-            let parts = match argument {
-                Argument::Input { .. } | Argument::Seed => next_fed.next(),
-                Argument::Weight { .. } => next_weight.next().map(|weight| &weight.array.parts),
-                Argument::State { name, initial } => variables
-                    .and_then(|all| all.get(name))
-                    .filter(|v| v.ty == *initial.ty())
-                    .map(|v| &v.parts),
-            };
-            for (slot, part) in
-                buffers.iter_mut().skip(*position).step_by(width).zip(parts.into_iter().flatten())
-            {
+        for (array, (position, _)) in arrays.iter().zip(&mesh.arguments) {
+            for (slot, part) in buffers.iter_mut().skip(*position).step_by(width).zip(&array.parts) {
                 *slot = part.as_ref().or(*slot);
             }
         }
-        let buffers: Vec<_> = buffers.into_iter().collect::<Option<_>>().ok_or_else(|| {
-            Error::Input("the session's variables do not have the types that the program expects".into())
-        })?;
-        then(&buffers)
-    }
-}
-
-impl Executable {
-    /// Moves the variables that another program left on other devices, or in another layout.
-    fn fetch_variables(&self, variables: &mut Variables) -> Result<()> {
-        for (argument, (_, layout)) in self.program.arguments.iter().zip(&self.mesh.arguments) {
-            if let Argument::State { name, .. } = argument
-                && let Some(array) = variables.get_mut(name).filter(|array| !array.lies(&self.engine, layout))
-            {
-                *array = Array::new(&self.engine, &array.to_host()?, layout, Access::Write)?;
-            }
-        }
-        Ok(())
+        then(&buffers.into_iter().collect::<Option<Vec<_>>>().ok_or_else(missing)?)
     }
 }
 

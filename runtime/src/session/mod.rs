@@ -1,39 +1,51 @@
-//! The programs of one model, with the weights and variables that they share.
+//! The weights and variables that the programs of one model share on their devices.
 
 mod array;
 mod call;
+mod variables;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 
-use indexmap::IndexMap;
-use itertools::Itertools;
-use tf2hlo_program::{Argument, Layout, Mesh, Port, Program, RANDOM_STATE};
-use tf2hlo_tensor::{Tensor, Tensors};
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use tf2hlo_program::{Argument, Layout, Mesh, Program};
+use tf2hlo_tensor::{Tensor, TensorType};
 
-use crate::device::{Access, Engine, Object};
-use crate::{Device, Error, Result};
+use crate::device::{Engine, Object};
+use crate::{Device, Entry, Result};
 use array::Array;
+pub use variables::Transaction;
 
-/// What one model keeps on its devices. Calls that touch variables run one at a time.
+/// What one model keeps on its devices.
 pub struct Session {
     device: Device,
-    /// By name. Programs for other shapes may prepare other values under the same name.
-    weights: Mutex<HashMap<String, Vec<Weak<Weight>>>>,
-    variables: Mutex<IndexMap<String, Array>>,
+    /// Those that some executable uses.
+    weights: Mutex<HashMap<WeightKey, Weak<Weight>>>,
+    variables: variables::Store,
     seed: AtomicU64,
 }
 
+/// Programs that share a weight hold the same tensor, so its address tells it apart.
+#[derive(PartialEq, Eq, Hash)]
+struct WeightKey {
+    address: usize,
+    ty: TensorType,
+    engine: usize,
+    layout: Layout,
+}
+
 struct Weight {
-    value: Tensor,
-    array: Array,
+    /// Keeps the key's address from being used for another tensor.
+    _value: Tensor,
+    array: OnceCell<Arc<Array>>,
 }
 
 /// A program that is ready to run in the session that loaded it.
 pub struct Executable {
-    program: Program,
+    program: Arc<Program>,
     code: Object,
     engine: Arc<dyn Engine>,
     /// The program's own, or that of a single device.
@@ -42,18 +54,6 @@ pub struct Executable {
     arity: [usize; 2],
     /// One for each weight argument, in order.
     weights: Vec<Arc<Weight>>,
-    has_state: bool,
-}
-
-impl Executable {
-    pub fn program(&self) -> &Program {
-        &self.program
-    }
-}
-
-/// A panic elsewhere leaves these maps whole, so their poisoning means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|error| error.into_inner())
 }
 
 impl Session {
@@ -61,7 +61,7 @@ impl Session {
         Self {
             device: device.clone(),
             weights: Mutex::default(),
-            variables: Mutex::default(),
+            variables: Default::default(),
             seed: RandomState::new().hash_one(()).into(),
         }
     }
@@ -75,88 +75,35 @@ impl Session {
         self.seed.store(seed, Ordering::Relaxed);
     }
 
-    /// Compiles a program and puts its weights on the device.
-    pub fn load(&self, program: Program) -> Result<Executable> {
-        let code = self.device.compile(&program)?;
-        self.link(program, code)
-    }
-
-    pub(crate) fn link(&self, program: Program, code: Object) -> Result<Executable> {
+    /// Puts a program's code on a device, with those of its weights that are not there yet.
+    pub fn load(&self, device: &Device, entry: &Entry) -> Result<Executable> {
+        let (code, program) = (device.load(entry)?, entry.program.clone());
         let _span = tracing::info_span!("upload weights").entered();
-        let (engine, mut weights, mut has_state) = (self.device.engine_for(&program)?, Vec::new(), false);
-        let mesh = program
-            .mesh
-            .clone()
-            .unwrap_or_else(|| Mesh::single(program.arguments.len(), program.results.len()));
+        let (engine, mut weights) = (device.engine_for(&program)?, Vec::new());
+        let mesh = program.mesh_or_single();
+        self.weights.lock().retain(|_, weight| weight.strong_count() > 0);
         for (argument, (_, layout)) in program.arguments.iter().zip(&mesh.arguments) {
-            match argument {
-                Argument::Weight { name, value } => weights.push(self.weight(&engine, name, value, layout)?),
-                Argument::State { name, initial } => {
-                    has_state = true;
-                    let mut variables = lock(&self.variables);
-                    if !variables.contains_key(name) {
-                        variables.insert(name.clone(), Array::new(&engine, initial, layout, Access::Write)?);
-                    }
-                }
-                Argument::Input { .. } | Argument::Seed => {}
+            if let Argument::Weight { value, .. } = argument {
+                let weight = self.weight(&engine, value, layout);
+                weight.array.get_or_try_init(|| Array::new(&engine, value, layout))?;
+                weights.push(weight);
             }
         }
-        Ok(Executable { program, code, engine, arity: mesh.arity(), mesh, weights, has_state })
+        Ok(Executable { program, code, engine, arity: mesh.arity(), mesh, weights })
     }
 
-    fn weight(
-        &self,
-        engine: &Arc<dyn Engine>,
-        name: &str,
-        value: &Tensor,
-        layout: &Layout,
-    ) -> Result<Arc<Weight>> {
-        let mut weights = lock(&self.weights);
-        let known = weights.entry(name.to_owned()).or_default();
-        known.retain(|weight| weight.strong_count() > 0);
-        let mut alive = known.iter().filter_map(Weak::upgrade);
-        if let Some(weight) = alive.find(|weight| weight.array.lies(engine, layout) && weight.value == *value)
-        {
-            return Ok(weight);
-        }
-        let weight = Arc::new(Weight {
-            value: value.clone(),
-            array: Array::new(engine, value, layout, Access::Read)?,
-        });
-        known.push(Arc::downgrade(&weight));
-        Ok(weight)
-    }
-
-    /// Copies the variables that loaded programs use, or that were set, from the device.
-    pub fn state(&self) -> Result<Tensors> {
-        let variables = lock(&self.variables);
-        (variables.iter().map(|(name, buffer)| Ok((name.clone(), buffer.to_host()?)))).collect()
-    }
-
-    /// Sets some of the model's `variables`. Nothing changes unless every tensor fits.
-    pub fn set_state(&self, variables: &[Port], state: &Tensors) -> Result<()> {
-        let mut buffers = Vec::new();
-        for (name, tensor) in state {
-            match variables.iter().find(|port| port.name == *name) {
-                Some(port) if port.dtype == tensor.dtype() && port.shape.admits(tensor.dims()) => {}
-                Some(port) => {
-                    let found = tensor.ty();
-                    return Err(Error::Input(format!("the state has {name}: {found}, expected {port}")));
-                }
-                None if name.starts_with(RANDOM_STATE) => {}
-                None => {
-                    let known = variables.iter().map(|port| &port.name).join(", ");
-                    return Err(Error::Input(format!(
-                        "the state has `{name}`, which no signature writes; expected some of: [{known}]"
-                    )));
-                }
-            }
-            buffers.push((
-                name.clone(),
-                Array::new(&self.device.engine, tensor, &Layout::whole(1), Access::Write)?,
-            ));
-        }
-        lock(&self.variables).extend(buffers);
-        Ok(())
+    fn weight(&self, engine: &Arc<dyn Engine>, value: &Tensor, layout: &Layout) -> Arc<Weight> {
+        let key = WeightKey {
+            address: value.bytes().as_ptr().addr(),
+            ty: value.ty().clone(),
+            engine: Arc::as_ptr(engine).addr(),
+            layout: layout.clone(),
+        };
+        let mut weights = self.weights.lock();
+        weights.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let weight = Arc::new(Weight { _value: value.clone(), array: OnceCell::new() });
+            weights.insert(key, Arc::downgrade(&weight));
+            weight
+        })
     }
 }

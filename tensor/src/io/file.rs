@@ -1,9 +1,9 @@
-//! Mapping files, and replacing them whole or not at all.
+//! Reading and mapping files, and replacing them whole or not at all.
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -11,30 +11,67 @@ use rustix::fs::{AtFlags, CWD, OFlags};
 use tempfile::TempPath;
 
 use super::Fault;
+use crate::storage::Storage;
 use crate::{Error, Result};
 
 /// The permissions of a new file, before the umask.
 const MODE: u32 = 0o666;
+const LFS_POINTER: &[u8; 23] = b"version https://git-lfs";
 
-/// Maps a file into memory. What Git leaves in the place of a large file is refused.
+/// A regular file that is open for reading.
+#[doc(hidden)]
+pub struct Opened {
+    path: PathBuf,
+    file: File,
+    pub len: u64,
+}
+
+impl Opened {
+    /// What Git leaves in the place of a large file is refused.
+    pub fn new(path: &Path) -> Result<Self> {
+        let open = || {
+            // Opening a pipe would wait for a writer.
+            if !path.metadata()?.is_file() {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            let (file, mut start) = (File::open(path)?, [0; LFS_POINTER.len()]);
+            if file.read_exact_at(&mut start, 0).is_ok() && start == *LFS_POINTER {
+                return Err(io::Error::other(
+                    "it is a Git LFS pointer, not the file itself\nhelp: run `git lfs pull`",
+                ));
+            }
+            Ok(Self { path: path.to_owned(), len: file.metadata()?.len(), file })
+        };
+        open().map_err(|error| read_error(path, error))
+    }
+
+    /// Copies a range of the file into aligned memory.
+    pub fn read(&self, offset: u64, len: u64) -> Result<Bytes> {
+        let mut storage = Storage::zeroed(len as usize).map_err(|error| read_error(&self.path, error))?;
+        self.file
+            .read_exact_at(storage.bytes_mut(), offset)
+            .map_err(|error| read_error(&self.path, error))?;
+        Ok(storage.freeze())
+    }
+}
+
+/// Copies a file into memory, where nothing that happens to the file can change it.
+#[doc(hidden)]
+pub fn load(path: &Path) -> Result<Bytes> {
+    Opened::new(path).and_then(|opened| opened.read(0, opened.len))
+}
+
+/// Maps a file into memory. It must not be rewritten in place while the bytes are in use.
 pub fn map(path: &Path) -> Result<Bytes> {
-    let map = || {
-        // Opening a pipe would wait for a writer.
-        if !path.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        // SAFETY: the bytes change only if another process rewrites the file in place, which the
-        // manual rules out. `Staged` renames over a file and never writes into it.
-        #[allow(unsafe_code)]
-        let bytes = unsafe { memmap2::Mmap::map(&File::open(path)?)? };
-        if bytes.starts_with(b"version https://git-lfs") {
-            return Err(io::Error::other(
-                "it is a Git LFS pointer, not the file itself\nhelp: run `git lfs pull`",
-            ));
-        }
-        Ok(Bytes::from_owner(bytes))
-    };
-    map().map_err(|error| Error::Read { path: path.to_owned(), reason: error.to_string() })
+    // SAFETY: the bytes change only if another process rewrites the file in place, which the
+    // manual rules out. `Staged` renames over a file and never writes into it.
+    #[allow(unsafe_code)]
+    let mapped = unsafe { memmap2::Mmap::map(&Opened::new(path)?.file) };
+    mapped.map(Bytes::from_owner).map_err(|error| read_error(path, error))
+}
+
+fn read_error(path: &Path, reason: impl ToString) -> Error {
+    Error::Read { path: path.to_owned(), reason: reason.to_string() }
 }
 
 /// Replaces the file at `path` with what `write` writes, unless that fails.

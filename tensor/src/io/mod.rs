@@ -8,7 +8,7 @@ mod safetensors;
 
 use std::path::Path;
 
-pub use file::{Staged, map, replace};
+pub use file::{Opened, Staged, load, map, replace};
 
 use crate::{Error, Result, Tensors};
 
@@ -48,7 +48,7 @@ impl Format {
 /// Reads every tensor of a file.
 pub fn read(path: impl AsRef<Path>) -> Result<Tensors> {
     let path = path.as_ref();
-    let (format, bytes) = (Format::of(path)?, map(path)?);
+    let (format, bytes) = (Format::of(path)?, load(path)?);
     let tensors = match format {
         Format::Npz => numpy::read_archive(&bytes),
         Format::Npy => numpy::read_array(&bytes).map(|t| [(UNNAMED.to_owned(), t)].into()),
@@ -61,7 +61,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Tensors> {
 /// The signature that a JSON request names, as TensorFlow Serving's may.
 #[doc(hidden)]
 pub fn requested_signature(path: &Path) -> Option<String> {
-    json::signature_name(&map(path).ok()?)
+    json::signature_name(&load(path).ok()?)
 }
 
 /// Writes tensors to a file, which is replaced whole or not at all.

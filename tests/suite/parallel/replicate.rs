@@ -1,7 +1,6 @@
 //! Models that say themselves how they are replicated.
 
-use tf2hlo::{Device, Request, Tensor, io};
-use tf2hlo_runtime::Session;
+use tf2hlo::{Request, Tensor, io};
 
 use super::{arguments, open, with_mlir};
 use crate::cli::Folder;
@@ -94,8 +93,7 @@ fn each_replica_is_sent_its_own_input_on_its_assigned_device() {
     request.inputs = io::read(folder.path("in.npz")).unwrap();
     let program = open(&folder).lower(&request).unwrap();
     assert_eq!(program.mesh.as_ref().unwrap().devices, [3, 1]);
-    let session = Session::new(&Device::open("cpu").unwrap());
-    assert_eq!(session.footprint(&session.load(program).unwrap(), &request.inputs).unwrap(), [[8], [8]]);
+    assert_eq!(super::buffer_sizes(&program, &request.inputs), [[8], [8]]);
     folder.run("compile model.mlir --inputs in.npz -o m.hlopkg").succeeds();
     assert!(folder.run("run m.hlopkg --inputs in.npz").succeeds().contains("11.0 22.0"));
 }
@@ -108,9 +106,8 @@ fn a_replica_may_have_several_cores() {
     assert_eq!(outputs(&folder), [11.0, 22.0, 11.0, 22.0]);
     let mut request = Request::default();
     request.inputs = io::read(folder.path("in.npz")).unwrap();
-    let session = Session::new(&Device::open("cpu").unwrap());
-    let program = session.load(open(&folder).lower(&request).unwrap()).unwrap();
-    assert_eq!(session.footprint(&program, &request.inputs).unwrap(), [[4]; 4]);
+    let program = open(&folder).lower(&request).unwrap();
+    assert_eq!(super::buffer_sizes(&program, &request.inputs), [[4]; 4]);
 }
 
 #[test]

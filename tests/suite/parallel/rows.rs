@@ -1,8 +1,7 @@
 //! The proof that rows are independent, and what is built on it.
 
-use tf2hlo::{Device, Request, Shape, io};
+use tf2hlo::{Request, Shape, io};
 use tf2hlo_compiler::Error;
-use tf2hlo_runtime::Session;
 
 use super::{arguments, counting, open, with_mlir};
 use crate::cli::Folder;
@@ -47,7 +46,6 @@ fn padded() -> Request {
 
 #[test]
 fn a_proved_program_takes_any_number_of_rows() {
-    let session = Session::new(&Device::open("cpu").unwrap());
     for lines in [
         "y:F = Softmax(x)",
         "s:I = Pack(n, two, rest); r:F = Reshape(x, s); y:F = Cumsum(r, one)",
@@ -63,12 +61,11 @@ fn a_proved_program_takes_any_number_of_rows() {
         let model = open(&model(lines));
         let program = model.lower(&padded()).unwrap_or_else(|error| panic!("{lines}: {error}"));
         assert!([0, 9].iter().all(|&rows| !program.accepts(&arguments([counting(&[rows, 4])]))));
-        let program = session.load(program).unwrap();
         for rows in [1, 5] {
             let mut exact = Request::default();
             exact.inputs = arguments([counting(&[rows, 4])]);
-            let alone = session.load(model.lower(&exact).unwrap()).unwrap();
-            let [found, expected] = [&program, &alone].map(|it| session.call(it, &exact.inputs).unwrap());
+            let alone = model.lower(&exact).unwrap();
+            let [found, expected] = [&program, &alone].map(|it| super::call(it, &exact.inputs));
             assert_eq!(difference(&found["result0"], &expected["result0"], 1e-6), None, "{lines}");
         }
     }

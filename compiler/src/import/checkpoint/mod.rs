@@ -1,4 +1,4 @@
-//! A checkpoint: an index, and shards of raw tensors that are mapped and not copied.
+//! A checkpoint: an index, and shards of raw tensors, each of which is read into memory of its own.
 
 mod slices;
 mod table;
@@ -6,7 +6,6 @@ mod table;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use crc32c::{crc32c, crc32c_append};
 use itertools::Itertools;
 use prost::Message;
@@ -22,14 +21,15 @@ pub struct Checkpoint {
     index_path: PathBuf,
     index: table::Table,
     shard_count: i32,
-    shards: HashMap<i32, Bytes>,
+    shards: HashMap<i32, io::Opened>,
 }
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
         let index_path = folder.join("variables.index");
+        let index = open(&index_path)?;
         let damaged = || invalid!("{} is damaged, or is not a checkpoint's index", index_path.display());
-        let index = table::read(&map(&index_path)?).ok_or_else(damaged)?;
+        let index = table::read(&index.read(0, index.len)?).ok_or_else(damaged)?;
         let header = index
             .get(&b""[..])
             .and_then(|bytes| proto::CheckpointHeader::decode(&bytes[..]).ok())
@@ -92,20 +92,19 @@ impl Checkpoint {
             self.index_path.with_extension(format!("data-{:05}-of-{:05}", entry.shard_id, self.shard_count));
         let shard = match self.shards.get(&entry.shard_id) {
             Some(shard) => shard,
-            None => self.shards.entry(entry.shard_id).or_insert(map(&path)?),
+            None => self.shards.entry(entry.shard_id).or_insert(open(&path)?),
         };
         let (shown, offset, size) = (path.display(), entry.offset, entry.size);
-        let bytes =
-            (shard.get(offset as usize..).and_then(|rest| rest.get(..size as usize))).ok_or_else(|| {
-                invalid!(
-                    "{shown} is truncated: it has {} bytes, expected {size} at offset {offset}",
-                    shard.len()
-                )
-            })?;
+        ensure!(
+            (offset as u64).checked_add(size as u64).is_some_and(|end| end <= shard.len),
+            "{shown} is truncated: it has {} bytes, expected {size} at offset {offset}",
+            shard.len
+        );
+        let bytes = shard.read(offset as u64, size as u64)?;
         let (tensor, checksum) = match ty.dtype {
-            DType::String => strings(bytes, &ty)
+            DType::String => strings(&bytes, &ty)
                 .ok_or_else(|| invalid!("{shown} is damaged: its strings do not make a {ty}"))?,
-            _ => (Tensor::from_bytes(ty, shard.slice_ref(bytes))?, crc32c(bytes)),
+            _ => (Tensor::from_bytes(ty, bytes.clone())?, crc32c(&bytes)),
         };
         ensure!(
             table::masked(checksum) == entry.crc32c,
@@ -115,10 +114,10 @@ impl Checkpoint {
     }
 }
 
-fn map(path: &Path) -> Result<Bytes> {
+fn open(path: &Path) -> Result<io::Opened> {
     let help =
         if path.exists() { "" } else { "\nhelp: copy the whole SavedModel folder, with all of variables/" };
-    io::map(path).map_err(|error| invalid!("{error}{help}"))
+    io::Opened::new(path).map_err(|error| Error::File(format!("{error}{help}")))
 }
 
 /// Strings are stored as their lengths, a checksum of those, and their bytes. The entry's checksum

@@ -9,9 +9,11 @@ use tf2hlo_tensor::{Shape, Tensor, TensorType, Tensors};
 
 use super::{Text, bounds, normalize, outputs};
 use crate::error::{Result, ensure, invalid, unsupported};
+use crate::import::Saved;
 use crate::import::allowance::Allowance;
 use crate::import::{Imported, MAIN, Source, WEIGHT, graph};
 use crate::ir::{Attr, Context, Cursor, Element, Function, Module, NewOp, Operation, Type, Value};
+use crate::legalize::Contents;
 use crate::passes::inline::referenced;
 use crate::rules::OPS;
 
@@ -30,7 +32,7 @@ pub struct Mlir {
 
 impl Mlir {
     pub fn open(path: &Path, fetches: &[String]) -> Result<Self> {
-        let (bytes, shown) = (tf2hlo_tensor::io::map(path)?, path.display().to_string());
+        let (bytes, shown) = (tf2hlo_tensor::io::load(path)?, path.display().to_string());
         ensure!(!bytes.starts_with(b"ML\xefR"), "{shown} is MLIR bytecode, expected text");
         let text = std::str::from_utf8(&bytes).map_err(|error| invalid!("{shown} is not text: {error}"))?;
         let (text, context) = (Text::new(&shown, text)?, Context::new());
@@ -264,27 +266,27 @@ fn or_numbered(names: Vec<Option<String>>, prefix: &str) -> Vec<String> {
 }
 
 impl Source for Mlir {
-    fn signatures(&self) -> Vec<(String, Result<Signature>)> {
-        let signature = |name: &String, function: &String| {
-            let Signature { inputs, outputs, .. } = self.cut(&Context::new(), function, &|_| false)?.1;
-            Ok(Signature::new(name, inputs, outputs))
-        };
-        self.entries.iter().map(|(name, function)| (name.clone(), signature(name, function))).collect()
+    fn signature_names(&self) -> Vec<String> {
+        self.entries.iter().map(|(name, _)| name.clone()).collect()
     }
 
     fn import<'c>(
         &self,
         context: &'c Context,
-        signature: &Signature,
+        signature: &str,
         given: &dyn Fn(&str) -> bool,
-    ) -> Result<Imported<'c>> {
-        let entry = self.entries.iter().find(|(name, _)| *name == signature.name);
-        let (_, function) = entry.ok_or_else(|| invalid!("there is no signature `{}`", signature.name))?;
-        Ok(self.cut(context, function, given)?.0)
+    ) -> Result<(Signature, Imported<'c>)> {
+        let _span = tracing::info_span!("import", signature).entered();
+        let entry = self.entries.iter().find(|(name, _)| name == signature);
+        let (_, function) = entry.ok_or_else(|| invalid!("there is no signature `{signature}`"))?;
+        let (imported, Signature { inputs, outputs, .. }) = self.cut(context, function, given)?;
+        Ok((Signature::new(signature, inputs, outputs), imported))
     }
 
-    fn saved_variables(&self, _: &Context, names: &[String]) -> Result<Tensors> {
-        Ok(names.iter().filter_map(|name| Some((name.clone(), self.saved.get(name)?.clone()))).collect())
+    fn saved(&self, _: &Context, names: &[String]) -> Result<Saved> {
+        let saved =
+            |name: &String| Some((name.clone(), Ok(Contents::Variable(self.saved.get(name)?.clone()))));
+        Ok(names.iter().filter_map(saved).collect())
     }
 
     fn import_init<'c>(&self, context: &'c Context) -> Result<Option<Imported<'c>>> {

@@ -72,7 +72,7 @@ fn winograd(batch: i64, height: i64, width: i64) -> Option<Method> {
 
 fn depthwise<'c>(image: Image<'c>, filter: Value<'c>, sum: Value<'c>) -> Result<()> {
     let (b, channels) = (sum.builder(), sum.dim(3)?);
-    let Some(weights) = filter.compute() else { return Ok(()) };
+    let Some(weights) = filter.compute_weight()? else { return Ok(()) };
     // The kernel skips the padding, which only an infinite weight or NaN would notice.
     if !weights.values::<f32>()?.iter().all(|weight| weight.is_finite()) {
         return Ok(());

@@ -32,7 +32,9 @@ impl<'c> Cache<'c> {
         if let Some(values) = self.0.get(&key) {
             return Ok(Some(values.clone()));
         }
-        let Some(packed) = weights.pack()? else { return Ok(None) };
+        let (layout, span) = ((key.1, key.2), || tracing::info_span!("prepare weights"));
+        let packed = weights.value.derive(("packed", layout), || span().in_scope(|| weights.pack()))?;
+        let Some(packed) = packed else { return Ok(None) };
         let (b, &[panels, _, channels, lanes]) = (weights.value.builder(), packed.dims()) else {
             return Ok(None);
         };
@@ -40,7 +42,11 @@ impl<'c> Cache<'c> {
         if side > 0 {
             let from = packed.values::<f32>()?;
             let dims = [(side as i64 + 2).pow(2), panels, channels, lanes];
-            let transformed = build(dims, |to| transform_weights(side, channels as usize, &from, to))?;
+            let transform =
+                || build(dims, |to| transform_weights(side, channels as usize, &from, to)).map(Some);
+            let transformed =
+                weights.value.derive(("winograd", side, layout), || span().in_scope(transform))?;
+            let Some(transformed) = transformed else { return Ok(None) };
             values.push(b.weight(format!("{}/winograd{side}", b.location()), &transformed));
         }
         self.0.insert(key, values.clone());

@@ -1,13 +1,13 @@
-//! Following a plan: the host's ops run here, and each device cluster is launched in its turn.
+//! Following a plan: the host's ops run here, and device clusters are launched between them.
 
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use tf2hlo_host::{Attrs, Inputs, Kernel, Table, Value};
 use tf2hlo_program::{Action, Body, Constant, HostOp, Operand, Plan, Step};
 use tf2hlo_tensor::{DType, Tensor, Tensors};
 
-use crate::{Error, Result, Session};
+use crate::{Error, Result};
 
 /// A plan with its kernels and tables made.
 pub struct Launcher {
@@ -24,19 +24,7 @@ struct Kernels {
 }
 
 /// Runs the cluster of this index on these inputs.
-pub type Launch<'a, E> = dyn Fn(usize, &Tensors) -> Result<Tensors, E> + 'a;
-
-/// Keeps other calls out while a plan is between two uses of the variables.
-#[derive(Default)]
-pub struct Turn(RwLock<()>);
-
-impl Turn {
-    /// Runs a call that is one program.
-    pub fn share<T>(&self, call: impl FnOnce() -> T) -> T {
-        let _shared = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        call()
-    }
-}
+type Launch<'a, E> = dyn FnMut(usize, &Tensors) -> Result<Tensors, E> + 'a;
 
 fn damaged() -> Error {
     Error::Input("the plan is not valid".to_owned())
@@ -65,62 +53,16 @@ impl Launcher {
         &self.plan
     }
 
-    /// Runs the plan on inputs that it accepts. If any step fails, the variables stay as they were.
-    pub fn run<E: From<Error>>(
-        &self,
-        session: &Session,
-        turn: &Turn,
-        inputs: &Tensors,
-        launch: &Launch<E>,
-    ) -> Result<Tensors, E> {
+    /// Runs the plan on inputs that it accepts.
+    pub fn run<E: From<Error>>(&self, inputs: &Tensors, launch: &mut Launch<E>) -> Result<Tensors, E> {
         let plan = &self.plan;
-        let has_state = plan.clusters.iter().any(|cluster| !cluster.state.is_empty());
-        let _exclusive = has_state.then(|| turn.0.write().unwrap_or_else(PoisonError::into_inner));
-        let before = self.fallback_state(session)?;
-
         let mut call = Call { launcher: self, launch, slots: vec![None; plan.slots], iteration: None };
         for (name, &slot) in plan.inputs.iter().zip(&plan.body.arguments) {
             let input = name.as_ref().and_then(|name| inputs.get(name));
             *call.slots.get_mut(slot).ok_or_else(damaged)? = input.cloned().map(Value::Tensor);
         }
-        let outputs = call.body(&plan.body, &self.kernels, Vec::new());
-        if let (Err(_), Some(before)) = (&outputs, before) {
-            let ports: Vec<_> = plan.clusters.iter().flat_map(|cluster| cluster.state.clone()).collect();
-            session.set_state(&ports, &before)?;
-        }
-        Ok(plan
-            .outputs
-            .iter()
-            .cloned()
-            .zip(outputs?)
-            .map(|(name, value)| Ok((name, tensor(value)?)))
-            .collect::<Result<_>>()?)
-    }
-
-    /// The variables to go back to, if a step can fail after they were written.
-    fn fallback_state(&self, session: &Session) -> Result<Option<Tensors>> {
-        let last = self.plan.body.steps.last().map(|step| &step.action);
-        let clusters = self.plan.clusters.iter().enumerate();
-        let mut writers = clusters
-            .filter(|(index, cluster)| {
-                cluster.writes_state && !matches!(last, Some(Action::Launch(at)) if at == index)
-            })
-            .peekable();
-        if writers.peek().is_none() {
-            return Ok(None);
-        }
-        let (current, mut state) = (session.state()?, Tensors::new());
-        for (_, cluster) in writers {
-            for (name, initial) in &cluster.resources {
-                if let (Constant::Tensor(index), true) =
-                    (initial, cluster.state.iter().any(|port| port.name == *name))
-                {
-                    let value = current.get(name).or(self.plan.tensors.get(*index)).ok_or_else(damaged)?;
-                    state.insert(name.clone(), value.clone());
-                }
-            }
-        }
-        Ok(Some(state))
+        let outputs = plan.outputs.iter().cloned().zip(call.body(&plan.body, &self.kernels, Vec::new())?);
+        Ok(outputs.map(|(name, value)| Ok((name, tensor(value)?))).collect::<Result<_>>()?)
     }
 }
 
@@ -145,15 +87,15 @@ impl Kernels {
     }
 }
 
-struct Call<'a, E> {
+struct Call<'a, 'l, E> {
     launcher: &'a Launcher,
-    launch: &'a Launch<'a, E>,
+    launch: &'a mut Launch<'l, E>,
     slots: Vec<Option<Value>>,
     /// Of the innermost loop, which in a `map_fn` is the row.
     iteration: Option<u64>,
 }
 
-impl<E: From<Error>> Call<'_, E> {
+impl<E: From<Error>> Call<'_, '_, E> {
     fn body(&mut self, body: &Body, kernels: &Kernels, arguments: Vec<Value>) -> Result<Vec<Value>, E> {
         self.store(&body.arguments, arguments)?;
         for (index, step) in body.steps.iter().enumerate() {
