@@ -115,17 +115,14 @@ pub fn program<'c>(
 
     let types = results.iter().filter_map(|result| result.tensor_type().cloned());
     Ok(Program {
-        signature: String::new(),
         stablehlo: if stage == Stage::Hlo { hlo::print(main)? } else { module.print(false)? },
         language: if stage == Stage::Hlo { Language::Hlo } else { Language::StableHlo },
         needs: needs(body),
-        inputs: Vec::new(),
-        defaulted: Vec::new(),
         arguments,
         results: draft.outcomes.into_iter().zip(types).collect(),
         checks: draft.checks,
-        rows: None,
         mesh,
+        ..Program::default()
     })
 }
 

@@ -102,6 +102,24 @@ pub struct Check {
     pub message: String,
 }
 
+impl<T> Default for Program<T> {
+    fn default() -> Self {
+        Self {
+            signature: String::new(),
+            stablehlo: String::new(),
+            language: Language::default(),
+            needs: Needs::default(),
+            inputs: Vec::new(),
+            defaulted: Vec::new(),
+            arguments: Vec::new(),
+            results: Vec::new(),
+            checks: Vec::new(),
+            rows: None,
+            mesh: None,
+        }
+    }
+}
+
 impl Program {
     /// Whether the program was compiled for these inputs. Those it does not read are ignored.
     pub fn accepts(&self, inputs: &Tensors) -> bool {

@@ -155,3 +155,24 @@ def test_the_command_is_installed():
     ended = subprocess.run([command, "run", model, "--inputs", inputs], capture_output=True, text=True)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "total: f32[2] 12.0 24.0\n", "")
     assert subprocess.run([command, "run", "absent"], capture_output=True).returncode == 1
+
+
+def test_warming_up_changes_no_variable():
+    model = tf2hlo.load(MODELS / "counter/model")
+    model.warm_up(amount=[1, 2])
+    model.signatures["serving_default"].warm_up([1, 2])
+    assert model(amount=[1, 2])["total"].tolist() == [12, 24]
+
+
+def test_errors_have_kinds():
+    model = tf2hlo.load(MODELS / "counter/model")
+    for kind, fail in [
+        ("check", lambda: model(amount=[1, 600])),
+        ("input", lambda: model(amount=[1])),
+        ("input", lambda: model([1, 2], [3, 4])),
+        ("file", lambda: tf2hlo.load(MODELS / "nothing")),
+        ("device", lambda: tf2hlo.load(MODELS / "counter/model", "quantum")),
+    ]:
+        with pytest.raises(tf2hlo.Error) as raised:
+            fail()
+        assert raised.value.kind == kind

@@ -92,6 +92,21 @@ fn two_hundred_loads_leave_memory_flat() {
 }
 
 #[test]
+fn models_that_are_loaded_together_share_their_threads() {
+    alone(|_| {
+        let threads = || fs::read_dir("/proc/self/task").unwrap().count();
+        let called = |_| {
+            let model = load("models/counter/model", &Device::open("cpu").unwrap());
+            model.run(None, &amount(1.0)).unwrap();
+            model
+        };
+        let (_first, before) = (called(0), threads());
+        let _more: Vec<_> = (0..10).map(called).collect();
+        assert!(threads() <= before);
+    });
+}
+
+#[test]
 fn a_compile_that_is_cut_short_leaves_no_partial_bundle() {
     let folder = Folder::with("counter");
     folder.write("old.hlopkg", "precious");

@@ -11,6 +11,7 @@ mod formats;
 mod hlo;
 mod jax;
 mod kernels;
+mod loaded;
 mod mlir;
 mod models;
 mod ops;

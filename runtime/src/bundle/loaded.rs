@@ -79,12 +79,7 @@ mod tests {
             inputs: vec![Input { name: "x".into(), ty: ty.clone(), fixed: None }],
             arguments: vec![Argument::Input { name: "x".into() }],
             results: vec![(Outcome::Output("y".into()), ty)],
-            defaulted: vec![],
-            checks: vec![],
-            rows: None,
-            mesh: None,
-            language: Default::default(),
-            needs: Default::default(),
+            ..Program::default()
         };
         let port = |name| vec![Port::new(name, DType::F32, Shape::new(&[-1]))];
         let signature = Signature::new("double", port("x"), port("y"));

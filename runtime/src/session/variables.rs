@@ -180,3 +180,69 @@ impl<'s> Transaction<'s> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use tf2hlo_program::{Argument, Outcome, Program};
+    use tf2hlo_tensor::TensorType;
+
+    use super::*;
+    use crate::{Description, Device, Object};
+
+    /// A real device that, when told to, reports an error after it has run a program.
+    struct Failing(Arc<dyn Engine>, AtomicBool);
+
+    impl Engine for Failing {
+        fn describe(&self) -> Result<(String, Description)> {
+            self.0.describe()
+        }
+
+        fn upload(&self, device: usize, tensor: &Tensor) -> Result<Object> {
+            self.0.upload(device, tensor)
+        }
+
+        fn download(&self, buffer: &Object, ty: &TensorType) -> Result<Tensor> {
+            self.0.download(buffer, ty)
+        }
+
+        fn compile(&self, program: &Program) -> Result<Object> {
+            self.0.compile(program)
+        }
+
+        fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>> {
+            let results = self.0.execute(executable, arguments)?;
+            if self.1.load(Ordering::Relaxed) {
+                Err(Error::Device("it fell off the bus".into()))
+            } else {
+                Ok(results)
+            }
+        }
+    }
+
+    #[test]
+    fn a_device_error_leaves_the_variables_even_if_the_code_asks_for_donation() {
+        let mut device = Device::open("cpu").unwrap();
+        let engine = Arc::new(Failing(device.engine.clone(), false.into()));
+        device.engine = engine.clone();
+        let initial = Tensor::new(&[2], &[1.0_f32, 3.0]).unwrap();
+        let program = Program {
+            stablehlo: "func.func @main(%v: tensor<2xf32> {tf.aliasing_output = 0 : i32}) -> tensor<2xf32> {
+                %twice = stablehlo.add %v, %v : tensor<2xf32>
+                return %twice : tensor<2xf32>
+            }"
+            .into(),
+            results: vec![(Outcome::State("v".into()), initial.ty().clone())],
+            arguments: vec![Argument::State { name: "v".into(), initial }],
+            ..Program::default()
+        };
+        let session = Session::new(&device);
+        let executable = session.load(&device, &program.into()).unwrap();
+        for (fails, expected) in [(false, [2.0, 6.0]), (true, [2.0, 6.0]), (false, [4.0, 12.0])] {
+            engine.1.store(fails, Ordering::Relaxed);
+            assert_eq!(session.transact(|it| it.call(&executable, &Tensors::new())).is_err(), fails);
+            assert_eq!(*session.state().unwrap()["v"].values::<f32>().unwrap(), expected);
+        }
+    }
+}
