@@ -1,6 +1,6 @@
 """Compare tf2hlo with TensorFlow's plain CPU kernels on seeded random graphs.
 
-  differential.py run BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR]
+  differential.py run BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR] [--unoptimized]
   differential.py record FAMILY ...    write tests/fixtures/ops/FAMILY.zip, which `cargo test` replays
 
 Each file in families/ registers generators. Where TensorFlow raises an error, tf2hlo must end with
@@ -16,6 +16,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -167,7 +168,7 @@ def difference(case: Case, actual: dict[str, np.ndarray]) -> str | None:
     return None
 
 
-def judge(case: Case, binary: str, folder: Path) -> tuple[str, str]:
+def judge(case: Case, binary: str, folder: Path, device: str = "cpu") -> tuple[str, str]:
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in case.files().items():
         (folder / name).write_bytes(data)
@@ -176,7 +177,7 @@ def judge(case: Case, binary: str, folder: Path) -> tuple[str, str]:
     if strings(case.inputs):
         inputs.write_text(json.dumps({"inputs": {k: to_json(v.tolist()) for k, v in case.inputs.items()}}))
     command = [binary, "run", str(folder / "graph.pb"), "--inputs", str(inputs)]
-    command += ["-o", str(outputs), "--fetch", *case.fetches]
+    command += ["--device", device, "-o", str(outputs), "--fetch", *case.fetches]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
     except subprocess.TimeoutExpired:
@@ -197,15 +198,31 @@ def judge(case: Case, binary: str, folder: Path) -> tuple[str, str]:
     return ("wrong", found) if found else ("passed", "")
 
 
+def judge_optimizer(case: Case, binary: str, folder: Path) -> tuple[str, str]:
+    """Expect what the `reference` device gives, which runs no pass of the optimizer."""
+    verdict, why = judge(case, binary, folder / "reference", "reference")
+    if verdict != "passed":
+        return verdict, f"without the optimizer: {why}"
+    if case.error is None and not strings(case.expected):
+        with np.load(folder / "reference/actual.npz") as actual:
+            case.expected = {name: actual[name].view(want.dtype) for name, want in case.expected.items()}
+    return judge(case, binary, folder)
+
+
 def run(options: argparse.Namespace) -> int:
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
         for name in filter(re.compile(options.only).search, GENERATORS):
             for case in draw_cases(name, options.seed, options.count):
-                verdict, why = judge(case, options.binary, Path(options.keep or scratch, case.name))
+                folder = Path(options.keep or scratch, case.name)
+                verdict, why = (judge_optimizer if options.unoptimized else judge)(
+                    case, options.binary, folder
+                )
                 counts[verdict] += 1
                 if verdict != "passed":
                     print(f"{verdict:8}{case.name}: {why}", flush=True)
+                if not options.keep or verdict == "passed":
+                    shutil.rmtree(folder)
     print(", ".join(f"{counts[verdict]} {verdict}" for verdict in ("passed", "refused", "wrong", "crashed")))
     return int(counts["passed"] == 0 or counts["passed"] < counts.total())
 
@@ -228,7 +245,12 @@ def main() -> int:
     running.add_argument("--only", default="", help="just the generators whose FAMILY/NAME matches")
     running.add_argument("--seed", type=int, default=0, help="the first seed")
     running.add_argument("--count", type=int, default=2, help="graphs for each generator")
-    running.add_argument("--keep", help="a folder to keep the cases in")
+    running.add_argument("--keep", help="a folder to keep the cases that fail in")
+    running.add_argument(
+        "--unoptimized",
+        action="store_true",
+        help="compare with the unoptimized program, and that with TensorFlow",
+    )
     running.set_defaults(command=run)
     recording = commands.add_parser("record")
     recording.add_argument("families", nargs="+")
