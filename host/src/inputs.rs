@@ -1,6 +1,7 @@
 //! The inputs of one call of a kernel.
 
 use tf2hlo_tensor::axes::axis_in;
+use tf2hlo_tensor::memory;
 
 use crate::prelude::*;
 
@@ -39,6 +40,7 @@ impl<'a> Inputs<'a> {
     pub(crate) fn ints(self, index: usize) -> Result<Vec<i64>> {
         let tensor = self.tensor(index)?;
         ensure!(tensor.dtype().is_integer(), "input {index} is {}, expected integers", tensor.ty());
+        memory::check(tensor.count() * size_of::<i64>())?;
         Ok(match tensor.dtype() {
             DType::I64 => tensor.values()?.into_owned(),
             DType::I32 => tensor.values::<i32>()?.iter().map(|&int| int.into()).collect(),

@@ -11,6 +11,8 @@ pub mod op_table;
 pub mod sizes;
 mod table;
 mod tensor;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::sync::Arc;

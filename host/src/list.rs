@@ -33,8 +33,9 @@ impl List {
     }
 
     fn grow(&mut self, length: i64) -> Result<()> {
-        self.length = self.length.max(bounded(length, "list elements")?);
+        self.length = self.length.max(bounded(length, "list elements", 0)?);
         if self.length > self.chunks.len() * CHUNK {
+            room_for(self.length / CHUNK, size_of::<usize>())?;
             self.chunks.resize(self.length.div_ceil(CHUNK), Arc::new([const { None }; CHUNK]));
         }
         Ok(())
@@ -217,6 +218,7 @@ fn concat_v2(attrs: &Attrs) -> Result<Kernel> {
                 .filter(|&length| length >= 0)
                 .ok_or_else(|| invalid!("the length of element {at} is not known"))
         };
+        room_for(list.length, 4 * size_of::<i64>())?;
         let lengths: Vec<_> = list.elements().enumerate().map(length).try_collect()?;
         let total = lengths.iter().copied().fold(0, i64::saturating_add);
         let joined = assemble(dtype, &[&[total], &*tail].concat(), |out| {

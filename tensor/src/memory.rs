@@ -69,6 +69,18 @@ impl Budget {
         }
         Ok(())
     }
+
+    /// Makes room for more items in a vector, which grows by doubling.
+    pub fn grow<T>(&mut self, items: &mut Vec<T>, more: usize) -> Result<()> {
+        let needed = items.len().saturating_add(more);
+        if needed <= items.capacity() {
+            return Ok(());
+        }
+        let capacity = needed.max(2 * items.capacity()).max(8);
+        let bytes = (capacity - items.capacity()).saturating_mul(size_of::<T>());
+        self.spend(bytes)?;
+        items.try_reserve_exact(capacity - items.len()).map_err(|_| refused(bytes))
+    }
 }
 
 /// How many more bytes this process can use, if the system says.

@@ -52,6 +52,17 @@ impl Tensor {
         })
     }
 
+    /// Like [`Self::new`], without a copy of the values in between.
+    #[doc(hidden)]
+    pub fn from_values<T: Element>(dims: &[i64], values: impl IntoIterator<Item = T>) -> Result<Self> {
+        let (ty, mut values) = (TensorType::new(T::DTYPE, dims), values.into_iter());
+        Self::build(ty.clone(), |bytes| {
+            let elements = bytemuck::cast_slice_mut(bytes).iter_mut().zip(&mut values);
+            let written = elements.map(|(element, value)| *element = value).count();
+            expect_count(&ty, written + usize::from(values.next().is_some()))
+        })
+    }
+
     /// Wraps little-endian elements without copying them.
     pub fn from_bytes(ty: TensorType, bytes: Bytes) -> Result<Self> {
         let (expected, found) = (ty.bytes()?, bytes.len());

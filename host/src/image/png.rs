@@ -3,6 +3,7 @@
 use std::io::Cursor;
 
 use png::{BitDepth, ColorType, Decoder, Info, Transformations};
+use tf2hlo_tensor::memory;
 
 use super::bound_image;
 use crate::prelude::*;
@@ -27,11 +28,11 @@ pub fn decode(file: &[u8], channels: usize) -> Result<Tensor> {
     // TensorFlow fills in the file's largest sample, which is not opaque below 8 bits.
     let opaque = u16::MAX >> (16 - info.bit_depth as u8);
 
-    let mut bytes = vec![0; reader.output_buffer_size().unwrap_or(0)];
+    let mut bytes = memory::filled(0, reader.output_buffer_size().unwrap_or(0))?;
     reader.next_frame(&mut bytes).map_err(malformed)?;
     reader.finish().map_err(malformed)?;
     let (size, scale) = if is_wide { (2, 1) } else { (1, 0x101) };
-    let mut samples = Vec::with_capacity(height * width * channels);
+    let mut samples = memory::reserved(height * width * channels)?;
     for pixel in bytes.chunks_exact(size * color.samples()) {
         let sample = |at: usize| {
             if is_wide { u16::from_be_bytes([pixel[2 * at], pixel[2 * at + 1]]) } else { pixel[at].into() }

@@ -15,6 +15,7 @@ fn count(binary: bool, layout: fn(Inputs) -> Result<Layout>) -> Result<Kernel> {
         let (size, weights) = (inputs.int_scalar(last - 1)?, inputs.tensor(last)?);
         let dims = rows.iter().map(|(count, _)| *count).chain([size]).collect_vec();
         let (total, length) = (TensorType::new(weights.dtype(), &*dims).count()?, [numbers.len() as i64]);
+        room_for(numbers.len(), size_of::<i64>())?;
         ensure!(numbers.iter().all(|&number| number >= 0), "the numbers to count cannot be negative");
         let row = |at: usize| rows.as_ref().map_or(0, |(_, of)| of[at]);
         let bin = |(at, &number): (usize, &i64)| if number < size { row(at) * size + number } else { -1 };
@@ -32,6 +33,7 @@ fn dense(inputs: Inputs) -> Result<Layout> {
     let [x, _, weights] = inputs.tensors()?;
     let fits = x.dims().len() <= 2 && (weights.count() == 0 || weights.dims() == x.dims());
     ensure!(fits, "cannot count {} with the weights {}", x.ty(), weights.ty());
+    room_for(x.count(), size_of::<i64>())?;
     let rows = match *x.dims() {
         [rows, width] => Some((rows, (0..rows * width).map(|at| at / width).collect())),
         _ => None,

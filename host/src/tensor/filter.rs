@@ -2,19 +2,26 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tf2hlo_tensor::memory::Budget;
+
 use super::prelude::*;
+
+/// What finding repeats keeps for an element: its key, its slot in a hash table, and its number.
+const KEYED_BYTES: usize = 128;
 
 fn where_op(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
     ensure!(!x.dims().is_empty(), "the condition is a scalar, expected at least one axis");
-    let found = match x.dtype() {
-        DType::Bool => x.bytes().iter().positions(|&byte| byte != 0).collect_vec(),
-        _ => flushed(x).positions(Scalar::is_nonzero).collect(),
-    };
+    let (mut found, mut budget) = (Vec::new(), Budget::default());
+    let mut add = |at| budget.grow(&mut found, 1).map(|()| found.push(at));
+    match x.dtype() {
+        DType::Bool => x.bytes().iter().positions(|&byte| byte != 0).try_for_each(&mut add)?,
+        _ => flushed(x).positions(Scalar::is_nonzero).try_for_each(&mut add)?,
+    }
     let strides = strides(x.dims());
     let index = |at: usize| strides.iter().zip(x.dims()).map(move |(stride, size)| at as i64 / stride % size);
     let dims = [found.len() as i64, strides.len() as i64];
-    Ok([Tensor::new(&dims, &found.into_iter().flat_map(index).collect_vec())?])
+    Ok([Tensor::from_values(&dims, found.into_iter().flat_map(index))?])
 }
 
 /// What makes two elements the same.
@@ -64,10 +71,11 @@ fn unique(attrs: &Attrs) -> Result<Kernel> {
             [axis] => axis_in(axis, dims.len())?,
             ref axes => return Err(invalid!("`axis` is {axes:?}, expected at most one")),
         };
+        room_for(x.count(), KEYED_BYTES)?;
         let (firsts, numbers) = if dims.len() == 1 {
             number(keys(x))
         } else {
-            let mut slices = vec![Vec::new(); bounded(dims[axis], "slices")?];
+            let mut slices = vec![Vec::new(); bounded(dims[axis], "slices", KEYED_BYTES)?];
             for (run, at) in keys(x).chunks(product(&dims[axis + 1..]).max(1)).zip((0..slices.len()).cycle())
             {
                 slices[at].extend_from_slice(run);
@@ -88,6 +96,7 @@ fn list_diff(attrs: &Attrs) -> Result<Kernel> {
     let dtype = attrs.result_dtype(1)?;
     kernel(move |inputs| {
         let (x, y) = (inputs.ranked(0, 1)?, inputs.ranked(1, 1)?);
+        room_for(x.count() + y.count(), KEYED_BYTES)?;
         let removed: HashSet<_> = keys(y).into_iter().filter(|key| !matches!(key, Key::Nan(_))).collect();
         let kept = keys(x).iter().positions(|key| !removed.contains(key)).collect_vec();
         Ok([take(x, 0, &kept)?, vector(dtype, &kept.iter().map(|&at| at as i64).collect_vec())?])

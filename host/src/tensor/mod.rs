@@ -34,7 +34,7 @@ pub const FAMILIES: &[crate::Family] = &[
 
 pub(crate) mod prelude {
     pub use tf2hlo_tensor::axes::*;
-    pub use tf2hlo_tensor::memory::filled;
+    pub use tf2hlo_tensor::memory::{filled, reserved};
     pub use tf2hlo_tensor::strided::{View, broadcast, concat};
     pub use tf2hlo_tensor::{Scalar, TensorType};
 

@@ -8,6 +8,7 @@ pub fn positions(indices: &[i64], size: i64, name: &str) -> Result<Vec<usize>> {
         ensure!((0..size).contains(&index), "{name}[{at}] = {index} is not in [0, {size})");
         Ok(index as usize)
     };
+    room_for(indices.len(), 2 * size_of::<usize>())?;
     indices.iter().enumerate().map(check).collect()
 }
 
@@ -18,12 +19,13 @@ pub fn row_count(x: &Tensor) -> Result<i64> {
 
 /// Sizes or indices as a tensor of `dtype`, which must hold them.
 pub fn integers(dtype: DType, dims: &[i64], values: &[i64]) -> Result<Tensor> {
-    let wide = Tensor::new(dims, values)?;
     if dtype != DType::I32 {
-        return Ok(wide.convert(dtype)?);
+        return Ok(Tensor::new(dims, values)?.convert(dtype)?);
     }
-    let narrow = |&value: &i64| i32::try_from(value).map_err(|_| invalid!("{value} does not fit in i32"));
-    Ok(Tensor::new(dims, &values.iter().map(narrow).collect::<Result<Vec<_>>>()?)?)
+    if let Some(value) = values.iter().find(|&&value| i32::try_from(value).is_err()) {
+        return Err(invalid!("{value} does not fit in i32"));
+    }
+    Ok(Tensor::from_values(dims, values.iter().map(|&value| value as i32))?)
 }
 
 pub fn vector(dtype: DType, values: &[i64]) -> Result<Tensor> {
@@ -57,9 +59,7 @@ pub fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
     let ty = TensorType::new(dtype, x.dims());
     Ok(match (x.dtype(), dtype) {
         (from, to) if from == to => x.clone(),
-        (DType::U8, DType::F32) => {
-            Tensor::new(x.dims(), &x.bytes().iter().map(|&x| f32::from(x)).collect_vec())?
-        }
+        (DType::U8, DType::F32) => Tensor::from_values(x.dims(), x.bytes().iter().map(|&x| f32::from(x)))?,
         (_, DType::Bool) => booleans(x.dims(), flushed(x).map(|x| x.to_f64() != 0.0))?,
         _ => Tensor::from_scalars(ty, x.scalars())?,
     })

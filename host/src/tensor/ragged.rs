@@ -35,13 +35,14 @@ fn nested_splits(inputs: Inputs, levels: usize) -> Result<Vec<Vec<i64>>> {
 }
 
 /// The splits of rows of these lengths, and their total.
-fn splits_of(lengths: impl IntoIterator<Item = i64>) -> Result<(Vec<i64>, usize)> {
-    let (mut splits, mut total) = (vec![0], 0_i64);
+fn splits_of(lengths: impl ExactSizeIterator<Item = i64>) -> Result<(Vec<i64>, usize)> {
+    let (mut splits, mut total) = (reserved(lengths.len() + 1)?, 0_i64);
+    splits.push(0);
     for length in lengths {
         total = total.saturating_add(length);
         splits.push(total);
     }
-    Ok((splits, bounded(total, "values")?))
+    Ok((splits, bounded(total, "values", 0)?))
 }
 
 /// The runs of items that a row partition makes, each as its row and its length.
@@ -85,10 +86,13 @@ fn to_tensor(attrs: &Attrs) -> Result<Kernel> {
         Ok([assemble(values.dtype(), &dims, |out| {
             out.fill(&default)?;
             // For each item of the current axis, its row-major position, unless it is cut off.
-            let mut places =
-                (0..bounded(rows, "rows")?).map(|row| (row < dims[0] as usize).then_some(row)).collect_vec();
+            let place_bytes = size_of::<Option<usize>>();
+            let mut places = (0..bounded(rows, "rows", place_bytes)?)
+                .map(|row| (row < dims[0] as usize).then_some(row))
+                .collect_vec();
             for (runs, &size) in levels.iter().zip(&dims[1..]) {
-                let mut next = Vec::with_capacity(bounded(runs.iter().map(|run| run.1).sum(), "values")?);
+                let mut next =
+                    Vec::with_capacity(bounded(runs.iter().map(|run| run.1).sum(), "values", place_bytes)?);
                 for &(row, length) in runs {
                     let place = places.get(row as usize).ok_or_else(|| invalid!("there is no row {row}"))?;
                     next.extend(
@@ -125,6 +129,7 @@ fn range(attrs: &Attrs) -> Result<Kernel> {
                 ));
             }
         };
+        room_for(rows, 3 * size_of::<Scalar>() + 2 * size_of::<i64>())?;
         let (dtype, columns) =
             (given[0].dtype(), given.map(|x| x.scalars().cycle().take(rows).collect_vec()));
         ensure!(columns.iter().all(|column| column.len() == rows), "the inputs must be numbers");
@@ -171,13 +176,15 @@ fn gather(attrs: &Attrs) -> Result<Kernel> {
         let mut items = positions(&inputs.ints(levels + 1)?, nested[0].len() as i64 - 1, "indices")?;
         let mut outputs = Vec::new();
         for axis in 1..dims.len() {
-            let rows = bounded(product(&dims[..axis]) as i64, "rows")?;
+            let rows = bounded(product(&dims[..axis]) as i64, "rows", 0)?;
             outputs.push(vector(dtype, &splits_of(std::iter::repeat_n(dims[axis], rows))?.0)?);
         }
         for splits in &nested {
-            outputs
-                .push(vector(dtype, &splits_of(items.iter().map(|&row| splits[row + 1] - splits[row]))?.0)?);
-            items = items.iter().flat_map(|&row| splits[row] as usize..splits[row + 1] as usize).collect();
+            let (picked, total) = splits_of(items.iter().map(|&row| splits[row + 1] - splits[row]))?;
+            outputs.push(vector(dtype, &picked)?);
+            let mut inner = reserved(total)?;
+            inner.extend(items.iter().flat_map(|&row| splits[row] as usize..splits[row + 1] as usize));
+            items = inner;
         }
         outputs.push(take(inputs.tensor(levels)?, 0, &items)?);
         // A scalar index picks one row, and so needs no splits for it.

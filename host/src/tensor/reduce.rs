@@ -29,6 +29,7 @@ fn cumsum(attrs: &Attrs) -> Result<Kernel> {
     kernel(move |inputs| {
         let x = inputs.tensor(0)?;
         let axis = axis_in(inputs.int_scalar(1)?, x.dims().len())?;
+        room_for(x.count(), 2 * size_of::<i128>())?;
         let (mut values, width) = (whole_numbers(x)?.collect_vec(), product(&x.dims()[axis + 1..]));
         for block in values.chunks_mut(product(&x.dims()[axis..]).max(1)) {
             let (mut sums, count) = (vec![0; width], block.len());

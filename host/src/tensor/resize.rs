@@ -7,7 +7,8 @@ fn taps(from: i64, to: i64, align_corners: bool, half_pixel: bool) -> Result<Vec
     let ends = i64::from(align_corners && to > 1);
     let (scale, half) = ((from - ends) as f32 / (to - ends) as f32, if half_pixel { 0.5 } else { 0.0 });
     let bound = |position: f32| (position as i64).clamp(0, from - 1) as usize;
-    let positions = (0..bounded(to, "pixels on a side")?).map(|at| (at as f32 + half) * scale - half);
+    let positions = (0..bounded(to, "pixels on a side", size_of::<(usize, usize, f32)>())?)
+        .map(|at| (at as f32 + half) * scale - half);
     Ok(positions.map(|at| (bound(at.floor()), bound(at.ceil()), at - at.floor())).collect())
 }
 

@@ -1,5 +1,6 @@
 //! Making a tensor out of runs of other tensors' elements, be they numbers or strings.
 
+use tf2hlo_tensor::memory;
 use tf2hlo_tensor::writer::{self, Writer};
 
 use super::prelude::*;
@@ -7,10 +8,16 @@ use super::prelude::*;
 /// The most rows or list elements that a size in an input may ask for.
 const MAX_ITEMS: i64 = 1 << 27;
 
-/// A number of things that are about to be allocated one by one.
-pub fn bounded(count: i64, what: &str) -> Result<usize> {
+/// A number of things that a kernel is about to keep this many bytes for, each.
+pub fn bounded(count: i64, what: &str, bytes_each: usize) -> Result<usize> {
     ensure!((0..=MAX_ITEMS).contains(&count), "the number of {what} is {count}, expected 0 to {MAX_ITEMS}");
+    room_for(count as usize, bytes_each)?;
     Ok(count as usize)
+}
+
+/// Refuses work that keeps more than the free memory.
+pub fn room_for(count: usize, bytes_each: usize) -> Result<()> {
+    Ok(memory::check(count.saturating_mul(bytes_each))?)
 }
 
 /// `write` runs only if there are elements, so no size that it sees is zero or absurd.
@@ -35,7 +42,11 @@ pub fn narrow(x: &Tensor, axis: usize, start: i64, count: i64) -> Result<Tensor>
 
 /// Each position of an axis, without that axis.
 pub fn unstack(x: &Tensor, axis: usize) -> Result<Vec<Tensor>> {
-    let (dims, count) = (with_axis(x.dims(), axis, &[]), bounded(x.dims()[axis], "pieces")?);
+    // Beside its elements, a tensor has its sizes, its alignment and a count of references.
+    const OVERHEAD: usize = 384;
+    let dims = with_axis(x.dims(), axis, &[]);
+    let elements = product(&dims) * x.dtype().size().max(size_of_val(x.strings()) / x.count().max(1));
+    let count = bounded(x.dims()[axis], "pieces", elements + OVERHEAD)?;
     (0..count as i64).map(|index| Ok(narrow(x, axis, index, 1)?.reshape(&dims)?)).collect()
 }
 

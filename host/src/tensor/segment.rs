@@ -43,7 +43,7 @@ numbers!(f32: add mul sqrt, f64: add mul sqrt, i64: wrapping_add wrapping_mul is
 fn fold_as<T: Number>(data: &Tensor, ids: &[i64], dims: &[i64], how: Fold) -> Result<Tensor> {
     let (wide, width) = (cast(data, T::DTYPE)?, product(&dims[1..]));
     let mut totals = filled(T::of((how == Fold::Prod).into()), TensorType::new(T::DTYPE, dims).count()?)?;
-    let mut counts = vec![0; if width == 0 { 0 } else { bounded(dims[0], "segments")? }];
+    let mut counts = filled(0, if width == 0 { 0 } else { bounded(dims[0], "segments", 0)? })?;
     for (row, &id) in wide.values::<T>()?.chunks(width.max(1)).zip(ids).filter(|(_, id)| **id >= 0) {
         let (total, count) = (&mut totals[id as usize * width..][..width], &mut counts[id as usize]);
         let pairs = total.iter_mut().zip(row);

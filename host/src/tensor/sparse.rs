@@ -14,7 +14,7 @@ pub struct Indices {
 impl Indices {
     pub fn read(inputs: Inputs, index: usize) -> Result<Self> {
         let dims = inputs.ranked(index, 2)?.dims();
-        Ok(Self { flat: inputs.ints(index)?, count: bounded(dims[0], "indices")?, rank: dims[1] as usize })
+        Ok(Self { flat: inputs.ints(index)?, count: bounded(dims[0], "indices", 0)?, rank: dims[1] as usize })
     }
 
     pub fn row(&self, at: usize) -> &[i64] {
@@ -27,7 +27,7 @@ impl Indices {
 }
 
 pub fn matrix(count: usize, rank: usize, flat: impl IntoIterator<Item = i64>) -> Result<Tensor> {
-    Ok(Tensor::new(&[count as i64, rank as i64], &flat.into_iter().collect_vec())?)
+    Ok(Tensor::from_values(&[count as i64, rank as i64], flat)?)
 }
 
 /// The indices, values and shape at these inputs, which must agree in their sizes.
@@ -54,10 +54,10 @@ fn dense_count(dims: &[i64]) -> Result<i64> {
 fn fill_empty_rows(inputs: Inputs) -> Result<[Tensor; 4]> {
     let ((indices, values, dims), default) = (sparse(inputs, [0, 1, 2])?, inputs.ranked(3, 0)?);
     let (&size, rank) = (dims.first().ok_or_else(|| invalid!("the shape is empty"))?, indices.rank);
-    let mut lengths = vec![0; bounded(size, "rows")?];
+    let mut lengths = filled(0, bounded(size, "rows", 0)?)?;
     let rows = positions(&indices.rows().map(|index| index[0]).collect_vec(), size, "the rows of indices")?;
     rows.iter().for_each(|&row| lengths[row] += 1);
-    let (mut next, mut total) = (Vec::new(), 0);
+    let (mut next, mut total) = (reserved(lengths.len())?, 0);
     for &length in &lengths {
         next.push(total);
         total += usize::max(length, 1);
@@ -111,7 +111,7 @@ fn to_dense(attrs: &Attrs) -> Result<Kernel> {
     kernel(move |inputs| {
         let ([given, _, values], dims) = (inputs.tensors()?, inputs.int_vector(1)?);
         let size = |axis: usize| given.dims().get(axis).copied().unwrap_or(1);
-        let (count, default) = (bounded(size(0), "indices")?, inputs.ranked(3, 0)?);
+        let (count, default) = (bounded(size(0), "indices", 2 * size_of::<usize>())?, inputs.ranked(3, 0)?);
         let each = !values.dims().is_empty();
         let fits =
             given.dims().len() <= 2 && size(1) == dims.len() as i64 && (!each || values.dims() == [size(0)]);

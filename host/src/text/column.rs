@@ -1,5 +1,6 @@
 //! Reading and building tensors one element at a time, where an element of any type is its bytes.
 
+use tf2hlo_tensor::memory::{self, Budget};
 use tf2hlo_tensor::{Element, TensorType};
 
 use crate::prelude::*;
@@ -9,8 +10,30 @@ const MAX_BYTES: usize = 1 << 31;
 
 /// Refuses a result before it is allocated.
 pub fn bound(bytes: usize) -> Result<()> {
+    within_limit(bytes)?;
+    Ok(memory::check(bytes)?)
+}
+
+fn within_limit(bytes: usize) -> Result<()> {
     ensure!(bytes <= MAX_BYTES, "the result is over the limit of 2 GiB");
     Ok(())
+}
+
+/// Appends to strings, within the limit on a result and the free memory.
+#[derive(Default)]
+pub struct Appender {
+    bytes: usize,
+    budget: Budget,
+}
+
+impl Appender {
+    pub fn append(&mut self, string: &mut Vec<u8>, part: &[u8]) -> Result<()> {
+        self.bytes += part.len();
+        within_limit(self.bytes)?;
+        self.budget.grow(string, part.len())?;
+        string.extend_from_slice(part);
+        Ok(())
+    }
 }
 
 pub fn element(tensor: &Tensor, index: usize) -> &[u8] {
@@ -31,11 +54,12 @@ pub struct Column {
     strings: Vec<Vec<u8>>,
     len: usize,
     bytes: usize,
+    budget: Budget,
 }
 
 impl Column {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, numbers: Vec::new(), strings: Vec::new(), len: 0, bytes: 0 }
+        Self { dtype, numbers: Vec::new(), strings: Vec::new(), len: 0, bytes: 0, budget: Budget::default() }
     }
 
     pub fn dtype(&self) -> DType {
@@ -57,24 +81,25 @@ impl Column {
 
     pub fn repeat(&mut self, element: &[u8], times: usize) -> Result<()> {
         self.bytes = self.bytes.saturating_add(self.cost(element).saturating_mul(times));
-        bound(self.bytes)?;
-        self.len += times;
-        for _ in 0..times {
-            match self.dtype {
-                DType::String => self.strings.push(element.to_vec()),
-                _ => self.numbers.extend_from_slice(element),
-            }
+        within_limit(self.bytes)?;
+        if self.dtype == DType::String {
+            self.budget.spend(memory::heap_size(element.len()) * times)?;
+            self.budget.grow(&mut self.strings, times)?;
+            self.strings.extend((0..times).map(|_| element.to_vec()));
+        } else {
+            self.budget.grow(&mut self.numbers, element.len() * times)?;
+            (0..times).for_each(|_| self.numbers.extend_from_slice(element));
         }
+        self.len += times;
         Ok(())
     }
 
     /// Appends one string, made of `parts`.
     pub fn join(&mut self, parts: impl Iterator<Item: AsRef<[u8]>>, separator: &[u8]) -> Result<()> {
-        let mut joined = Vec::new();
+        let (mut joined, mut appender) = (Vec::new(), Appender::default());
         for (index, part) in parts.enumerate() {
-            joined.extend(if index > 0 { separator } else { &[] });
-            joined.extend(part.as_ref());
-            bound(joined.len())?;
+            appender.append(&mut joined, if index > 0 { separator } else { &[] })?;
+            appender.append(&mut joined, part.as_ref())?;
         }
         self.push(&joined)
     }
@@ -109,28 +134,32 @@ pub fn scalar_string(inputs: Inputs<'_>, index: usize) -> Result<&[u8]> {
 
 /// Maps each string of the first input to a string.
 pub fn map_strings(inputs: Inputs, mut map: impl FnMut(&[u8]) -> Result<Vec<u8>>) -> Result<[Tensor; 1]> {
-    let (mut mapped, mut bytes) = (Vec::new(), 0);
-    for (row, text) in inputs.strings(0)?.iter().enumerate() {
-        mapped.push(map(text).map_err(in_row(row))?);
-        bytes += mapped[row].len();
-        bound(bytes)?;
+    let texts = inputs.strings(0)?;
+    let (mut mapped, mut bytes, mut budget) = (memory::reserved(texts.len())?, 0, Budget::default());
+    for (row, text) in texts.iter().enumerate() {
+        let text = map(text).map_err(in_row(row))?;
+        bytes += text.len();
+        within_limit(bytes)?;
+        budget.spend(memory::heap_size(text.capacity()))?;
+        mapped.push(text);
     }
     Ok([Tensor::from_strings(inputs.tensor(0)?.dims(), mapped)?])
 }
 
 /// Maps each string of the first input to a number.
 pub fn measure_strings<T: Element>(inputs: Inputs, measure: impl Fn(&[u8]) -> T) -> Result<[Tensor; 1]> {
-    let numbers = inputs.strings(0)?.iter().map(|text| measure(text)).collect_vec();
-    Ok([Tensor::new(inputs.tensor(0)?.dims(), &numbers)?])
+    Ok([Tensor::from_values(inputs.tensor(0)?.dims(), inputs.strings(0)?.iter().map(|text| measure(text)))?])
 }
 
 /// The indices and the dense shape of a sparse matrix whose rows are filled from the left.
 pub fn sparse_layout(lengths: &[usize]) -> Result<[Tensor; 2]> {
     let indices = (lengths.iter().zip(0..))
-        .flat_map(|(&length, row)| (0..length as i64).flat_map(move |column| [row, column]))
-        .collect_vec();
+        .flat_map(|(&length, row)| (0..length as i64).flat_map(move |column| [row, column]));
     let shape = [lengths.len() as i64, lengths.iter().max().map_or(0, |&most| most as i64)];
-    Ok([Tensor::new(&[indices.len() as i64 / 2, 2], &indices)?, Tensor::new(&[2], &shape)?])
+    Ok([
+        Tensor::from_values(&[lengths.iter().sum::<usize>() as i64, 2], indices)?,
+        Tensor::new(&[2], &shape)?,
+    ])
 }
 
 /// Where each row of a ragged tensor starts, and where the last one ends.

@@ -181,6 +181,7 @@ fn combinations(features: &[Feature], mut visit: impl FnMut(&[usize]) -> Result<
     ensure!(sizes.clone().all_equal(), "the features have different numbers of rows: {}", sizes.format(", "));
     let count =
         |row: usize| features.iter().map(|feature| feature.rows[row].len()).fold(1, usize::saturating_mul);
+    bound(batch * size_of::<usize>())?;
     let lengths = (0..batch).map(count).collect_vec();
     bound(lengths.iter().copied().fold(0, usize::saturating_add).saturating_mul(3 * size_of::<i64>()))?;
     let mut chosen = vec![0; features.len()];

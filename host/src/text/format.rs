@@ -1,8 +1,8 @@
 //! Tensors to strings: elements as C's `printf` writes them, and summaries in a template.
 
-use tf2hlo_tensor::Scalar;
+use tf2hlo_tensor::{Scalar, memory};
 
-use super::column::{Column, bound};
+use super::column::{Appender, Column, bound};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[host("AsString", as_string), host("StringFormat", string_format)];
@@ -144,12 +144,14 @@ fn string_format(attrs: &Attrs) -> Result<Kernel> {
     kernel(move |inputs| {
         let (pieces, count) = (template.split(placeholder.as_str()).collect_vec(), inputs.0.len());
         ensure!(pieces.len() == count + 1, "the template has {} places for {count} inputs", pieces.len() - 1);
-        let mut text = pieces[0].as_bytes().to_vec();
+        let (mut text, mut appender) = (pieces[0].as_bytes().to_vec(), Appender::default());
         for (tensor, piece) in inputs.range(0..count)?.into_iter().zip(&pieces[1..]) {
             ensure!(tensor.dims().len() < 255, "an input has too many axes");
-            let scalars = tensor.scalars().collect_vec();
-            Summary { tensor, scalars, ends: ends.min(tensor.count()) }.write(0, 0, &mut text)?;
-            text.extend(piece.bytes());
+            let mut scalars = memory::reserved(tensor.scalars().len())?;
+            scalars.extend(tensor.scalars());
+            let mut out = |part: &[u8]| appender.append(&mut text, part);
+            Summary { tensor, scalars, ends: ends.min(tensor.count()) }.write(0, 0, &mut out)?;
+            out(piece.as_bytes())?;
         }
         Ok([Tensor::from_strings(&[], vec![text])?])
     })
@@ -165,28 +167,26 @@ struct Summary<'a> {
 
 impl Summary<'_> {
     /// Writes entry `index` of those that the axes before `axis` make.
-    fn write(&self, axis: usize, index: usize, out: &mut Vec<u8>) -> Result<()> {
+    fn write(&self, axis: usize, index: usize, out: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let dims = self.tensor.dims();
         let Some(&size) = dims.get(axis) else {
-            out.extend(if self.ends == 0 { b"...".to_vec() } else { self.element(index)? });
-            return bound(out.len());
+            return if self.ends == 0 { out(b"...") } else { out(&self.element(index)?) };
         };
         let (size, inner) = (size as usize, dims.len() - axis - 1);
         let gap = if inner == 0 { " ".to_owned() } else { "\n".repeat(inner) + &" ".repeat(axis + 1) };
         let head = (0..self.ends.min(size)).map(Some);
         let tail = (self.ends.max(size.saturating_sub(self.ends))..size).map(Some);
-        out.push(b'[');
+        out(b"[")?;
         for entry in head.chain((size > 2 * self.ends).then_some(None)).chain(tail) {
             if entry != Some(0) {
-                out.extend(gap.bytes());
+                out(gap.as_bytes())?;
             }
             match entry {
                 Some(entry) => self.write(axis + 1, index * size + entry, out)?,
-                None => out.extend(b"..."),
+                None => out(b"...")?,
             }
         }
-        out.push(b']');
-        Ok(())
+        out(b"]")
     }
 
     fn element(&self, index: usize) -> Result<Vec<u8>> {

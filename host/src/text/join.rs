@@ -2,11 +2,11 @@
 
 use std::iter::repeat_n;
 
-use tf2hlo_tensor::TensorType;
 use tf2hlo_tensor::axes::{axis_in, other_axes};
 use tf2hlo_tensor::strided::positions_along;
+use tf2hlo_tensor::{TensorType, memory};
 
-use super::column::{Column, bound, ragged_rows, row_splits};
+use super::column::{Appender, Column, bound, ragged_rows, row_splits};
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
@@ -74,19 +74,18 @@ fn segment_join(attrs: &Attrs) -> Result<Kernel> {
         let inner =
             inner.ok_or_else(|| invalid!("the ids {} do not fit the data {}", ids.ty(), data.ty()))?;
         let (dims, width) = ([&[segments], inner].concat(), string_count(inner)?);
-        let (mut joined, mut bytes) = (vec![Vec::new(); string_count(&dims)?], 0);
+        let (mut joined, mut appender) =
+            (memory::filled(Vec::new(), string_count(&dims)?)?, Appender::default());
         for (row, id) in inputs.ints(1)?.into_iter().enumerate() {
             ensure!((0..segments).contains(&id), "segment {id} is not one of the {segments}");
             for (out, text) in
                 joined[id as usize * width..].iter_mut().zip(&inputs.strings(0)?[row * width..][..width])
             {
-                bytes += separator.len() + text.len();
-                bound(bytes)?;
                 // So empty strings at the start of a segment leave no trace.
                 if !out.is_empty() {
-                    out.extend(&separator);
+                    appender.append(out, &separator)?;
                 }
-                out.extend(text);
+                appender.append(out, text)?;
             }
         }
         Ok([Tensor::from_strings(&dims, joined)?])
@@ -116,7 +115,10 @@ fn ngrams(attrs: &Attrs) -> Result<Kernel> {
             let padded = |pad| repeat_n(&left, pad).chain(row).chain(repeat_n(&right, pad));
             // Empty rows are padded too, unless all rows are empty.
             for &width in widths.iter().filter(|_| !tokens.is_empty()) {
-                let row = padded(padding.unwrap_or(width).min(width - 1)).collect_vec();
+                let pad = padding.unwrap_or(width).min(width - 1);
+                let count = row.len() + 2 * pad;
+                let mut row = memory::reserved(count)?;
+                row.extend(padded(pad));
                 bound((row.len() + 1).saturating_sub(width).saturating_mul(width))?;
                 row.windows(width).try_for_each(|window| values.join(window.iter(), &separator))?;
             }

@@ -13,8 +13,6 @@ mod re2;
 mod regex;
 mod sequence;
 mod split;
-#[cfg(test)]
-mod tests;
 mod unicode;
 mod wire;
 

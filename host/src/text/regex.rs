@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use regex::bytes::{Regex, RegexBuilder};
 use tf2hlo_tensor::TensorType;
 
-use super::column::{bound, in_row, map_strings, scalar_string};
+use super::column::{Appender, in_row, map_strings, scalar_string};
 use super::re2;
 use crate::prelude::*;
 
@@ -123,6 +123,7 @@ impl Rewrite {
         let mut groups = regex.capture_locations();
         map_strings(inputs, |text| {
             check_encoding(text)?;
+            let mut appender = Appender::default();
             let (mut out, mut at, mut last_end) = (Vec::with_capacity(text.len()), 0, None);
             // RE2 replaces nothing if the rewrite names a group that the pattern lacks.
             while self.last_group < groups.len() && (self.global || last_end.is_none()) {
@@ -142,13 +143,13 @@ impl Rewrite {
                 out.extend(&text[at..found.start()]);
                 for piece in &self.pieces {
                     match *piece {
-                        Piece::Byte(byte) => out.push(byte),
-                        Piece::Group(0) => out.extend(found.as_bytes()),
+                        Piece::Byte(byte) => appender.append(&mut out, &[byte])?,
+                        Piece::Group(0) => appender.append(&mut out, found.as_bytes())?,
                         Piece::Group(group) => {
-                            out.extend(groups.get(group).map_or(&[][..], |(from, to)| &text[from..to]))
+                            let captured = groups.get(group).map_or(&[][..], |(from, to)| &text[from..to]);
+                            appender.append(&mut out, captured)?
                         }
                     }
-                    bound(out.len())?;
                 }
                 (at, last_end) = (found.end(), Some(found.end()));
             }

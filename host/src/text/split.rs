@@ -7,15 +7,15 @@ use crate::prelude::*;
 pub const KERNELS: Kernels =
     &[host("StringSplit", split_at_bytes), host("StringSplitV2", split_at_separator)];
 
-/// The sparse matrix of each row's tokens. `split` takes a row and the second input.
-fn tokenize(inputs: Inputs, split: impl for<'a> Fn(&'a [u8], &[u8]) -> Vec<&'a [u8]>) -> Result<[Tensor; 3]> {
+/// The sparse matrix of each row's tokens. `split` takes a row and the second input, and adds the tokens.
+fn tokenize(inputs: Inputs, split: impl Fn(&[u8], &[u8], &mut Column) -> Result<()>) -> Result<[Tensor; 3]> {
     let (input, separator) = (inputs.tensor(0)?, scalar_string(inputs, 1)?);
     ensure!(input.dims().len() == 1, "the input is {}, expected a vector", input.ty());
     let (mut values, mut lengths) = (Column::new(DType::String), Vec::new());
     for text in inputs.strings(0)? {
-        let tokens = split(text, separator);
-        lengths.push(tokens.len());
-        tokens.into_iter().try_for_each(|token| values.push(token))?;
+        let before = values.len();
+        split(text, separator, &mut values)?;
+        lengths.push(values.len() - before);
     }
     let [indices, shape] = sparse_layout(&lengths)?;
     Ok([indices, values.into_vector()?, shape])
@@ -24,13 +24,13 @@ fn tokenize(inputs: Inputs, split: impl for<'a> Fn(&'a [u8], &[u8]) -> Vec<&'a [
 fn split_at_bytes(attrs: &Attrs) -> Result<Kernel> {
     let skip_empty: bool = attrs.get("skip_empty")?;
     kernel(move |inputs| {
-        tokenize(inputs, |text, delimiters| {
+        tokenize(inputs, |text, delimiters, tokens| {
             if text.is_empty() || delimiters.is_empty() {
-                return text.chunks(1).collect();
+                return text.chunks(1).try_for_each(|token| tokens.push(token));
             }
             text.split(|byte| delimiters.contains(byte))
                 .filter(|token| !skip_empty || !token.is_empty())
-                .collect()
+                .try_for_each(|token| tokens.push(token))
         })
     })
 }
@@ -38,31 +38,27 @@ fn split_at_bytes(attrs: &Attrs) -> Result<Kernel> {
 fn split_at_separator(attrs: &Attrs) -> Result<Kernel> {
     let limit = usize::try_from(attrs.get::<i64>("maxsplit")?).unwrap_or(usize::MAX);
     kernel(move |inputs| {
-        tokenize(inputs, |text, separator| {
+        tokenize(inputs, |text, separator, tokens| {
             if separator.is_empty() && limit > 0 {
-                return words(text, limit);
+                return words(text, limit, tokens);
             }
-            let (mut tokens, mut start) = (Vec::new(), 0);
+            let mut start = 0;
             for end in memchr::memmem::find_iter(text, separator).take(limit) {
-                tokens.push(&text[start..end]);
+                tokens.push(&text[start..end])?;
                 start = end + separator.len();
             }
-            tokens.push(&text[start..]);
-            tokens
+            tokens.push(&text[start..])
         })
     })
 }
 
 /// After `limit` words the rest is one token, even if it is empty.
-fn words(text: &[u8], limit: usize) -> Vec<&[u8]> {
-    let (mut tokens, mut rest) = (Vec::new(), strip_start(text));
-    while !rest.is_empty() && tokens.len() < limit {
+fn words(text: &[u8], limit: usize, tokens: &mut Column) -> Result<()> {
+    let (mut count, mut rest) = (0, strip_start(text));
+    while !rest.is_empty() && count < limit {
         let (word, after) = rest.split_at(rest.iter().position(is_space).unwrap_or(rest.len()));
-        tokens.push(word);
-        rest = strip_start(after);
+        tokens.push(word)?;
+        (count, rest) = (count + 1, strip_start(after));
     }
-    if tokens.len() == limit {
-        tokens.push(rest);
-    }
-    tokens
+    if count == limit { tokens.push(rest) } else { Ok(()) }
 }

@@ -115,3 +115,63 @@ fn huge_results_are_refused_before_they_are_made() {
     fails(decode(&jpeg[..12]), "truncated");
     fails(decode(b"\xff\xd8\xff\xd8"), "two SOI markers");
 }
+
+/// Runs again in a process of its own that may map only 400 MB, where a failed allocation would abort.
+#[test]
+fn what_does_not_fit_in_memory_is_refused() {
+    const IS_LIMITED: &str = "TF2HLO_TEST_LIMITED_MEMORY";
+    if std::env::var_os(IS_LIMITED).is_none() {
+        let again = "ulimit -c 0; ulimit -v 400000; exec \"$0\" what_does_not_fit_in_memory_is_refused";
+        let mut shell = std::process::Command::new("sh");
+        let ended =
+            shell.args(["-c", again]).arg(std::env::current_exe().unwrap()).env(IS_LIMITED, "1").output();
+        let ended = ended.unwrap();
+        assert!(
+            ended.status.success() && String::from_utf8_lossy(&ended.stdout).contains("1 passed"),
+            "{ended:?}"
+        );
+        return;
+    }
+    let int = |value: i64| Tensor::new(&[], &[value]).unwrap();
+    let ints = |values: &[i64]| Tensor::new(&[values.len() as i64], values).unwrap();
+    let text = |text: &str| Attribute::Bytes(text.into());
+    let refused = |op, attrs: &[_], results: &[_], inputs: &[_]| {
+        let error = run(op, attrs, results, inputs).err().map(|error| error.to_string());
+        assert!(error.as_ref().is_some_and(|error| error.contains("out of memory")), "{op}: {error:?}");
+    };
+    let (many, long, strings) = (60_000_000, scalar(&[b'a'; 1 << 20]), [DType::String]);
+
+    let splits = [("row_partition_types", Attribute::List(vec![text("ROW_SPLITS")]))];
+    let dense = |width, default: &[u8]| [ints(&[1, width]), vector(&[b"a"]), scalar(default), ints(&[0, 1])];
+    assert_eq!(
+        run("RaggedTensorToTensor", &splits, &strings, &dense(1 << 20, b"")).unwrap().count(),
+        1 << 20
+    );
+    refused("RaggedTensorToTensor", &splits, &strings, &dense(many, b""));
+    refused("RaggedTensorToTensor", &splits, &strings, &dense(6_000_000, &[b'a'; 100]));
+    refused(
+        "RaggedGather",
+        &[],
+        &[DType::I64; 2],
+        &[ints(&[0, 10_000]), ints(&[0; 10_000]), ints(&[0; 10_000])],
+    );
+
+    refused("Fill", &[], &[DType::I64], &[ints(&[many]), int(1)]);
+    refused("Fill", &[], &strings, &[ints(&[1000]), long.clone()]);
+    refused("Tile", &[], &strings, &[long.reshape(&[1]).unwrap(), ints(&[1000])]);
+    refused("Gather", &[], &strings, &[long.reshape(&[1]).unwrap(), ints(&[0; 1000])]);
+    refused("AddV2", &[], &strings, &[long.clone(), vector(&[&b"a"[..]; 1000])]);
+    refused("SegmentSum", &[], &[DType::I64], &[ints(&[1]), ints(&[many / 2])]);
+    let no_indices = Tensor::new::<i64>(&[0, 1], &[]).unwrap();
+    refused("SparseFillEmptyRows", &[], &[], &[no_indices, ints(&[]), ints(&[many]), int(0)]);
+    let no_columns = Tensor::new::<f32>(&[many, 0], &[]).unwrap();
+    refused("TensorListFromTensor", &[], &[], &[no_columns.clone(), ints(&[0])]);
+    refused("UniqueV2", &[], &[DType::F32, DType::I64], &[no_columns, ints(&[0])]);
+
+    let separator = [("separator", text(""))];
+    refused("StringJoin", &separator, &strings, &[long.clone(), vector(&[&b"a"[..]; 1000])]);
+    refused("StringJoin", &separator, &strings, &vec![long; 1000]);
+    refused("UnsortedSegmentJoin", &separator, &strings, &[vector(&[]), ints(&[]), int(many)]);
+    let bytes = [vector(&[&vec![b'a'; 20_000_000]]), scalar(b"")];
+    refused("StringSplit", &[("skip_empty", Attribute::Bool(true))], &[], &bytes);
+}
