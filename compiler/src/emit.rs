@@ -6,17 +6,13 @@ use tf2hlo_program::{Argument, Language, Needs, Outcome, Program};
 use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use crate::builder::Builder;
-use crate::error::{Result, unsupported};
+use crate::error::Result;
 use crate::import::{Imported, MAIN, WEIGHT};
-use crate::ir::{Attr, Block, Cursor, Module, NewOp, Operation, Value};
+use crate::ir::hlo::Opcode;
+use crate::ir::{Attr, Block, Cursor, Function, Module, NewOp, Operation, Value};
 use crate::legalize::{Contents, Draft};
 use crate::mesh::Placed;
 use crate::{hlo, resources};
-
-/// The attribute that names each argument and result of `main`.
-pub const NAME: &str = "tf2hlo.name";
-/// The attribute that says which result may take over an argument's buffer.
-pub const ALIAS: &str = "tf.aliasing_output";
 
 /// A point in the pipeline at which the module can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +59,7 @@ pub fn program<'c>(
         let name = match &mut argument {
             Argument::Input { name } => name.clone(),
             Argument::Weight { value, .. } if purpose == (Purpose::Export { embed_weights: true }) => {
-                old.replace_with(constant(body, Cursor::End(body), "stablehlo.constant", value));
+                old.replace_with(constant(body, Cursor::End(body), Opcode::Constant.text(), value));
                 continue;
             }
             Argument::Weight { name, .. } => {
@@ -78,13 +74,13 @@ pub fn program<'c>(
                 attrs.extend(
                     result
                         .filter(|_| purpose != Purpose::Run)
-                        .map(|index| (ALIAS.to_owned(), Attr::Int32(positions[index] as i32))),
+                        .map(|index| (Function::ALIAS.to_owned(), Attr::Int32(positions[index] as i32))),
                 );
                 name.clone()
             }
             Argument::Seed => "seed".to_owned(),
         };
-        attrs.push((NAME.to_owned(), Attr::string(&name)));
+        attrs.push((Function::NAME.to_owned(), Attr::string(&name)));
         let each = replication.arguments.get(&old);
         attrs.extend(
             placed.as_mut().and_then(|placed| placed.add_argument(old, argument_attrs.len(), each.is_some())),
@@ -154,7 +150,7 @@ fn result_name(outcome: &Outcome) -> (String, Attr) {
         Outcome::Output(name) | Outcome::State(name) => name,
         Outcome::Status => "status",
     };
-    (NAME.to_owned(), Attr::string(name))
+    (Function::NAME.to_owned(), Attr::string(name))
 }
 
 fn constant<'c>(block: Block<'c>, at: Cursor<'c>, name: &str, value: &Tensor) -> Value<'c> {
@@ -166,14 +162,6 @@ fn constant<'c>(block: Block<'c>, at: Cursor<'c>, name: &str, value: &Tensor) ->
         ..NewOp::default()
     };
     context.create(at, context.unknown_location(), new).results()[0]
-}
-
-/// Checks, between stages, that no op of another dialect is left.
-pub fn verify_stablehlo(block: Block) -> Result<()> {
-    match block.walk().into_iter().find(|op| !op.name().starts_with("stablehlo.")) {
-        Some(op) => Err(unsupported!("{}: `{}` has no expansion to StableHLO", op.location(), op.name())),
-        None => Ok(()),
-    }
 }
 
 /// The `tf` stage, and the tensors that its weights and variables name.

@@ -29,6 +29,7 @@ mod resources;
 mod rewrite;
 mod rules;
 mod split;
+mod spread;
 mod summary;
 
 pub use domains::{Domain, Feature};

@@ -14,9 +14,9 @@ use crate::error::{Result, ensure, invalid};
 use crate::import::MAIN;
 use crate::ir::Context;
 use crate::legalize::{self, Job};
-use crate::mesh::Spread;
 use crate::model::{Model, Prepared};
-use crate::{chlo, optimize, split};
+use crate::spread::Spread;
+use crate::{optimize, rewrite, split};
 
 /// What to compile a signature for.
 #[derive(Clone, Debug, Default)]
@@ -114,21 +114,14 @@ impl Model {
             platform: request.target.as_ref().map(Target::platform),
             ..self.initial.job(&imported, contents)
         };
-        let spread = Spread::new(request, signature, &mut job)?;
+        let spread = Spread::new(request.replicas, request.partitions, &request.rows, signature, &mut job)?;
         let program = legalize::signature(&job, |b, draft| {
             b.share_weights(&self.weights);
-            optimize::remove_dead(b.entry());
+            rewrite::remove_dead(b.entry());
             if stage != Stage::Chlo {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
                 tuning.call_kernels &= request.kernels && !spread.is_partitioned(&draft);
-                if tuning.call_kernels {
-                    optimize::kernels::hold_error_functions(b)?;
-                }
-                chlo::legalize(b, b.entry())?;
-                if !request.unoptimized {
-                    optimize::run(b, tuning)?;
-                }
-                emit::verify_stablehlo(b.entry())?;
+                optimize::run(b, (!request.unoptimized).then_some(tuning))?;
             }
             let placed = spread.place(b, &draft)?;
             let inputs = job.inputs.iter().flatten().cloned();

@@ -1,25 +1,33 @@
-//! Rewriting CHLO and StableHLO in place, by patterns.
+//! Rewriting CHLO and StableHLO in place.
 
 use crate::builder::{Builder, Value};
 use crate::error::Result;
+use crate::ir::hlo::Opcode;
 use crate::ir::{Block, Cursor, Operation};
 
-/// Builds a replacement for an op that has one result, or declines.
-pub type Pattern = for<'c> fn(&'c Builder<'c>, Operation<'c>) -> Result<Option<Value<'c>>>;
+/// A replacement for a value, or none if the pattern does not match.
+pub type Rewritten<'c> = Result<Option<Value<'c>>>;
 
-/// Applies the first pattern that matches each op. What a pattern builds goes right after the op
-/// that it replaces, so it is visited next, and one op may be lowered over several hops.
-pub fn apply<'c>(b: &'c Builder<'c>, block: Block<'c>, patterns: &[Pattern]) -> Result<()> {
+/// Offers `pattern` the result of each `wanted` op that has just one. What it builds goes right after
+/// the op that it replaces and is visited next, so one op may be lowered in several steps.
+pub fn apply<'c>(
+    b: &'c Builder<'c>,
+    block: Block<'c>,
+    wanted: fn(Operation) -> bool,
+    pattern: fn(Value<'c>) -> Rewritten<'c>,
+) -> Result<()> {
     let mut next = block.first();
     while let Some(op) = next {
-        op.regions().into_iter().try_for_each(|region| apply(b, region, patterns))?;
+        op.regions().into_iter().try_for_each(|region| apply(b, region, wanted, pattern))?;
+        next = op.next();
+        let Some(old) = wanted(op).then(|| b.result(op)).flatten() else { continue };
         b.set_cursor(Cursor::after(op));
         b.set_location(op.location());
-        let replacement = patterns.iter().find_map(|pattern| pattern(b, op).transpose()).transpose();
+        let replacement = pattern(old);
         let replacement = b.take_fault().and(replacement).map_err(|error| op.error(error))?;
-        next = op.next();
-        if let Some(value) = replacement {
-            op.results()[0].replace_with(value.raw());
+        if let Some(new) = replacement {
+            next = op.next();
+            old.raw().replace_with(new.raw());
             erase_unused(op);
         }
     }
@@ -28,7 +36,7 @@ pub fn apply<'c>(b: &'c Builder<'c>, block: Block<'c>, patterns: &[Pattern]) -> 
 
 /// Whether the op is CHLO or StableHLO that only computes its results.
 pub fn is_pure(op: Operation) -> bool {
-    (op.name().starts_with("stablehlo.") || op.name().starts_with("chlo.")) && op.name() != "stablehlo.return"
+    (op.is_stablehlo() || op.is_chlo()) && !op.is(Opcode::Return)
 }
 
 /// Erases an op and whatever only it used, so that patterns can trust the number of uses.
@@ -42,16 +50,13 @@ pub fn erase_unused(op: Operation) {
     }
 }
 
-/// The operands of an op, which must be `N` ranked tensors.
-pub fn operands<'c, const N: usize>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<[Value<'c>; N]> {
-    let values = op.operand_array::<N>()?.into_iter().map(|raw| b.value(raw)).collect::<Result<Vec<_>>>()?;
-    Ok(std::array::from_fn(|index| values[index]))
-}
-
-/// The only result of an op.
-pub fn result<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Value<'c>> {
-    match op.results()[..] {
-        [raw] => b.value(raw),
-        _ => Err(crate::error::invalid!("should have one result")),
+/// Erases every unused op. MLIR's own pass leaves unregistered ops alone.
+pub fn remove_dead(block: Block) {
+    for op in block.operations().into_iter().rev() {
+        if is_pure(op) && !op.is_used() {
+            op.erase();
+        } else {
+            op.regions().into_iter().for_each(remove_dead);
+        }
     }
 }

@@ -68,7 +68,7 @@ unsafe fn row<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, call: &C
                 }
                 ahead = ahead.wrapping_add(PANEL);
             }
-            let mut sums = [unsafe { load::<S, S::f32s>(simd, call.bias.as_ptr().add(channel)) }; RUN];
+            let mut sums = [S::f32s::splat(simd, 0.0); RUN];
             for group in 0..groups {
                 let present = if group == 0 { first_present } else { present(group) };
                 let mut from = first_row
@@ -101,6 +101,10 @@ unsafe fn row<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, call: &C
                     let _ = at;
                     (from, taps) = (from.wrapping_add(row_step), taps.wrapping_add(across.taps * channels));
                 }
+            }
+            let bias: S::f32s = unsafe { load(simd, call.bias.as_ptr().add(channel)) };
+            for sum in &mut sums {
+                *sum += bias;
             }
             if let Some(bounds) = bounds {
                 for sum in &mut sums {

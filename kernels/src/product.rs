@@ -18,7 +18,8 @@ const SLICE: usize = 512;
 /// The panels of a tile where there are registers for more than one.
 const WIDE: usize = 4;
 
-/// `out = clamp(left × weights + bias + addend)`.
+/// `out = clamp(left × weights + bias + addend)`. The bias is added after the products, as in
+/// TensorFlow: a sum that started from a large bias would round each of them away.
 #[derive(Clone, Copy)]
 pub struct Product {
     pub rows: usize,
@@ -143,17 +144,12 @@ impl Product {
         pace: usize,
     ) {
         unsafe {
-            let (mut lefts, mut start) = ([self.left; M], [V::splat(simd, 0.0); N]);
+            let (mut lefts, start) = ([self.left; M], [V::splat(simd, 0.0); N]);
             // Only a tile of four rows can lack more than its last.
             let row_at = |m: usize| row + if M == ROWS && m < M - 1 { m } else { m.min(count - 1) };
             for m in 0..M {
                 lefts[m] = self.left.add(row_at(m) * self.left_stride);
                 prefetch(self.out.add(row_at(m) * self.out_stride));
-            }
-            if !self.bias.is_null() {
-                for n in 0..N {
-                    start[n] = load(simd, self.bias.add(n * PANEL));
-                }
             }
             let (mut sums, mut upcoming) = ([start; M], self.upcoming);
             macro_rules! term {
@@ -187,6 +183,15 @@ impl Product {
             while k < self.depth {
                 term!(k);
                 k += 1;
+            }
+
+            if !self.bias.is_null() {
+                for n in 0..N {
+                    let bias = load::<S, V>(simd, self.bias.add(n * PANEL));
+                    for m in 0..M {
+                        sums[m][n] += bias;
+                    }
+                }
             }
 
             if self.columns < N * V::LEN {

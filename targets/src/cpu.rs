@@ -13,6 +13,7 @@ pub const WHEELS: Wheels = Wheels {
 };
 
 pub const TUNING: Tuning = Tuning {
+    save_work: true,
     prepare_weights: true,
     ungroup_convolutions: true,
     pointwise_as_dot: true,

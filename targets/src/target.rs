@@ -69,6 +69,8 @@ impl fmt::Display for Precision {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tuning {
+    /// Rewrite slices, loops, dilated convolutions and batched products so that they compute less.
+    pub save_work: bool,
     /// Fold per-channel scales into weights, and compute what depends on weights alone just once.
     pub prepare_weights: bool,
     /// Write a depthwise convolution as a sum of shifted slices, and split other grouped ones.
@@ -130,9 +132,12 @@ impl Target {
     pub fn tuning(&self) -> Tuning {
         match self {
             Self::Cpu => cpu::TUNING,
-            Self::Accelerator(Accelerator { precision, .. }) => {
-                Tuning { prepare_weights: true, precision: Some(*precision), ..Tuning::default() }
-            }
+            Self::Accelerator(Accelerator { precision, .. }) => Tuning {
+                save_work: true,
+                prepare_weights: true,
+                precision: Some(*precision),
+                ..Tuning::default()
+            },
         }
     }
 

@@ -46,3 +46,50 @@ fn only_islands_are_lifted() {
     tf2hlo(&[&"opt", &input, &"--pass", &"tf-executor-to-functional-conversion"])
         .is_refused(&["graph.mlir:6:22 (switch)", "not an island"]);
 }
+
+/// The StableHLO for the CPU of a model whose 1x1 convolution becomes a product.
+fn compiled_without(passes: &str) -> Ended {
+    let scratch = tempfile::tempdir().unwrap();
+    let model = scratch.path().join("model.mlir");
+    let text = r#"func.func @main(%x: tensor<1x5x5x4xf32>, %w: tensor<1x1x4x4xf32>) -> tensor<1x5x5x4xf32> {
+      %0 = "tf.Conv2D"(%x, %w) {padding = "SAME", strides = [1, 1, 1, 1]}
+        : (tensor<1x5x5x4xf32>, tensor<1x1x4x4xf32>) -> tensor<1x5x5x4xf32>
+      return %0 : tensor<1x5x5x4xf32>
+    }"#;
+    fs::write(&model, text).unwrap();
+    let mut compile = binary();
+    compile.arg("compile").arg(&model).args(["--target", "cpu", "--emit", "stablehlo", "-o", "-"]);
+    Ended::of(compile.env("TF2HLO_DISABLE_PASSES", passes))
+}
+
+#[test]
+fn a_pass_can_be_turned_off() {
+    let all = compiled_without("").succeeds();
+    assert!(all.contains("dot_general") && all.contains("precision_config"), "{all}");
+    let fewer = compiled_without("pointwise-to-dot, state-precision").succeeds();
+    assert!(fewer.contains("convolution") && !fewer.contains("precision_config"), "{fewer}");
+    compiled_without("precompute,fold-everything").is_refused(&["`fold-everything`", "fold-scales"]);
+}
+
+#[test]
+fn the_verifier_refuses_broken_stablehlo() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("broken.mlir");
+    let dot = |fields: &str| {
+        format!("dot_general %x, %x {{dot_dimension_numbers = #stablehlo.dot<{fields}>}} : (T, T) -> T")
+    };
+    for (op, phrase) in [
+        ("transpose %x {permutation = array<i64: 1, 0>} : (T) -> T", "expected (f32[3,2])"),
+        ("transpose %x {permutation = array<i64: 0, 7>} : (T) -> T", "not a permutation"),
+        ("transpose %x : (T) -> T", "not in a form that tf2hlo writes"),
+        ("add %x : T", "not in a form that tf2hlo writes"),
+        ("popcnt %x : T", "not defined for f32"),
+        ("tanh %x {accuracy = 1 : i64} : T", "attribute `accuracy`"),
+        (&dot("lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]"), "do not match"),
+        (&dot("lhs_dimensions = [1]"), "not in a form that tf2hlo writes"),
+    ] {
+        let text = format!("func.func @main(%x: T) -> T {{\n%0 = stablehlo.{op}\nreturn %0 : T\n}}");
+        fs::write(&path, text.replace('T', "tensor<2x3xf32>")).unwrap();
+        tf2hlo(&[&"opt", &path, &"--pass", &"precompute"]).is_refused(&["broken.mlir:2:", phrase]);
+    }
+}

@@ -45,7 +45,10 @@ impl Ended {
 
 /// The binary under test, which `TF2HLO_TEST_BINARY` can name to test an installed one.
 pub fn binary() -> Command {
-    Command::new(std::env::var_os("TF2HLO_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tf2hlo").into()))
+    let mut command =
+        Command::new(std::env::var_os("TF2HLO_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tf2hlo").into()));
+    command.env("TF2HLO_VERIFY_PASSES", "1");
+    command
 }
 
 /// Runs the binary: `tf2hlo(&[&"run", &path])`.

@@ -4,8 +4,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::PrimeBatch;
 use super::axes::{self, Numbers};
-use crate::builder::{Builder, axes_of, ints_of};
-use crate::ir::{Attr, Block, Operation, Value};
+use crate::builder::Builder;
+use crate::ir::hlo::Elementwise::{And, Max, Min, Or};
+use crate::ir::hlo::{Hlo, Opcode};
+use crate::ir::{Block, Operation, Value};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Flow<'c> {
@@ -80,10 +82,10 @@ impl<'c> Flows<'c> {
         let yielded = ops.pop().map(Operation::operands).unwrap_or_default();
         for op in ops {
             let operands: Vec<_> = op.operands().into_iter().map(|value| self.get(value)).collect();
-            let results = match (op.name(), &op.regions()[..]) {
-                ("stablehlo.while", &[condition, body]) => self.repeat(op, operands, condition, body),
-                ("stablehlo.case", branches) => self.branch(op, operands[0], branches),
-                ("stablehlo.optimization_barrier", _) => operands,
+            let results = match op.view() {
+                Hlo::While { condition, body, .. } => self.repeat(op, operands, condition, body),
+                Hlo::Case { branches, .. } => self.branch(op, operands[0], &branches),
+                Hlo::Barrier(_) => operands,
                 _ => vec![self.step(op, &operands); op.results().len()],
             };
             self.flows.extend(op.results().into_iter().zip(results));
@@ -148,10 +150,7 @@ impl<'c> Flows<'c> {
 
     /// Whether the op reduces all rows in a way that takes no notice of repeats.
     fn pools(&self, op: Operation<'c>) -> bool {
-        let reducer = op.regions().pop().map(Block::operations).unwrap_or_default();
-        let idempotent = ["stablehlo.and", "stablehlo.or", "stablehlo.minimum", "stablehlo.maximum"];
-        op.name() == "stablehlo.reduce"
-            && matches!(reducer[..], [only, _] if idempotent.contains(&only.name()))
+        matches!(op.view(), Hlo::Reduce { combine, .. } if matches!(combine.sole_op(), Some(And | Or | Min | Max)))
             && self.prime.axis(dims(op.results()[0])).is_none()
     }
 
@@ -165,7 +164,7 @@ impl<'c> Flows<'c> {
             (!twice).then_some(())?;
         }
         for (index, (operand, flow)) in op.operands().into_iter().zip(flows).enumerate() {
-            let (operand, is_reshape) = (dims(operand), op.name() == "stablehlo.reshape");
+            let (operand, is_reshape) = (dims(operand), op.is(Opcode::Reshape));
             let Some(from) = self.prime.axis(operand) else { continue };
             let to = to?;
             if is_reshape {
@@ -178,9 +177,9 @@ impl<'c> Flows<'c> {
             (inner, is_fed) = (unify(inner, flow.inner)?, true);
         }
         let Some(to) = to else { return Some(None) };
-        let repeats = match op.name() {
-            "stablehlo.broadcast_in_dim" | "stablehlo.iota" => true,
-            "stablehlo.constant" => matches!(op.attr("value"), Some(Attr::Splat(..))),
+        let repeats = match op.view() {
+            Hlo::Broadcast { .. } | Hlo::Iota { .. } => true,
+            Hlo::Constant(elements) => elements.dims().is_empty(),
             _ => false,
         };
         (is_fed || repeats).then_some(inner.or((result[to] == rows).then_some(1)))
@@ -189,13 +188,11 @@ impl<'c> Flows<'c> {
     /// Whether the op stacks batches on the batch axis, or takes some from such a stack.
     fn takes_whole_batches(&self, op: Operation<'c>, axis: usize, inner: i64, size: i64) -> bool {
         let batch = inner * self.prime.0;
-        let aligned = match op.name() {
-            "stablehlo.concatenate" if axes_of(op, "dimension") == [axis] => {
-                op.operands().into_iter().all(|part| dims(part)[axis] % batch == 0)
+        let aligned = match op.view() {
+            Hlo::Concatenate { parts, axis: joined } if joined == axis => {
+                parts.into_iter().all(|part| dims(part)[axis] % batch == 0)
             }
-            "stablehlo.slice" => {
-                ints_of(op, "start_indices")[axis] % batch == 0 && ints_of(op, "strides")[axis] == 1
-            }
+            Hlo::Slice { starts, strides, .. } => starts[axis] % batch == 0 && strides[axis] == 1,
             _ => false,
         };
         aligned && size % batch == 0

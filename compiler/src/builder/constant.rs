@@ -5,7 +5,7 @@ use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::{Builder, Value};
 use crate::error::{Result, ensure, unsupported};
-use crate::ir::Attr;
+use crate::ir::hlo::Hlo;
 
 /// The most bytes that a constant puts into the IR. A larger one is a weight.
 const INLINE_BYTES: usize = 256;
@@ -22,12 +22,7 @@ impl<'c> Builder<'c> {
             return Err(unsupported!("a device cannot hold strings"));
         }
         if bytes.len() <= INLINE_BYTES {
-            return self.op1(
-                "stablehlo.constant",
-                &[],
-                &[("value", Attr::Dense(tensor.clone()))],
-                tensor.ty().clone(),
-            );
+            return self.op1(Hlo::Constant(tensor.clone()), tensor.ty().clone());
         }
         match tensor.scalars().next() {
             Some(first) if bytes[size..] == bytes[..bytes.len() - size] => {
@@ -67,15 +62,13 @@ impl<'c> Builder<'c> {
         if dtype == DType::String {
             return Err(unsupported!("a device cannot hold strings"));
         }
-        let attr = Attr::Splat(scalar_tensor(dtype, value.into()), dims.to_vec());
-        self.op1("stablehlo.constant", &[], &[("value", attr)], TensorType::new(dtype, dims))
+        self.op1(Hlo::Constant(scalar_tensor(dtype, value.into())), TensorType::new(dtype, dims))
     }
 
     /// Each element's index along `axis`.
     pub fn iota(&'c self, dtype: DType, dims: &[i64], axis: usize) -> Result<Value<'c>> {
         ensure!(axis < dims.len(), "shape {dims:?} has no axis {axis}");
-        let attrs = [("iota_dimension", Attr::Int(axis as i64))];
-        self.op1("stablehlo.iota", &[], &attrs, TensorType::new(dtype, dims))
+        self.op1(Hlo::Iota { axis }, TensorType::new(dtype, dims))
     }
 }
 
@@ -86,8 +79,7 @@ impl<'c> Value<'c> {
         if self.rank() == 0 {
             return b.scalar(self.dtype(), value);
         }
-        let attrs = [("value", Attr::Number(scalar_tensor(self.dtype(), value)))];
-        b.unchecked("chlo.constant_like", &[self], &attrs, self.ty.clone())
+        b.unchecked(Hlo::ConstantLike { like: self, value }, self.ty.clone())
     }
 
     /// A scalar constant of this value's element type.

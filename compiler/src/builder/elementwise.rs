@@ -4,13 +4,13 @@
 
 use std::ops;
 
-use itertools::Itertools;
 use tf2hlo_tensor::axes::broadcast_dims;
 use tf2hlo_tensor::{DType, Scalar, TensorType};
 
-use super::{Value, enum_attr};
+use super::{Builder, Value};
 use crate::error::{Result, ensure, invalid};
-use crate::ir::Attr;
+use crate::ir::hlo::Elementwise::{self, *};
+use crate::ir::hlo::Hlo;
 
 /// A value, or a number that takes its type and shape from a value beside it.
 #[derive(Clone, Copy)]
@@ -40,121 +40,119 @@ impl<'c> Operand<'c> {
     }
 }
 
-/// The element types that an op is defined for.
-type Domain = fn(DType) -> bool;
-const ANY: Domain = |_| true;
-const NUMBER: Domain = |dtype| dtype != DType::Bool;
-const REAL: Domain = |dtype| dtype.is_integer() || dtype.is_float();
-const ORDERED: Domain = |dtype| !dtype.is_complex();
-const SIGNED: Domain = |dtype| dtype.is_signed() || INEXACT(dtype);
-const INEXACT: Domain = |dtype| dtype.is_float() || dtype.is_complex();
-const FLOAT: Domain = DType::is_float;
-const INTEGER: Domain = DType::is_integer;
-const BITS: Domain = |dtype| dtype.is_integer() || dtype == DType::Bool;
+/// Whether an op is defined for operands of this type.
+fn is_defined(kind: Elementwise, dtype: DType) -> bool {
+    let inexact = dtype.is_float() || dtype.is_complex();
+    match kind {
+        Convert | Select | Equal | NotEqual => true,
+        Add | Sub | Mul | Div | Pow | Neg => dtype != DType::Bool,
+        Rem => dtype.is_integer() || dtype.is_float(),
+        Min | Max | Less | LessEqual | Greater | GreaterEqual => !dtype.is_complex(),
+        Abs | Sign => dtype.is_signed() || inexact,
+        And | Or | Xor | Not => dtype.is_integer() || dtype == DType::Bool,
+        Popcnt | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => dtype.is_integer(),
+        Floor | Ceil | RoundEven | RoundAway | Atan2 | IsFinite | NextAfter | Polygamma | Zeta => {
+            dtype.is_float()
+        }
+        Complex => matches!(dtype, DType::F32 | DType::F64),
+        _ => inexact,
+    }
+}
+
+impl<'c> Builder<'c> {
+    /// Any elementwise op, on as many operands as it takes. Only a conversion reads `converted`.
+    pub fn elementwise(&'c self, kind: Elementwise, operands: &[Value<'c>], converted: DType) -> Value<'c> {
+        let (name, (condition, data)) = (kind.short_name(), operands.split_at(usize::from(kind == Select)));
+        let x = data[0];
+        let dims = || {
+            for flag in condition {
+                ensure!(flag.dtype() == DType::Bool, "the condition is {flag}, expected bool");
+            }
+            ensure!(is_defined(kind, x.dtype()), "{name} is not defined for {}", x.dtype());
+            for y in &data[1..] {
+                ensure!(x.dtype() == y.dtype(), "the operands of {name} differ in type: {x} and {y}");
+            }
+            let mut others = data[1..].iter().chain(condition.iter().filter(|flag| flag.rank() > 0));
+            others.try_fold(None, |wider: Option<Vec<i64>>, y| match wider {
+                None if y.dims() == x.dims() => Ok(None),
+                _ => Ok(Some(broadcast_dims(wider.as_deref().unwrap_or(x.dims()), y.dims())?)),
+            })
+        };
+        let dtype = match kind {
+            Convert => converted,
+            Abs | Real | Imag => x.dtype().real(),
+            Complex if x.dtype() == DType::F64 => DType::C128,
+            Complex => DType::C64,
+            IsFinite | IsInf | IsNegInf | IsPosInf => DType::Bool,
+            _ if kind.is_comparison() => DType::Bool,
+            _ => x.dtype(),
+        };
+        let operands = operands.to_vec();
+        match self.or_fault(dims(), || None) {
+            None => self.unchecked(Hlo::Elementwise { kind, operands }, x.with_dtype(dtype)),
+            Some(dims) => self.unchecked(
+                Hlo::Broadcasting { kind, operands, axes: Vec::new() },
+                TensorType::new(dtype, dims),
+            ),
+        }
+    }
+}
 
 macro_rules! unary {
-    ($($method:ident $name:literal $domain:ident,)*) => {$(
+    ($($method:ident $kind:ident,)*) => {$(
         pub fn $method(self) -> Self {
-            self.unary(concat!("stablehlo.", $name), $domain, self.dtype())
+            self.unary($kind)
         }
     )*};
 }
 
 macro_rules! binary {
-    ($($method:ident $name:literal $domain:ident,)*) => {$(
+    ($($method:ident $kind:ident,)*) => {$(
         pub fn $method(self, other: impl Into<Operand<'c>>) -> Self {
-            self.binary($name, other.into().like(self), $domain, self.dtype(), &[])
-        }
-    )*};
-}
-
-macro_rules! compare {
-    ($($method:ident $direction:literal $domain:ident,)*) => {$(
-        pub fn $method(self, other: impl Into<Operand<'c>>) -> Self {
-            let attrs = [("comparison_direction", enum_attr("comparison_direction", $direction))];
-            self.binary("compare", other.into().like(self), $domain, DType::Bool, &attrs)
+            self.binary($kind, other)
         }
     )*};
 }
 
 impl<'c> Value<'c> {
     unary! {
-        exp "exponential" INEXACT,
-        expm1 "exponential_minus_one" INEXACT,
-        log "log" INEXACT,
-        log1p "log_plus_one" INEXACT,
-        sqrt "sqrt" INEXACT,
-        rsqrt "rsqrt" INEXACT,
-        sin "sine" INEXACT,
-        cos "cosine" INEXACT,
-        tan "tan" INEXACT,
-        tanh "tanh" INEXACT,
-        logistic "logistic" INEXACT,
-        floor "floor" FLOAT,
-        ceil "ceil" FLOAT,
-        round_even "round_nearest_even" FLOAT,
-        round_away "round_nearest_afz" FLOAT,
-        sign "sign" SIGNED,
-        popcnt "popcnt" INTEGER,
+        exp Exp, expm1 Expm1, log Log, log1p Log1p, sqrt Sqrt, rsqrt Rsqrt, logistic Logistic,
+        sin Sin, cos Cos, tan Tan, asin Asin, acos Acos, atan Atan,
+        sinh Sinh, cosh Cosh, tanh Tanh, asinh Asinh, acosh Acosh, atanh Atanh,
+        erf Erf, erfc Erfc, erf_inv ErfInv, lgamma Lgamma, digamma Digamma, bessel_i1e BesselI1e,
+        floor Floor, ceil Ceil, round_even RoundEven, round_away RoundAway,
+        sign Sign, popcnt Popcnt, is_finite IsFinite,
     }
 
     binary! {
-        pow "power" NUMBER,
-        min "minimum" ORDERED,
-        max "maximum" ORDERED,
-        atan2 "atan2" FLOAT,
-        shift_left "shift_left" INTEGER,
-        shift_right_arithmetic "shift_right_arithmetic" INTEGER,
-        shift_right_logical "shift_right_logical" INTEGER,
-    }
-
-    compare! {
-        eq "EQ" ANY,
-        ne "NE" ANY,
-        lt "LT" ORDERED,
-        le "LE" ORDERED,
-        gt "GT" ORDERED,
-        ge "GE" ORDERED,
+        pow Pow, min Min, max Max, atan2 Atan2, next_after NextAfter, polygamma Polygamma, zeta Zeta,
+        shift_left ShiftLeft, shift_right_arithmetic ShiftRightArithmetic, shift_right_logical ShiftRightLogical,
+        eq Equal, ne NotEqual, lt Less, le LessEqual, gt Greater, ge GreaterEqual,
     }
 
     /// The magnitude, which is real for a complex number.
     pub fn abs(self) -> Self {
-        if self.dtype().is_unsigned() {
-            self
-        } else {
-            self.unary("stablehlo.abs", SIGNED, self.dtype().real())
-        }
+        if self.dtype().is_unsigned() { self } else { self.unary(Abs) }
     }
 
     pub fn real(self) -> Self {
-        if self.dtype().is_complex() { self.unary("stablehlo.real", ANY, self.dtype().real()) } else { self }
+        if self.dtype().is_complex() { self.unary(Real) } else { self }
     }
 
     pub fn imag(self) -> Self {
         match self.dtype().is_complex() {
-            true => self.unary("stablehlo.imag", ANY, self.dtype().real()),
+            true => self.unary(Imag),
             false => self.constant_like(0),
         }
     }
 
     /// `self + i * imag`.
     pub fn complex(self, imag: impl Into<Operand<'c>>) -> Self {
-        let dtype = if self.dtype() == DType::F64 { DType::C128 } else { DType::C64 };
-        self.binary(
-            "complex",
-            imag.into().like(self),
-            |part| matches!(part, DType::F32 | DType::F64),
-            dtype,
-            &[],
-        )
+        self.binary(Complex, imag)
     }
 
     pub fn conj(self) -> Self {
         if self.dtype().is_complex() { self.real().complex(-self.imag()) } else { self }
-    }
-
-    pub fn is_finite(self) -> Self {
-        self.unary("stablehlo.is_finite", FLOAT, DType::Bool)
     }
 
     pub fn is_nan(self) -> Self {
@@ -175,17 +173,15 @@ impl<'c> Value<'c> {
         self.max(least).min(most)
     }
 
-    /// A special function of floats, such as `chlo.erf`, which the CHLO pass expands.
-    pub fn special(self, name: &str) -> Self {
-        self.unary(name, INEXACT, self.dtype())
+    /// The same float, which XLA does not merge into the arithmetic that uses it. Unlike a barrier, the
+    /// `select` lets a formula stay one fused loop.
+    pub fn rounded(self) -> Self {
+        self.is_nan().select(f64::NAN, self)
     }
 
-    /// Like [`Self::special`], for a function of two operands, such as `chlo.zeta`.
-    pub fn special_with(self, name: &str, other: Self) -> Self {
-        let name = name.trim_start_matches("chlo.");
-        let result = self.binary_type(name, other, FLOAT, self.dtype());
-        let prefix = if self.dims() == other.dims() { "" } else { "broadcast_" };
-        self.builder.unchecked(&format!("chlo.{prefix}{name}"), &[self, other], &[], result)
+    /// A divisor that gives the same quotient of this float, and that XLA cannot replace by its reciprocal.
+    pub fn opaque_divisor(self, divisor: impl Into<Operand<'c>>) -> Self {
+        self.is_nan().select(self, divisor)
     }
 
     /// `yes` where this is true and `no` elsewhere. One of the two may be a number.
@@ -195,16 +191,7 @@ impl<'c> Value<'c> {
             (yes, Operand::Value(no)) => (yes.like(no), no),
             (yes, no) => (yes.like(self.convert(DType::I32)), no.like(self.convert(DType::I32))),
         };
-        let select = || {
-            ensure!(self.dtype() == DType::Bool, "the condition is {self}, expected bool");
-            ensure!(yes.dtype() == no.dtype(), "the choices {yes} and {no} differ in type");
-            if yes.dims() == no.dims() && (self.dims() == yes.dims() || self.rank() == 0) {
-                return Ok(self.builder.unchecked("stablehlo.select", &[self, yes, no], &[], yes.ty.clone()));
-            }
-            let dims = broadcast_dims(self.dims(), &broadcast_dims(yes.dims(), no.dims())?)?;
-            self.builder.op1("chlo.broadcast_select", &[self, yes, no], &[], yes.with_dims(dims))
-        };
-        self.builder.or_fault(select(), || yes)
+        self.builder.elementwise(Select, &[self, yes, no], yes.dtype())
     }
 
     /// Converts each element. A complex number that becomes real loses its imaginary part.
@@ -217,7 +204,7 @@ impl<'c> Value<'c> {
             _ if dtype == DType::Bool => self.ne(0),
             from if from.is_complex() && !dtype.is_complex() => self.real().convert(dtype),
             from if !from.is_complex() && dtype.is_complex() => self.convert(dtype.real()).complex(0),
-            _ => self.unary("stablehlo.convert", ANY, dtype),
+            _ => self.builder.elementwise(Convert, &[self], dtype),
         }
     }
 
@@ -229,67 +216,32 @@ impl<'c> Value<'c> {
     /// Reinterprets the bits of integers or floats. A narrower type adds a last axis, and a wider
     /// one takes it away.
     pub fn bitcast(self, dtype: DType) -> Result<Self> {
-        ensure!(REAL(self.dtype()) && REAL(dtype), "cannot reinterpret {self} as {dtype}");
+        let is_real = |dtype: DType| dtype.is_integer() || dtype.is_float();
+        ensure!(is_real(self.dtype()) && is_real(dtype), "cannot reinterpret {self} as {dtype}");
         let (from, to, mut dims) = (self.dtype().size() as i64, dtype.size() as i64, self.dims().to_vec());
         if from > to {
             dims.push(from / to);
         } else if from < to {
             ensure!(dims.pop() == Some(to / from), "the last axis of {self} does not make one {dtype}");
         }
-        Ok(self.builder.unchecked("stablehlo.bitcast_convert", &[self], &[], TensorType::new(dtype, dims)))
+        Ok(self.builder.unchecked(Hlo::Bitcast(self), TensorType::new(dtype, dims)))
     }
 
-    fn check_domain(self, name: &str, domain: Domain) -> Result<()> {
-        let name = name.rsplit('.').next().unwrap_or(name);
-        ensure!(domain(self.dtype()), "{name} is not defined for {}", self.dtype());
-        Ok(())
+    fn unary(self, kind: Elementwise) -> Self {
+        self.builder.elementwise(kind, &[self], self.dtype())
     }
 
-    fn unary(self, name: &str, domain: Domain, dtype: DType) -> Self {
-        self.builder.or_fault(self.check_domain(name, domain), || ());
-        self.builder.unchecked(name, &[self], &[], self.with_dtype(dtype))
-    }
-
-    fn binary_type(self, name: &str, other: Self, domain: Domain, dtype: DType) -> TensorType {
-        let dims = || {
-            self.check_domain(name, domain)?;
-            ensure!(
-                self.dtype() == other.dtype(),
-                "the operands of {name} differ in type: {self} and {other}"
-            );
-            if self.dims() == other.dims() {
-                Ok(self.dims().to_vec())
-            } else {
-                Ok(broadcast_dims(self.dims(), other.dims())?)
-            }
-        };
-        TensorType::new(dtype, self.builder.or_fault(dims(), || self.dims().to_vec()))
-    }
-
-    fn binary(self, name: &str, other: Self, domain: Domain, dtype: DType, attrs: &[(&str, Attr)]) -> Self {
-        let result = self.binary_type(name, other, domain, dtype);
-        if self.dims() == other.dims() {
-            return self.builder.unchecked(&format!("stablehlo.{name}"), &[self, other], attrs, result);
-        }
-        let attrs = attrs.iter().map(|(name, attr)| match attr {
-            Attr::Dialect(_, case) => (*name, Attr::Dialect("chlo".into(), case.clone())),
-            other => (*name, other.clone()),
-        });
-        self.builder.unchecked(
-            &format!("chlo.broadcast_{name}"),
-            &[self, other],
-            &attrs.collect_vec(),
-            result,
-        )
+    fn binary(self, kind: Elementwise, other: impl Into<Operand<'c>>) -> Self {
+        self.builder.elementwise(kind, &[self, other.into().like(self)], self.dtype())
     }
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident $name:literal $domain:ident,)*) => {$(
+    ($($trait:ident $method:ident $kind:ident,)*) => {$(
         impl<'c, T: Into<Operand<'c>>> ops::$trait<T> for Value<'c> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
-                self.binary($name, other.into().like(self), $domain, self.dtype(), &[])
+                self.binary($kind, other)
             }
         }
 
@@ -304,26 +256,20 @@ macro_rules! operators {
 
 // Integer `/` and `%` round toward zero.
 operators! {
-    Add add "add" NUMBER,
-    Sub sub "subtract" NUMBER,
-    Mul mul "multiply" NUMBER,
-    Div div "divide" NUMBER,
-    Rem rem "remainder" REAL,
-    BitAnd bitand "and" BITS,
-    BitOr bitor "or" BITS,
-    BitXor bitxor "xor" BITS,
+    Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem,
+    BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor,
 }
 
 impl ops::Neg for Value<'_> {
     type Output = Self;
     fn neg(self) -> Self {
-        self.unary("stablehlo.negate", NUMBER, self.dtype())
+        self.unary(Neg)
     }
 }
 
 impl ops::Not for Value<'_> {
     type Output = Self;
     fn not(self) -> Self {
-        self.unary("stablehlo.not", BITS, self.dtype())
+        self.unary(Not)
     }
 }

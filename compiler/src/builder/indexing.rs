@@ -5,55 +5,9 @@
 
 use itertools::Itertools;
 
-use super::{Value, numbers_attr, numbers_field};
+use super::Value;
 use crate::error::{Result, ensure};
-use crate::ir::{Attr, Operation};
-
-/// StableHLO's `gather`, with the index vector on the last axis of the indices.
-#[derive(Clone, Debug, Default)]
-pub struct Gather {
-    /// The axes of the result that come from a slice.
-    pub offset_dims: Vec<usize>,
-    /// The operand's axes that slices have size 1 on, and drop.
-    pub collapsed_slice_dims: Vec<usize>,
-    /// The operand's axis for each component of an index.
-    pub start_index_map: Vec<usize>,
-    pub slice_sizes: Vec<i64>,
-}
-
-/// StableHLO's `scatter`, with the index vector on the last axis of the indices.
-#[derive(Clone, Debug, Default)]
-pub struct Scatter {
-    /// The axes of the updates that make up a window.
-    pub update_window_dims: Vec<usize>,
-    /// The operand's axes that windows lack.
-    pub inserted_window_dims: Vec<usize>,
-    /// The operand's axis for each component of an index.
-    pub scatter_dims_to_operand_dims: Vec<usize>,
-}
-
-impl Gather {
-    pub fn of(op: Operation) -> Self {
-        let field = |name| numbers_field(op, "dimension_numbers", name);
-        Self {
-            offset_dims: field("offset_dims"),
-            collapsed_slice_dims: field("collapsed_slice_dims"),
-            start_index_map: field("start_index_map"),
-            slice_sizes: super::ints_of(op, "slice_sizes"),
-        }
-    }
-}
-
-impl Scatter {
-    pub fn of(op: Operation) -> Self {
-        let field = |name| numbers_field(op, "scatter_dimension_numbers", name);
-        Self {
-            update_window_dims: field("update_window_dims"),
-            inserted_window_dims: field("inserted_window_dims"),
-            scatter_dims_to_operand_dims: field("scatter_dims_to_operand_dims"),
-        }
-    }
-}
+use crate::ir::hlo::{Gather, Hlo, Scatter};
 
 impl<'c> Value<'c> {
     /// The batch sizes of `indices`, whose last axis holds one component for each of `axes`.
@@ -84,16 +38,7 @@ impl<'c> Value<'c> {
         if self.count() == 0 || dims.contains(&0) {
             return self.builder.full(self.dtype(), &dims, 0);
         }
-        let lists = [
-            ("offset_dims", &offset_dims[..]),
-            ("collapsed_slice_dims", collapsed),
-            ("start_index_map", start_index_map),
-        ];
-        let attrs = [
-            ("dimension_numbers", numbers_attr("gather", &lists, Some(indices.rank() - 1))),
-            ("slice_sizes", Attr::Ints(slice_sizes.clone())),
-        ];
-        self.builder.op1("stablehlo.gather", &[self, indices], &attrs, self.with_dims(dims))
+        self.builder.op1(Hlo::Gather { operand: self, indices, how: how.clone() }, self.with_dims(dims))
     }
 
     /// NumPy's `take`: the axes of `indices` replace `axis`.
@@ -137,16 +82,9 @@ impl<'c> Value<'c> {
         if self.count() == 0 || updates.count() == 0 {
             return Ok(self);
         }
-        let lists = [
-            ("update_window_dims", &window[..]),
-            ("inserted_window_dims", inserted),
-            ("scatter_dims_to_operand_dims", map),
-        ];
-        let attrs =
-            [("scatter_dimension_numbers", numbers_attr("scatter", &lists, Some(indices.rank() - 1)))];
-        let region = self.builder.reducer(&[self], |old, new| Ok(vec![combine(old[0], new[0])?]))?;
-        let results = std::slice::from_ref(self.ty);
-        Ok(self.builder.op("stablehlo.scatter", &[self, indices, updates], &attrs, &[region], results)?[0])
+        let combine = self.builder.reducer(&[self], |old, new| Ok(vec![combine(old[0], new[0])?]))?;
+        self.builder
+            .op1(Hlo::Scatter { operand: self, indices, updates, how: how.clone(), combine }, self.ty.clone())
     }
 
     fn check_block(self, starts: &[Self], sizes: &[i64]) -> Result<()> {
@@ -166,11 +104,8 @@ impl<'c> Value<'c> {
         if sizes == self.dims() {
             return Ok(self);
         }
-        let attrs = [("slice_sizes", Attr::Ints(sizes.to_vec()))];
         self.builder.op1(
-            "stablehlo.dynamic_slice",
-            &[&[self], starts].concat(),
-            &attrs,
+            Hlo::DynamicSlice { operand: self, starts: starts.to_vec(), sizes: sizes.to_vec() },
             self.with_dims(sizes),
         )
     }
@@ -182,7 +117,7 @@ impl<'c> Value<'c> {
         if update.dims() == self.dims() {
             return Ok(update);
         }
-        let operands = [&[self, update], starts].concat();
-        self.builder.op1("stablehlo.dynamic_update_slice", &operands, &[], self.ty.clone())
+        self.builder
+            .op1(Hlo::DynamicUpdateSlice { operand: self, update, starts: starts.to_vec() }, self.ty.clone())
     }
 }

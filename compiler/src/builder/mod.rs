@@ -14,21 +14,21 @@ mod reduction;
 mod region;
 mod shape;
 mod value;
+mod verify;
 mod weight_cache;
 
 use std::cell::{Cell, RefCell};
 
-use itertools::Itertools;
 use tf2hlo_program::Argument;
-use tf2hlo_tensor::{TensorType, Tensors};
+use tf2hlo_tensor::{DType, TensorType, Tensors};
 
 use crate::error::{Error, Result, invalid};
-use crate::ir::{self, Attr, Block, Context, Cursor, Location, NewOp, Operation, Type};
-pub use contraction::{Convolution, Dot};
+use crate::ir::hlo::Hlo;
+pub use crate::ir::hlo::{Convolution, Dot, Gather, Scatter, Window};
+use crate::ir::{self, Block, Context, Cursor, Location, Operation};
 pub use elementwise::Operand;
-pub use indexing::{Gather, Scatter};
-pub use reduction::{Window, padding_of};
 pub use value::Value;
+pub use verify::verify;
 pub use weight_cache::WeightCache;
 
 pub struct Builder<'c> {
@@ -40,6 +40,7 @@ pub struct Builder<'c> {
     cursor: Cell<Cursor<'c>>,
     location: Cell<Location<'c>>,
     fault: RefCell<Option<Error>>,
+    ops_made: Cell<usize>,
     knowledge: known::Knowledge<'c>,
     weight_cache: RefCell<Option<std::sync::Arc<WeightCache>>>,
 }
@@ -55,6 +56,7 @@ impl<'c> Builder<'c> {
             cursor: Cell::new(Cursor::End(entry)),
             location: Cell::new(context.unknown_location()),
             fault: RefCell::default(),
+            ops_made: Cell::new(0),
             knowledge: known::Knowledge::new(offered),
             weight_cache: RefCell::default(),
         }
@@ -90,6 +92,26 @@ impl<'c> Builder<'c> {
         self.value(raw).expect("the builder makes only ranked tensors")
     }
 
+    /// The result of an op that has just one, if that is a ranked tensor.
+    pub fn result(&'c self, op: Operation<'c>) -> Option<Value<'c>> {
+        if let [raw] = op.results()[..] { self.value(raw).ok() } else { None }
+    }
+
+    /// An op's view, with typed operands.
+    pub fn view(&'c self, op: Operation<'c>) -> Hlo<'c, Value<'c>> {
+        op.view_as(|raw| self.value(raw).ok())
+    }
+
+    pub fn ops_made(&self) -> usize {
+        self.ops_made.get()
+    }
+
+    /// Puts the next ops before `op`, with its location.
+    pub fn build_before(&self, op: Operation<'c>) {
+        self.set_cursor(Cursor::Before(op));
+        self.set_location(op.location());
+    }
+
     pub fn cursor(&self) -> Cursor<'c> {
         self.cursor.get()
     }
@@ -119,92 +141,29 @@ impl<'c> Builder<'c> {
     }
 
     /// Makes any op, checking only that its results have possible sizes.
-    pub fn op(
-        &'c self,
-        name: &str,
-        operands: &[Value<'c>],
-        attrs: &[(&str, Attr)],
-        regions: &[Block<'c>],
-        results: &[TensorType],
-    ) -> Result<Vec<Value<'c>>> {
+    pub fn op(&'c self, op: Hlo<'c, Value<'c>>, results: &[TensorType]) -> Result<Vec<Value<'c>>> {
         results.iter().try_for_each(|ty| ty.count().map(drop))?;
-        let op = self.create(name, operands, attrs, regions, results);
-        Ok(op.results().into_iter().map(|raw| self.typed(raw)).collect())
+        Ok(self.create(op, results).results().into_iter().map(|raw| self.typed(raw)).collect())
     }
 
-    /// Like [`Self::op`], for one result and no regions.
-    pub fn op1(
-        &'c self,
-        name: &str,
-        operands: &[Value<'c>],
-        attrs: &[(&str, Attr)],
-        result: TensorType,
-    ) -> Result<Value<'c>> {
+    /// Like [`Self::op`], for one result.
+    pub fn op1(&'c self, op: Hlo<'c, Value<'c>>, result: TensorType) -> Result<Value<'c>> {
         result.count()?;
-        Ok(self.unchecked(name, operands, attrs, result))
+        Ok(self.unchecked(op, result))
     }
 
     /// Like [`Self::op1`], for a result whose sizes are an operand's, and so may be dynamic.
-    pub fn unchecked(
-        &'c self,
-        name: &str,
-        operands: &[Value<'c>],
-        attrs: &[(&str, Attr)],
-        result: TensorType,
-    ) -> Value<'c> {
-        self.typed(self.create(name, operands, attrs, &[], &[result]).results()[0])
+    pub fn unchecked(&'c self, op: Hlo<'c, Value<'c>>, result: TensorType) -> Value<'c> {
+        self.typed(self.create(op, &[result]).results()[0])
     }
 
-    fn create(
-        &self,
-        name: &str,
-        operands: &[Value<'c>],
-        attrs: &[(&str, Attr)],
-        regions: &[Block<'c>],
-        results: &[TensorType],
-    ) -> Operation<'c> {
-        let operands = &operands.iter().map(|value| value.raw).collect_vec();
-        let results = &results.iter().map(Type::from).collect_vec();
-        self.context.create(self.cursor(), self.location(), NewOp { name, operands, attrs, results, regions })
+    fn create(&self, op: Hlo<'c, Value<'c>>, results: &[TensorType]) -> Operation<'c> {
+        self.ops_made.update(|count| count + 1);
+        op.create(self.cursor(), self.location(), results)
     }
-}
 
-/// `array<i64: ...>` from axes.
-pub fn axes_attr(axes: &[usize]) -> Attr {
-    Attr::Ints(axes.iter().map(|&axis| axis as i64).collect())
-}
-
-/// One of StableHLO's enums, as in `#stablehlo<fft_type RFFT>`.
-pub fn enum_attr(kind: &str, case: &str) -> Attr {
-    Attr::Dialect("stablehlo".into(), format!("{kind} {case}"))
-}
-
-/// One of StableHLO's sets of dimension numbers, as in `#stablehlo.dot<name = [0], ...>`.
-fn numbers_attr(kind: &str, lists: &[(&str, &[usize])], index_vector_dim: Option<usize>) -> Attr {
-    let lists =
-        lists.iter().filter(|(_, axes)| !axes.is_empty()).map(|(name, axes)| format!("{name} = {axes:?}"));
-    let fields = lists.chain(index_vector_dim.map(|axis| format!("index_vector_dim = {axis}"))).join(", ");
-    Attr::Dialect("stablehlo".into(), format!("{kind}<{fields}>"))
-}
-
-/// Reads back a field of [`numbers_attr`]; one that was left out is empty.
-fn numbers_field(op: Operation, attr: &str, field: &str) -> Vec<usize> {
-    let Some(Attr::Dialect(_, text)) = op.attr(attr) else { return Vec::new() };
-    let Some((_, rest)) = text.split_once(&format!("{field} = ")) else { return Vec::new() };
-    let value = rest.split([']', '>']).next().unwrap_or_default().trim_start_matches('[');
-    value.split(", ").filter_map(|axis| axis.parse().ok()).collect()
-}
-
-/// Reads back an `array<i64: ...>`.
-pub fn ints_of(op: Operation, name: &str) -> Vec<i64> {
-    match op.attr(name) {
-        Some(Attr::Ints(values)) => values,
-        Some(Attr::Int(value)) => vec![value],
-        _ => Vec::new(),
+    /// Calls the kernel that `code` describes. Operands and result are f32 of rank 4 at most.
+    pub fn call_kernel(&'c self, code: Vec<i64>, operands: &[Value<'c>], dims: &[i64]) -> Result<Value<'c>> {
+        self.op1(Hlo::Kernel { operands: operands.to_vec(), code }, TensorType::new(DType::F32, dims))
     }
-}
-
-/// Reads back [`axes_attr`].
-pub fn axes_of(op: Operation, name: &str) -> Vec<usize> {
-    ints_of(op, name).into_iter().map(|axis| axis as usize).collect()
 }

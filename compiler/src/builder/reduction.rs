@@ -4,66 +4,13 @@
 //! inside them. An initial value must be an identity of its reducer, as XLA may use it many times.
 
 use itertools::Itertools;
-use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
+use tf2hlo_tensor::{DType, Scalar, TensorType};
 
-use super::{Builder, Value, axes_attr};
-use crate::error::{Result, ensure, invalid};
-use crate::ir::{Attr, Block, Operation};
-
-/// How a window moves along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Window {
-    pub size: i64,
-    pub stride: i64,
-    /// Before and after. Negative amounts cut.
-    pub padding: [i64; 2],
-    /// The distance between the input's elements.
-    pub base_dilation: i64,
-    /// The distance between the window's elements.
-    pub dilation: i64,
-}
-
-impl Window {
-    /// A window that leaves its axis as it is.
-    pub const UNIT: Self = Self { size: 1, stride: 1, padding: [0, 0], base_dilation: 1, dilation: 1 };
-
-    /// The number of positions that the window takes on an axis of this size.
-    pub fn positions(self, size: i64) -> Result<i64> {
-        let Self { stride, padding: [before, after], base_dilation, dilation, .. } = self;
-        let in_range =
-            [self.size, stride, base_dilation, dilation].iter().all(|n| (1..=i32::MAX.into()).contains(n));
-        ensure!(
-            in_range,
-            "window size {}, stride {stride} and dilation {dilation} must be positive",
-            self.size
-        );
-        let spread = |count: i64, gap: i64| (i128::from(count - 1) * i128::from(gap) + 1).max(0);
-        let room = spread(size, base_dilation) + i128::from(before) + i128::from(after)
-            - spread(self.size, dilation);
-        let positions = if room < 0 { 0 } else { room / i128::from(stride) + 1 };
-        positions.try_into().map_err(|_| invalid!("padding {before} and {after} is too large"))
-    }
-}
-
-pub(super) fn window_attr(windows: &[Window], field: fn(&Window) -> i64) -> Attr {
-    Attr::Ints(windows.iter().map(field).collect())
-}
-
-pub(super) fn padding_attr(windows: &[Window]) -> Result<Attr> {
-    let amounts = windows.iter().flat_map(|window| window.padding).collect_vec();
-    Ok(Attr::Dense(Tensor::new(&[windows.len() as i64, 2], &amounts)?))
-}
-
-/// Reads back the padding of a window or a convolution.
-pub fn padding_of(op: Operation) -> Vec<[i64; 2]> {
-    let (amounts, axes) = match op.attr("padding") {
-        Some(Attr::Dense(amounts)) => (amounts.clone(), amounts.count() / 2),
-        Some(Attr::Splat(amount, dims)) => (amount, dims[0] as usize),
-        _ => return Vec::new(),
-    };
-    let amounts = amounts.scalars().cycle().map(|amount| amount.to_i128() as i64);
-    amounts.tuples::<(_, _)>().take(axes).map(Into::into).collect()
-}
+use super::region::types_of;
+use super::{Builder, Value};
+use crate::error::{Result, ensure};
+use crate::ir::Block;
+use crate::ir::hlo::{Hlo, Window};
 
 fn window_positions(x: Value, windows: &[Window]) -> Result<Vec<i64>> {
     ensure!(windows.len() == x.rank(), "a window of rank {} does not fit {x}", windows.len());
@@ -79,7 +26,7 @@ fn element_types(inputs: &[Value]) -> Result<Vec<TensorType>> {
 
 impl<'c> Builder<'c> {
     /// A region that combines two sets of scalars, one for each input.
-    pub(super) fn reducer(
+    pub fn reducer(
         &'c self,
         inputs: &[Value<'c>],
         combine: impl FnOnce(&[Value<'c>], &[Value<'c>]) -> Result<Vec<Value<'c>>>,
@@ -90,10 +37,10 @@ impl<'c> Builder<'c> {
         })
     }
 
-    fn with_initial(inputs: &[Value<'c>], initial: &[Value<'c>]) -> Result<Vec<Value<'c>>> {
-        let fits = super::region::types_of(initial) == element_types(inputs)?;
+    fn check_initial(inputs: &[Value<'c>], initial: &[Value<'c>]) -> Result<()> {
+        let fits = types_of(initial) == element_types(inputs)?;
         ensure!(fits, "cannot reduce ({}) from ({})", inputs.iter().join(", "), initial.iter().join(", "));
-        Ok([inputs, initial].concat())
+        Ok(())
     }
 
     /// Reduces several tensors of one shape together.
@@ -104,12 +51,13 @@ impl<'c> Builder<'c> {
         axes: &[usize],
         combine: impl FnOnce(&[Value<'c>], &[Value<'c>]) -> Result<Vec<Value<'c>>>,
     ) -> Result<Vec<Value<'c>>> {
-        let (operands, region) = (Self::with_initial(inputs, initial)?, self.reducer(inputs, combine)?);
+        Self::check_initial(inputs, initial)?;
+        let combine = self.reducer(inputs, combine)?;
         inputs[0].check_axes(axes)?;
         let dims = inputs[0].dims_at(&inputs[0].other_axes(axes))?;
         let results = inputs.iter().map(|input| input.with_dims(&*dims)).collect_vec();
-        let attrs = [("dimensions", axes_attr(&axes.iter().copied().sorted().collect_vec()))];
-        self.op("stablehlo.reduce", &operands, &attrs, &[region], &results)
+        let axes = axes.iter().copied().sorted().collect();
+        self.op(Hlo::Reduce { inputs: inputs.to_vec(), initial: initial.to_vec(), axes, combine }, &results)
     }
 
     /// Reduces each position of a window. Padding holds the initial values.
@@ -120,17 +68,12 @@ impl<'c> Builder<'c> {
         windows: &[Window],
         combine: impl FnOnce(&[Value<'c>], &[Value<'c>]) -> Result<Vec<Value<'c>>>,
     ) -> Result<Vec<Value<'c>>> {
-        let (operands, region) = (Self::with_initial(inputs, initial)?, self.reducer(inputs, combine)?);
+        Self::check_initial(inputs, initial)?;
+        let combine = self.reducer(inputs, combine)?;
         let dims = window_positions(inputs[0], windows)?;
-        let attrs = [
-            ("window_dimensions", window_attr(windows, |w| w.size)),
-            ("window_strides", window_attr(windows, |w| w.stride)),
-            ("base_dilations", window_attr(windows, |w| w.base_dilation)),
-            ("window_dilations", window_attr(windows, |w| w.dilation)),
-            ("padding", padding_attr(windows)?),
-        ];
         let results = inputs.iter().map(|input| input.with_dims(&*dims)).collect_vec();
-        self.op("stablehlo.reduce_window", &operands, &attrs, &[region], &results)
+        let (inputs, initial, windows) = (inputs.to_vec(), initial.to_vec(), windows.to_vec());
+        self.op(Hlo::ReduceWindow { inputs, initial, windows, combine }, &results)
     }
 
     /// Sorts tensors of one shape together, stably. `before` gets one scalar of each, twice.
@@ -147,8 +90,7 @@ impl<'c> Builder<'c> {
                 pairs.iter().copied().tuples().unzip::<Value, Value, _, _>();
             Ok(vec![before(&left, &right)?])
         })?;
-        let attrs = [("dimension", Attr::Int(axis as i64)), ("is_stable", Attr::Bool(true))];
-        self.op("stablehlo.sort", inputs, &attrs, &[region], &super::region::types_of(inputs))
+        self.op(Hlo::Sort { inputs: inputs.to_vec(), axis, before: region }, &types_of(inputs))
     }
 }
 
@@ -238,20 +180,12 @@ impl<'c> Value<'c> {
             "the window cannot be dilated"
         );
         let flag = [TensorType::new(DType::Bool, [])];
-        let select = b.region(&[scalar.clone(), scalar], &flag, |pair| Ok(vec![keep(pair[0], pair[1])?]))?;
-        let scatter = b.reducer(&[self], |a, b| Ok(vec![combine(a[0], b[0])?]))?;
-        let attrs = [
-            ("window_dimensions", window_attr(windows, |w| w.size)),
-            ("window_strides", window_attr(windows, |w| w.stride)),
-            ("padding", padding_attr(windows)?),
-        ];
-        let results = std::slice::from_ref(self.ty);
-        Ok(b.op(
-            "stablehlo.select_and_scatter",
-            &[self, source, initial],
-            &attrs,
-            &[select, scatter],
-            results,
-        )?[0])
+        let keep = b.region(&[scalar.clone(), scalar], &flag, |pair| Ok(vec![keep(pair[0], pair[1])?]))?;
+        let combine = b.reducer(&[self], |a, b| Ok(vec![combine(a[0], b[0])?]))?;
+        let windows = windows.to_vec();
+        b.op1(
+            Hlo::SelectAndScatter { operand: self, source, initial, windows, keep, combine },
+            self.ty.clone(),
+        )
     }
 }

@@ -5,6 +5,7 @@ use tf2hlo_tensor::{DType, TensorType};
 
 use super::{Builder, Value};
 use crate::error::{Result, ensure};
+use crate::ir::hlo::Hlo;
 use crate::ir::{Block, Cursor, Type};
 
 /// The types of some values.
@@ -43,7 +44,7 @@ impl<'c> Builder<'c> {
 
     /// Ends the current region.
     pub fn yield_values(&self, values: &[Value<'c>]) {
-        self.create("stablehlo.return", values, &[], &[], &[]);
+        self.create(Hlo::Return(values.to_vec()), &[]);
     }
 
     /// Makes a region that yields values of the `expected` types.
@@ -74,7 +75,7 @@ impl<'c> Builder<'c> {
         let (types, flag) = (types_of(initial), [TensorType::new(DType::Bool, [])]);
         let condition = self.region(&types, &flag, |values| Ok(vec![condition(values)?]))?;
         let body = self.region(&types, &types, body)?;
-        self.op("stablehlo.while", initial, &[], &[condition, body], &types)
+        self.op(Hlo::While { initial: initial.to_vec(), condition, body }, &types)
     }
 
     /// A loop whose body also gets the `i32` index, from 0 to `count - 1`.
@@ -97,6 +98,6 @@ impl<'c> Builder<'c> {
             |branch: &Block<'c>| branch.yielded().into_iter().map(|raw| self.typed(raw)).collect_vec();
         let types = branches.iter().map(|branch| types_of(&yielded(branch))).dedup().collect_vec();
         ensure!(types.len() == 1, "the branches give different types"); // (C1), (C3)
-        self.op("stablehlo.case", &[index], &[], branches, &types[0])
+        self.op(Hlo::Case { index, branches: branches.to_vec() }, &types[0])
     }
 }

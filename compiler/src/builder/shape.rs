@@ -8,9 +8,9 @@ use std::ops::Range;
 use itertools::{Itertools, izip};
 use tf2hlo_tensor::axes::other_axes;
 
-use super::{Builder, Value, axes_attr, axes_of};
+use super::{Builder, Value};
 use crate::error::{Result, ensure, invalid};
-use crate::ir::{Attr, Operation};
+use crate::ir::hlo::{Hlo, Opcode};
 
 /// An integer vector up to this long may be a shape or an index.
 const SHORT_VECTOR: i64 = 32;
@@ -33,19 +33,15 @@ impl<'c> Value<'c> {
         axes.iter().map(|&axis| self.dim(axis)).collect()
     }
 
-    fn made_by(self, name: &str) -> Option<Operation<'c>> {
-        self.raw.producer().filter(|op| op.name() == name)
-    }
-
     pub fn reshape(self, dims: &[i64]) -> Result<Self> {
         if dims == self.dims() {
             return Ok(self);
         }
         let result = self.with_dims(dims);
         ensure!(result.count()? as i64 == self.count(), "cannot reshape {self} to {dims:?}"); // (C2)
-        match self.made_by("stablehlo.reshape") {
-            Some(op) => self.builder.typed(op.operands()[0]).reshape(dims),
-            None => self.builder.op1("stablehlo.reshape", &[self], &[], result),
+        match self.operands_of(Opcode::Reshape) {
+            Some([source]) => source.reshape(dims),
+            None => self.builder.op1(Hlo::Reshape(self), result),
         }
     }
 
@@ -68,13 +64,11 @@ impl<'c> Value<'c> {
         if permutation.is_sorted() {
             return Ok(self);
         }
-        if let Some(op) = self.made_by("stablehlo.transpose") {
-            let first = axes_of(op, "permutation");
-            let both = permutation.iter().map(|&axis| first[axis]).collect_vec();
-            return self.builder.typed(op.operands()[0]).transpose(&both);
+        if let Hlo::Transpose { operand, permutation: first } = self.view() {
+            return operand.transpose(&permutation.iter().map(|&axis| first[axis]).collect_vec());
         }
-        let attrs = [("permutation", axes_attr(permutation))];
-        self.builder.op1("stablehlo.transpose", &[self], &attrs, self.with_dims(self.dims_at(permutation)?))
+        let result = self.with_dims(self.dims_at(permutation)?);
+        self.builder.op1(Hlo::Transpose { operand: self, permutation: permutation.to_vec() }, result)
     }
 
     /// Moves one axis, keeping the order of the others.
@@ -94,8 +88,7 @@ impl<'c> Value<'c> {
         if dims == self.dims() && axes.is_sorted() {
             return Ok(self);
         }
-        let attrs = [("broadcast_dimensions", axes_attr(axes))];
-        self.builder.op1("stablehlo.broadcast_in_dim", &[self], &attrs, self.with_dims(dims))
+        self.builder.op1(Hlo::Broadcast { operand: self, axes: axes.to_vec() }, self.with_dims(dims))
     }
 
     /// Broadcasts as NumPy does, aligning the last axes.
@@ -137,19 +130,16 @@ impl<'c> Value<'c> {
         }
         // A stride past the end would overflow in XLA.
         let strides = strides.iter().zip(source.dims()).map(|(&stride, &size)| stride.min(size.max(1)));
-        let attrs = [
-            ("start_indices", Attr::Ints(starts)),
-            ("limit_indices", Attr::Ints(limits)),
-            ("strides", Attr::Ints(strides.collect())),
-        ];
-        self.builder.op1("stablehlo.slice", &[source], &attrs, self.with_dims(dims))
+        self.builder.op1(
+            Hlo::Slice { operand: source, starts, limits, strides: strides.collect() },
+            self.with_dims(dims),
+        )
     }
 
     /// If this is a concatenation, its axis and each part with its offset on that axis.
     pub fn parts(self) -> Option<(usize, Vec<(Self, i64)>)> {
-        let op = self.made_by("stablehlo.concatenate")?;
-        let axis = *axes_of(op, "dimension").first()?;
-        let parts = op.operands().into_iter().map(|raw| self.builder.typed(raw)).scan(0, |end, part| {
+        let Hlo::Concatenate { parts, axis } = self.view() else { return None };
+        let parts = parts.into_iter().scan(0, |end, part| {
             let offset = *end;
             *end += part.dims()[axis];
             Some((part, offset))
@@ -175,7 +165,7 @@ impl<'c> Value<'c> {
         if axes.iter().all(|&axis| self.dims()[axis] <= 1) {
             return Ok(self);
         }
-        self.builder.op1("stablehlo.reverse", &[self], &[("dimensions", axes_attr(axes))], self.ty.clone())
+        self.builder.op1(Hlo::Reverse { operand: self, axes: axes.to_vec() }, self.ty.clone())
     }
 
     /// Adds `[before, after, between]` copies of a scalar to each axis. Negative edges cut.
@@ -191,13 +181,7 @@ impl<'c> Value<'c> {
         if padding.as_flattened().iter().all(|&amount| amount == 0) {
             return Ok(self);
         }
-        let column = |i: usize| Attr::Ints(padding.iter().map(|amounts| amounts[i]).collect());
-        let attrs = [
-            ("edge_padding_low", column(0)),
-            ("edge_padding_high", column(1)),
-            ("interior_padding", column(2)),
-        ];
-        self.builder.op1("stablehlo.pad", &[self, fill], &attrs, self.with_dims(dims))
+        self.builder.op1(Hlo::Pad { operand: self, fill, padding: padding.to_vec() }, self.with_dims(dims))
     }
 
     /// Pads one axis.
@@ -210,7 +194,7 @@ impl<'c> Value<'c> {
 
     /// The same value, which XLA computes in full before anything uses it.
     pub fn barrier(self) -> Self {
-        self.builder.unchecked("stablehlo.optimization_barrier", &[self], &[], self.ty.clone())
+        self.builder.unchecked(Hlo::Barrier(vec![self]), self.ty.clone())
     }
 }
 
@@ -228,12 +212,7 @@ impl<'c> Builder<'c> {
         match parts.iter().copied().filter(|part| part.dims()[axis] > 0).collect_vec().as_slice() {
             [] => Ok(first),
             [only] => Ok(*only),
-            parts => self.op1(
-                "stablehlo.concatenate",
-                parts,
-                &[("dimension", Attr::Int(axis as i64))],
-                first.with_dims(dims),
-            ),
+            parts => self.op1(Hlo::Concatenate { parts: parts.to_vec(), axis }, first.with_dims(dims)),
         }
     }
 

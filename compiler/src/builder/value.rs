@@ -7,7 +7,8 @@ use tf2hlo_tensor::{DType, TensorType};
 
 use super::Builder;
 use crate::error::{Result, invalid};
-use crate::ir;
+use crate::ir::hlo::{Elementwise, Hlo, Opcode};
+use crate::ir::{self, Operation};
 
 #[derive(Clone, Copy)]
 pub struct Value<'c> {
@@ -23,6 +24,39 @@ impl<'c> Value<'c> {
 
     pub fn raw(self) -> ir::Value<'c> {
         self.raw
+    }
+
+    pub fn producer(self) -> Option<Operation<'c>> {
+        self.raw.producer()
+    }
+
+    /// The op that makes this value.
+    pub fn view(self) -> Hlo<'c, Self> {
+        self.producer().map_or(Hlo::Other, |op| self.builder.view(op))
+    }
+
+    /// The operands, if an [`Hlo::Elementwise`] of this kind makes this value: `let [x, y] = sum.made_by(Add)?`.
+    pub fn made_by<const N: usize>(self, kind: Elementwise) -> Option<[Self; N]> {
+        self.operands(|op| op.name() == kind.text() && op.elementwise() == Some(kind))
+    }
+
+    /// Like [`Self::made_by`], for another op whose attributes do not matter.
+    pub fn operands_of<const N: usize>(self, opcode: Opcode) -> Option<[Self; N]> {
+        self.operands(|op| op.is(opcode))
+    }
+
+    fn operands<const N: usize>(self, is_wanted: impl Fn(&Operation) -> bool) -> Option<[Self; N]> {
+        let operands = self.producer().filter(is_wanted)?.operands().into_iter();
+        operands.map(|raw| self.builder.value(raw).ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+
+    pub fn is_used_once(self) -> bool {
+        self.raw.is_used_once()
+    }
+
+    /// Gives the users of this value another one, and erases the op whose only result it is.
+    pub fn replace_with(self, other: Self) {
+        self.producer().into_iter().for_each(|op| op.replace_with(&[other.raw]));
     }
 
     pub fn ty(self) -> &'c TensorType {
@@ -75,6 +109,12 @@ impl<'c> Value<'c> {
     /// These sizes with another element type.
     pub fn with_dtype(self, dtype: DType) -> TensorType {
         TensorType::new(dtype, self.dims())
+    }
+}
+
+impl<'c> From<Value<'c>> for ir::Value<'c> {
+    fn from(value: Value<'c>) -> Self {
+        value.raw
     }
 }
 

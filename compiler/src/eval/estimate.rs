@@ -7,6 +7,7 @@ use tf2hlo_tensor::Tensor;
 
 use super::{Blocked, Evaluated, Evaluator, Frame};
 use crate::ir::Value;
+use crate::ir::hlo::{Elementwise, Hlo};
 
 impl<'c> Evaluator<'_, 'c> {
     /// A value for `value`, if an unknown operand is all that keeps it from having one.
@@ -16,16 +17,18 @@ impl<'c> Evaluator<'_, 'c> {
             return Ok(None);
         };
         let operands = op.operands();
-        let choices = match op.name() {
-            "stablehlo.and" if value.ty().dtype() == Some(tf2hlo_tensor::DType::Bool) => {
+        let choices = match op.view() {
+            Hlo::Elementwise { kind: Elementwise::And, .. }
+                if value.ty().dtype() == Some(tf2hlo_tensor::DType::Bool) =>
+            {
                 return Ok(match (self.attempt(operands[0], frame)?, self.attempt(operands[1], frame)?) {
                     (Some(known), None) | (None, Some(known)) => Some(known),
                     _ => None,
                 });
             }
-            "stablehlo.select" => operands[1..].to_vec(),
-            "stablehlo.case" => {
-                op.regions().into_iter().map(|branch| branch.yielded()[value.index()]).collect()
+            Hlo::Elementwise { kind: Elementwise::Select, .. } => operands[1..].to_vec(),
+            Hlo::Case { branches, .. } => {
+                branches.into_iter().map(|branch| branch.yielded()[value.index()]).collect()
             }
             _ => return Ok(None),
         };

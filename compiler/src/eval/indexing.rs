@@ -7,11 +7,11 @@ use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::Evaluated;
 use super::scalar::Region;
-use crate::builder::{Gather, Scatter};
-use crate::ir::Operation;
+use crate::ir::Block;
+use crate::ir::hlo::{Gather, Scatter};
 
-pub fn gather<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let (operand, how, size) = (&x[0], Gather::of(op), ty.dtype.size());
+pub fn gather<'c>(how: &Gather, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+    let (operand, size) = (&x[0], ty.dtype.size());
     let (view, kept) =
         (View::of(operand.dims()), other_axes(operand.dims().len(), &how.collapsed_slice_dims));
     let sizes = kept.iter().map(|&axis| how.slice_sizes[axis]).collect_vec();
@@ -35,8 +35,8 @@ pub fn gather<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated
 }
 
 /// As in XLA, a window that is not wholly inside the operand is dropped.
-pub fn scatter<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let (how, combine, shape) = (Scatter::of(op), Region::of(op)?, x[2].dims());
+pub fn scatter<'c>(how: &Scatter, combine: Block<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+    let (combine, shape) = (Region::of(combine)?, x[2].dims());
     let (view, kept) = (View::of(&ty.dims), other_axes(ty.dims.len(), &how.inserted_window_dims));
     let mut extents = vec![1; ty.dims.len()];
     kept.iter().zip(&how.update_window_dims).for_each(|(&axis, &from)| extents[axis] = shape[from]);

@@ -6,33 +6,22 @@ use itertools::Itertools;
 use num_complex::Complex64;
 use tf2hlo_tensor::{Scalar, Tensor, TensorType};
 
-use super::{Blocked, Evaluated};
-use crate::builder::ints_of;
-use crate::ir::{Attr, Operation};
+use super::Evaluated;
+use crate::ir::hlo::FftKind;
 
 fn complexes(x: &Tensor) -> Vec<Complex64> {
     x.scalars().map(Scalar::to_complex).collect()
 }
 
-/// The case of an attribute such as `#stablehlo<fft_type RFFT>`.
-fn case(op: Operation, name: &str) -> Option<String> {
-    let Attr::Dialect(_, text) = op.attr(name)? else { return None };
-    text.rsplit(' ').next().map(str::to_owned)
-}
-
-fn is_set(op: Operation, name: &str) -> bool {
-    op.attr(name) == Some(Attr::Bool(true))
-}
-
-pub fn fft<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let (lengths, kind) = (ints_of(op, "fft_length"), case(op, "fft_type").ok_or(Blocked::Op(op.name()))?);
+pub fn fft<'c>(kind: FftKind, lengths: &[i64], x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+    let is_inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
     let (mut values, mut dims) = (complexes(&x[0]), x[0].dims().to_vec());
     if values.is_empty() || ty.dims.contains(&0) {
         return Tensor::build(ty.clone(), |_| Ok(()));
     }
-    for (axis, &length) in (dims.len() - lengths.len()..).zip(&lengths) {
+    for (axis, &length) in (dims.len() - lengths.len()..).zip(lengths) {
         let (n, given, wanted) = (length as usize, dims[axis] as usize, ty.dims[axis] as usize);
-        let (turn, scale) = if kind.starts_with('I') { (TAU, (n as f64).recip()) } else { (-TAU, 1.0) };
+        let (turn, scale) = if is_inverse { (TAU, (n as f64).recip()) } else { (-TAU, 1.0) };
         let roots = (0..n).map(|k| Complex64::cis(turn * k as f64 / n as f64)).collect_vec();
         let inner = dims[axis + 1..].iter().product::<i64>() as usize;
         let mut next = Vec::new();
@@ -51,10 +40,7 @@ pub fn fft<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c
 }
 
 /// A matrix that is not positive definite gives NaN, from the pivot that shows it onward.
-pub fn cholesky<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    if !is_set(op, "lower") {
-        return Err(Blocked::Op(op.name()));
-    }
+pub fn cholesky<'c>(x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
     let (n, mut values) = (ty.dims[ty.dims.len() - 1] as usize, complexes(&x[0]));
     for l in values.chunks_mut((n * n).max(1)) {
         for (i, j) in (0..n).cartesian_product(0..n) {
@@ -71,11 +57,7 @@ pub fn cholesky<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluat
 }
 
 /// Solves `a x = b` by substitution.
-pub fn triangular_solve<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    if !is_set(op, "left_side") || case(op, "transpose_a").is_none_or(|case| case != "NO_TRANSPOSE") {
-        return Err(Blocked::Op(op.name()));
-    }
-    let (lower, unit) = (is_set(op, "lower"), is_set(op, "unit_diagonal"));
+pub fn triangular_solve<'c>(lower: bool, unit: bool, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
     let [n, width] = [2, 1].map(|back| ty.dims[ty.dims.len() - back] as usize);
     let (matrices, mut values) = (complexes(&x[0]), complexes(&x[1]));
     for (a, b) in matrices.chunks((n * n).max(1)).zip(values.chunks_mut((n * width).max(1))) {

@@ -19,6 +19,7 @@ use std::cell::{Cell, RefCell};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_tensor::Tensor;
 
+use crate::ir::hlo::Opcode;
 use crate::ir::{Block, Operation, Value};
 pub use whole::interpret;
 
@@ -54,12 +55,12 @@ pub trait Source<'c> {
 /// The values that `value` cannot be computed without, whatever they turn out to be.
 pub fn certain_needs(value: Value<'_>) -> Evaluated<'_, Vec<Value<'_>>> {
     let op = value.producer().ok_or(Blocked::Argument(value))?;
-    match op.name() {
-        "chlo.constant_like" => Ok(Vec::new()),
-        "stablehlo.while" => Ok(vec![op.operands()[value.index()]]),
-        "stablehlo.case" => Ok(op.operands()),
-        name if step::is_foldable(name) => Ok(op.operands()),
-        name => Err(Blocked::Op(name)),
+    match op.opcode() {
+        Some(Opcode::ConstantLike) => Ok(Vec::new()),
+        Some(Opcode::While) => Ok(vec![op.operands()[value.index()]]),
+        Some(Opcode::Case) => Ok(op.operands()),
+        _ if step::is_foldable(op) => Ok(op.operands()),
+        _ => Err(Blocked::Op(op.name())),
     }
 }
 
@@ -126,12 +127,9 @@ impl<'s, 'c> Evaluator<'s, 'c> {
                 continue;
             }
             let op = value.producer().ok_or(Blocked::Argument(value))?;
-            let mut needs = if self.whole && step::is_unfolded(op.name()) {
-                op.operands()
-            } else {
-                certain_needs(value)?
-            };
-            if op.name() == "stablehlo.case"
+            let mut needs =
+                if self.whole && step::is_unfolded(op) { op.operands() } else { certain_needs(value)? };
+            if op.is(Opcode::Case)
                 && let Some(index) = self.ready(needs[0], frame)?
             {
                 let branches = op.regions();
@@ -149,9 +147,9 @@ impl<'s, 'c> Evaluator<'s, 'c> {
             if operands.len() < needs.len() {
                 continue;
             }
-            let results = match op.name() {
-                "stablehlo.case" => vec![(value, operands.remove(0))],
-                "stablehlo.while" => self.run_loop(op, value.index(), frame)?,
+            let results = match op.opcode() {
+                Some(Opcode::Case) => vec![(value, operands.remove(0))],
+                Some(Opcode::While) => self.run_loop(op, value.index(), frame)?,
                 _ => op.results().into_iter().zip(self.step(op, &operands)?).collect(),
             };
             for (value, tensor) in results {
@@ -175,9 +173,10 @@ impl<'s, 'c> Evaluator<'s, 'c> {
             }
             types.push(ty);
         }
-        let work = OP_WORK.saturating_add(step::work(op, self.whole));
+        let view = op.view();
+        let work = OP_WORK.saturating_add(step::work(op, &view, self.whole));
         self.work_left.set(self.work_left.get().checked_sub(work).ok_or(Blocked::TooLarge)?);
-        step::run(op, operands, &types)
+        step::run(op, view, operands, &types)
     }
 
     /// Runs a loop on just the values that result `wanted` and the condition turn out to need.

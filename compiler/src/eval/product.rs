@@ -8,8 +8,7 @@ use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 use super::Evaluated;
 use super::reduction::{Windows, elements};
 use super::scalar::{Function, flush, least_normal};
-use crate::builder::{Dot, ints_of};
-use crate::ir::Operation;
+use crate::ir::hlo::{Convolution, Dot, Elementwise, Window};
 
 /// The elements of two operands.
 enum Factors {
@@ -27,7 +26,7 @@ impl Factors {
         }
         Ok(Self::Others(
             elements(x),
-            [Function::arithmetic("add", dtype)?, Function::arithmetic("multiply", dtype)?],
+            [Function::arithmetic(Elementwise::Add, dtype)?, Function::arithmetic(Elementwise::Mul, dtype)?],
         ))
     }
 
@@ -45,12 +44,12 @@ impl Factors {
     }
 }
 
-pub fn dot<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let (how, factors) = (Dot::of(op), Factors::new(x, ty.dtype)?);
+pub fn dot<'c>(how: &Dot, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+    let factors = Factors::new(x, ty.dtype)?;
     let [batch, contract] = [&how.batch, &how.contract]
         .map(|axes| [0, 1].map(|side| positions_along(x[side].dims(), &axes[side])));
     let free = [0, 1].map(|side| {
-        let used = [&how.batch[side][..], &how.contract[side]].concat();
+        let used = how.used(side);
         positions_along(x[side].dims(), &other_axes(x[side].dims().len(), &used))
     });
     let sums = iproduct!(izip!(&batch[0], &batch[1]), &free[0], &free[1])
@@ -59,23 +58,16 @@ pub fn dot<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c
 }
 
 /// In the builder's layout: `[batch, space..., in]` by `[space..., in / groups, out]`.
-pub fn convolution<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+pub fn convolution<'c>(how: &Convolution, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
     let (kernel, last) = (x[1].dims(), ty.dims.len() - 1);
-    let [feature_groups, batch_groups] =
-        ["feature_group_count", "batch_group_count"].map(|name| ints_of(op, name).pop().unwrap_or(1));
+    let &Convolution { feature_groups, batch_groups, .. } = how;
     let (inputs, outputs) = (kernel[last - 1], kernel[last]);
 
     // A window spans one image, the kernel's taps, and the channels of one group.
-    let around = |name, channel_step| [vec![1], ints_of(op, name), vec![channel_step]].concat();
-    let padding = crate::builder::padding_of(op).into_iter().map(|[before, _]| before);
-    let windows = Windows {
-        counts: [&[x[0].dims()[0]], &ty.dims[1..last], &[feature_groups]].concat(),
-        sizes: [&[1], &kernel[..last]].concat(),
-        strides: around("window_strides", inputs),
-        bases: around("lhs_dilation", 1),
-        dilations: around("rhs_dilation", 1),
-        before: [0].into_iter().chain(padding).chain([0]).collect(),
-    };
+    let channels = Window { size: inputs, stride: inputs, ..Window::UNIT };
+    let counts = [&[x[0].dims()[0]], &ty.dims[1..last], &[feature_groups]].concat();
+    let windows =
+        Windows { axes: &[&[Window::UNIT], &how.windows[..], &[channels]].concat(), counts: &counts };
     let zero = Tensor::from_scalars(TensorType::new(x[0].dtype(), []), [0])?;
     let factors = Factors::new(&[windows.pad(&x[0], &zero)?, x[1].clone()], ty.dtype)?;
     let [starts, taps] = windows.positions();

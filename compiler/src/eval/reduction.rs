@@ -7,8 +7,8 @@ use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::scalar::Region;
 use super::{Blocked, Evaluated, MAX_BYTES};
-use crate::builder::{axes_of, ints_of, padding_of};
-use crate::ir::Operation;
+use crate::ir::Block;
+use crate::ir::hlo::Window;
 
 pub fn elements(tensors: &[Tensor]) -> Vec<Vec<Scalar>> {
     tensors.iter().map(|tensor| tensor.scalars().collect()).collect()
@@ -17,12 +17,12 @@ pub fn elements(tensors: &[Tensor]) -> Vec<Vec<Scalar>> {
 /// For each start, folds the elements at `start + offset`. Pairs are combined first, which keeps
 /// a long sum about as exact as a vectorized one.
 fn fold<'c>(
-    op: Operation<'c>,
+    combine: Block<'c>,
     [inputs, initial]: [&[Tensor]; 2],
     [starts, offsets]: [&[i64]; 2],
     results: &[&TensorType],
 ) -> Evaluated<'c, Vec<Tensor>> {
-    let (combine, inputs, initial) = (Region::of(op)?, elements(inputs), elements(initial).concat());
+    let (combine, inputs, initial) = (Region::of(combine)?, elements(inputs), elements(initial).concat());
     let pair = |a: Vec<Scalar>, b: Vec<Scalar>| combine.call(a.into_iter().chain(b));
     let folded = starts.iter().map(|start| {
         let terms = offsets
@@ -37,38 +37,34 @@ fn fold<'c>(
     results.iter().enumerate().map(column).collect()
 }
 
-pub fn reduce<'c>(op: Operation<'c>, x: &[Tensor], results: &[&TensorType]) -> Evaluated<'c, Vec<Tensor>> {
-    let (dims, axes) = (x[0].dims(), axes_of(op, "dimensions"));
+pub fn reduce<'c>(
+    axes: &[usize],
+    combine: Block<'c>,
+    x: &[Tensor],
+    results: &[&TensorType],
+) -> Evaluated<'c, Vec<Tensor>> {
+    let dims = x[0].dims();
     let (starts, offsets) =
-        (positions_along(dims, &other_axes(dims.len(), &axes)), positions_along(dims, &axes));
-    fold(op, x.split_at(results.len()).into(), [&starts, &offsets], results)
+        (positions_along(dims, &other_axes(dims.len(), axes)), positions_along(dims, axes));
+    fold(combine, x.split_at(results.len()).into(), [&starts, &offsets], results)
 }
 
-/// The places of a window on an input. Each field has a number for each axis.
-pub struct Windows {
-    pub counts: Vec<i64>,
-    pub sizes: Vec<i64>,
-    pub strides: Vec<i64>,
-    /// The distance between the input's elements.
-    pub bases: Vec<i64>,
-    /// The distance between the window's elements.
-    pub dilations: Vec<i64>,
-    pub before: Vec<i64>,
+/// The places of a window on an input.
+pub struct Windows<'a> {
+    pub axes: &'a [Window],
+    /// The number of places on each axis.
+    pub counts: &'a [i64],
 }
 
-impl Windows {
-    fn of(op: Operation, counts: &[i64]) -> Self {
-        let [sizes, strides, bases, dilations] =
-            ["window_dimensions", "window_strides", "base_dilations", "window_dilations"]
-                .map(|name| ints_of(op, name).into_iter().pad_using(counts.len(), |_| 1).collect());
-        let before = padding_of(op).iter().map(|[before, _]| *before).collect();
-        Self { counts: counts.to_vec(), sizes, strides, bases, dilations, before }
+impl Windows<'_> {
+    fn each(&self, field: fn(&Window) -> i64) -> Vec<i64> {
+        self.axes.iter().map(field).collect()
     }
 
     /// The sizes of the part of the padded input that the windows reach.
     fn reach(&self) -> Vec<i64> {
-        izip!(&self.counts, &self.strides, &self.sizes, &self.dilations)
-            .map(|(count, stride, size, gap)| (count - 1).max(0) * stride + (size - 1) * gap + 1)
+        izip!(self.counts, self.axes)
+            .map(|(count, w)| (count - 1).max(0) * w.stride + (w.size - 1) * w.dilation + 1)
             .collect()
     }
 
@@ -76,30 +72,44 @@ impl Windows {
         if TensorType::new(DType::F64, self.reach()).bytes()? > MAX_BYTES {
             return Err(Blocked::TooLarge);
         }
-        Ok(strided::pad(x, fill, &self.before, &self.bases, &self.reach())?)
+        Ok(strided::pad(
+            x,
+            fill,
+            &self.each(|w| w.padding[0]),
+            &self.each(|w| w.base_dilation),
+            &self.reach(),
+        )?)
     }
 
     /// Where each window starts in the padded input, and where its elements lie from there.
     pub fn positions(&self) -> [Vec<i64>; 2] {
-        [(&self.strides, &self.counts), (&self.dilations, &self.sizes)]
-            .map(|(steps, counts)| View::of(&self.reach()).stepping(steps).positions(counts).collect())
+        [(self.each(|w| w.stride), self.counts), (self.each(|w| w.dilation), &self.each(|w| w.size))]
+            .map(|(steps, counts)| View::of(&self.reach()).stepping(&steps).positions(counts).collect())
     }
 }
 
 pub fn reduce_window<'c>(
-    op: Operation<'c>,
+    axes: &[Window],
+    combine: Block<'c>,
     x: &[Tensor],
     results: &[&TensorType],
 ) -> Evaluated<'c, Vec<Tensor>> {
-    let (windows, (inputs, initial)) = (Windows::of(op, &results[0].dims), x.split_at(results.len()));
+    let (windows, (inputs, initial)) =
+        (Windows { axes, counts: &results[0].dims }, x.split_at(results.len()));
     let padded: Vec<_> = inputs.iter().zip(initial).map(|(x, fill)| windows.pad(x, fill)).try_collect()?;
     let [starts, offsets] = windows.positions();
-    fold(op, [&padded, initial], [&starts, &offsets], results)
+    fold(combine, [&padded, initial], [&starts, &offsets], results)
 }
 
 /// Padding is never selected.
-pub fn select_and_scatter<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let (keep, combine, windows) = (Region::of(op)?, Region::at(op, 1)?, Windows::of(op, x[1].dims()));
+pub fn select_and_scatter<'c>(
+    axes: &[Window],
+    [keep, combine]: [Block<'c>; 2],
+    x: &[Tensor],
+    ty: &TensorType,
+) -> Evaluated<'c> {
+    let (keep, combine, windows) =
+        (Region::of(keep)?, Region::of(combine)?, Windows { axes, counts: x[1].dims() });
     let numbered = Tensor::from_scalars(TensorType::new(DType::I64, &*ty.dims), 0..x[0].count() as i64)?;
     let padded = windows.pad(&numbered, &Tensor::new(&[], &[-1_i64])?)?;
     let (places, [starts, offsets], inputs) = (padded.values::<i64>()?, windows.positions(), elements(x));
@@ -116,8 +126,8 @@ pub fn select_and_scatter<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) 
     Ok(Tensor::from_scalars(ty.clone(), result)?)
 }
 
-pub fn sort<'c>(op: Operation<'c>, x: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
-    let (dims, axis, before, inputs) = (x[0].dims(), axes_of(op, "dimension"), Region::of(op)?, elements(x));
+pub fn sort<'c>(axis: usize, before: Block<'c>, x: &[Tensor]) -> Evaluated<'c, Vec<Tensor>> {
+    let (dims, axis, before, inputs) = (x[0].dims(), [axis], Region::of(before)?, elements(x));
     let less = |a: usize, b: usize| {
         before.call(inputs.iter().flat_map(|input| [input[a], input[b]]))[0].is_nonzero()
     };

@@ -10,17 +10,15 @@ use rustc_hash::FxHashMap;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::{Blocked, Evaluated, complex};
-use crate::ir::{Attr, Block, Operation};
+use crate::ir::hlo::Elementwise::{self, *};
+use crate::ir::hlo::Hlo;
+use crate::ir::{Block, Operation};
 
-/// `add` for both `stablehlo.add` and `chlo.broadcast_add`.
-pub fn base_name(name: &str) -> &str {
-    let name = name.split_once('.').map_or(name, |(_, name)| name);
-    name.strip_prefix("broadcast_").unwrap_or(name)
-}
-
-pub fn is_elementwise(name: &str) -> bool {
-    let name = base_name(name);
-    general(name).is_some() || on_floats(name).is_some() || on_integers(name).is_some() || name == "compare"
+pub fn is_interpreted(kind: Elementwise) -> bool {
+    general(kind).is_some()
+        || on_floats(kind).is_some()
+        || on_integers(kind).is_some()
+        || kind.is_comparison()
 }
 
 /// The magnitude below which arithmetic takes a number of this type as zero.
@@ -38,81 +36,81 @@ pub fn flush(x: f64, least_normal: f64) -> f64 {
 type General = fn([Scalar; 3]) -> Scalar;
 
 /// The ops that treat all types alike, or that change the kind of type.
-fn general(name: &str) -> Option<General> {
-    Some(match name {
-        "convert" => |[a, ..]| a,
-        "select" => |[a, b, c]| if a.is_nonzero() { b } else { c },
-        "real" => |[a, ..]| a.to_f64().into(),
-        "imag" => |[a, ..]| a.to_complex().im.into(),
-        "complex" => |[a, b, _]| Complex64::new(a.to_f64(), b.to_f64()).into(),
-        "is_finite" => |[a, ..]| a.to_f64().is_finite().into(),
+fn general(kind: Elementwise) -> Option<General> {
+    Some(match kind {
+        Convert => |[a, ..]| a,
+        Select => |[a, b, c]| if a.is_nonzero() { b } else { c },
+        Real => |[a, ..]| a.to_f64().into(),
+        Imag => |[a, ..]| a.to_complex().im.into(),
+        Complex => |[a, b, _]| Complex64::new(a.to_f64(), b.to_f64()).into(),
+        IsFinite => |[a, ..]| a.to_f64().is_finite().into(),
         _ => return None,
     })
 }
 
-fn on_floats(name: &str) -> Option<fn(f64, f64) -> f64> {
-    Some(match name {
-        "add" => |a, b| a + b,
-        "subtract" => |a, b| a - b,
-        "multiply" => |a, b| a * b,
-        "divide" => |a, b| a / b,
-        "remainder" => |a, b| a % b,
-        "power" => f64::powf,
-        "atan2" => f64::atan2,
-        "minimum" => {
+fn on_floats(kind: Elementwise) -> Option<fn(f64, f64) -> f64> {
+    Some(match kind {
+        Add => |a, b| a + b,
+        Sub => |a, b| a - b,
+        Mul => |a, b| a * b,
+        Div => |a, b| a / b,
+        Rem => |a, b| a % b,
+        Pow => f64::powf,
+        Atan2 => f64::atan2,
+        Min => {
             |a, b| if a.is_nan() || b.is_nan() { f64::NAN } else { std::cmp::min_by(a, b, f64::total_cmp) }
         }
-        "maximum" => {
+        Max => {
             |a, b| if a.is_nan() || b.is_nan() { f64::NAN } else { std::cmp::max_by(a, b, f64::total_cmp) }
         }
-        "negate" => |a, _| -a,
-        "abs" => |a, _| a.abs(),
-        "sign" => |a, _| if a == 0.0 { a } else { a.signum() },
-        "exponential" => |a, _| a.exp(),
-        "exponential_minus_one" => |a, _| a.exp_m1(),
-        "log" => |a, _| a.ln(),
-        "log_plus_one" => |a, _| a.ln_1p(),
-        "sqrt" => |a, _| a.sqrt(),
-        "rsqrt" => |a, _| a.sqrt().recip(),
-        "sine" => |a, _| a.sin(),
-        "cosine" => |a, _| a.cos(),
-        "tan" => |a, _| a.tan(),
-        "tanh" => |a, _| a.tanh(),
-        "logistic" => |a, _| 1.0 / (1.0 + (-a).exp()),
-        "floor" => |a, _| a.floor(),
-        "ceil" => |a, _| a.ceil(),
-        "round_nearest_even" => |a, _| a.round_ties_even(),
-        "round_nearest_afz" => |a, _| a.round(),
-        "acos" => |a, _| a.acos(),
-        "asin" => |a, _| a.asin(),
-        "atan" => |a, _| a.atan(),
-        "cosh" => |a, _| a.cosh(),
-        "sinh" => |a, _| a.sinh(),
-        "acosh" => |a, _| libm::acosh(a),
-        "asinh" => |a, _| libm::asinh(a),
-        "atanh" => |a, _| libm::atanh(a),
-        "erf" => |a, _| libm::erf(a),
-        "erfc" => |a, _| libm::erfc(a),
-        "lgamma" => |a, _| libm::lgamma(a),
+        Neg => |a, _| -a,
+        Abs => |a, _| a.abs(),
+        Sign => |a, _| if a == 0.0 { a } else { a.signum() },
+        Exp => |a, _| a.exp(),
+        Expm1 => |a, _| a.exp_m1(),
+        Log => |a, _| a.ln(),
+        Log1p => |a, _| a.ln_1p(),
+        Sqrt => |a, _| a.sqrt(),
+        Rsqrt => |a, _| a.sqrt().recip(),
+        Sin => |a, _| a.sin(),
+        Cos => |a, _| a.cos(),
+        Tan => |a, _| a.tan(),
+        Tanh => |a, _| a.tanh(),
+        Logistic => |a, _| 1.0 / (1.0 + (-a).exp()),
+        Floor => |a, _| a.floor(),
+        Ceil => |a, _| a.ceil(),
+        RoundEven => |a, _| a.round_ties_even(),
+        RoundAway => |a, _| a.round(),
+        Acos => |a, _| a.acos(),
+        Asin => |a, _| a.asin(),
+        Atan => |a, _| a.atan(),
+        Cosh => |a, _| a.cosh(),
+        Sinh => |a, _| a.sinh(),
+        Acosh => |a, _| libm::acosh(a),
+        Asinh => |a, _| libm::asinh(a),
+        Atanh => |a, _| libm::atanh(a),
+        Erf => |a, _| libm::erf(a),
+        Erfc => |a, _| libm::erfc(a),
+        Lgamma => |a, _| libm::lgamma(a),
         _ => return None,
     })
 }
 
 /// The third argument is the width in bits. The caller wraps the result.
-fn on_integers(name: &str) -> Option<fn(i128, i128, u32) -> i128> {
+fn on_integers(kind: Elementwise) -> Option<fn(i128, i128, u32) -> i128> {
     fn unsigned(a: i128, bits: u32) -> i128 {
         a & ((1 << bits) - 1)
     }
     fn amount(b: i128, bits: u32) -> u32 {
         unsigned(b, bits).min(bits.into()) as u32
     }
-    Some(match name {
-        "add" => |a, b, _| a + b,
-        "subtract" => |a, b, _| a - b,
-        "multiply" => |a, b, _| a.wrapping_mul(b),
-        "divide" => |a, b, _| a.checked_div(b).unwrap_or(-1),
-        "remainder" => |a, b, _| a.checked_rem(b).unwrap_or(a),
-        "power" => |a, b, _| match u64::try_from(b) {
+    Some(match kind {
+        Add => |a, b, _| a + b,
+        Sub => |a, b, _| a - b,
+        Mul => |a, b, _| a.wrapping_mul(b),
+        Div => |a, b, _| a.checked_div(b).unwrap_or(-1),
+        Rem => |a, b, _| a.checked_rem(b).unwrap_or(a),
+        Pow => |a, b, _| match u64::try_from(b) {
             Ok(b) => a
                 .wrapping_pow((b >> 32) as u32)
                 .wrapping_pow(1 << 16)
@@ -121,19 +119,19 @@ fn on_integers(name: &str) -> Option<fn(i128, i128, u32) -> i128> {
             Err(_) if a.abs() == 1 => a.pow((b & 1) as u32),
             Err(_) => 0,
         },
-        "minimum" => |a, b, _| a.min(b),
-        "maximum" => |a, b, _| a.max(b),
-        "negate" => |a, _, _| -a,
-        "abs" => |a, _, _| a.abs(),
-        "sign" => |a, _, _| a.signum(),
-        "and" => |a, b, _| a & b,
-        "or" => |a, b, _| a | b,
-        "xor" => |a, b, _| a ^ b,
-        "not" => |a, _, bits| unsigned(!a, bits),
-        "popcnt" => |a, _, bits| unsigned(a, bits).count_ones().into(),
-        "shift_left" => |a, b, bits| a << amount(b, bits),
-        "shift_right_logical" => |a, b, bits| unsigned(a, bits) >> amount(b, bits),
-        "shift_right_arithmetic" => |a, b, bits| (a << (128 - bits) >> (128 - bits)) >> amount(b, bits),
+        Min => |a, b, _| a.min(b),
+        Max => |a, b, _| a.max(b),
+        Neg => |a, _, _| -a,
+        Abs => |a, _, _| a.abs(),
+        Sign => |a, _, _| a.signum(),
+        And => |a, b, _| a & b,
+        Or => |a, b, _| a | b,
+        Xor => |a, b, _| a ^ b,
+        Not => |a, _, bits| unsigned(!a, bits),
+        Popcnt => |a, _, bits| unsigned(a, bits).count_ones().into(),
+        ShiftLeft => |a, b, bits| a << amount(b, bits),
+        ShiftRightLogical => |a, b, bits| unsigned(a, bits) >> amount(b, bits),
+        ShiftRightArithmetic => |a, b, bits| (a << (128 - bits) >> (128 - bits)) >> amount(b, bits),
         _ => return None,
     })
 }
@@ -148,8 +146,7 @@ enum Kind {
     Float(fn(f64, f64) -> f64),
     Integer(fn(i128, i128, u32) -> i128),
     Complex(complex::Function),
-    /// The result for less, equal, greater and unordered operands.
-    Compare([bool; 4]),
+    Compare(Elementwise),
     Constant(Scalar),
     Bitcast,
 }
@@ -168,46 +165,36 @@ impl Function {
         let function = || {
             let result = op.results().first()?.ty().dtype()?;
             let operand = op.operands().first().map_or(Some(result), |value| value.ty().dtype())?;
-            Some(Self { kind: Self::kind(op, operand)?, ..Self::new(base_name(op.name()), operand, result) })
+            let kind = match op.view() {
+                Hlo::Elementwise { kind, .. } | Hlo::Broadcasting { kind, .. } => {
+                    return Self::new(kind, operand, result);
+                }
+                Hlo::Constant(value) => Kind::Constant(value.scalars().next()?),
+                Hlo::Bitcast(_) => Kind::Bitcast,
+                _ => return None,
+            };
+            Some(Self { kind, operand, result, least_normal: 0.0 })
         };
         function().ok_or(Blocked::Op(op.name()))
     }
 
-    /// An op on two operands of one type, such as `add`.
-    pub fn arithmetic(name: &'static str, dtype: DType) -> Evaluated<'static, Self> {
-        Ok(Self {
-            kind: Self::numeric(name, dtype).ok_or(Blocked::Op(name))?,
-            ..Self::new(name, dtype, dtype)
-        })
+    /// An op on two operands of one type, such as `Add`.
+    pub fn arithmetic(op: Elementwise, dtype: DType) -> Evaluated<'static, Self> {
+        Self::new(op, dtype, dtype).ok_or(Blocked::Op(op.text()))
     }
 
-    fn new(name: &str, operand: DType, result: DType) -> Self {
-        let least_normal = if matches!(name, "negate" | "abs") { 0.0 } else { least_normal(operand) };
-        Self { kind: Kind::Constant(false.into()), operand, result, least_normal }
-    }
-
-    fn kind(op: Operation, operand: DType) -> Option<Kind> {
-        match base_name(op.name()) {
-            "constant" => Some(Kind::Constant(op.attr("value")?.as_scalar()?)),
-            "bitcast_convert" => Some(Kind::Bitcast),
-            "compare" => {
-                let Attr::Dialect(_, direction) = op.attr("comparison_direction")? else { return None };
-                let holds = |cases: [&str; 3]| cases.iter().any(|case| direction.ends_with(case));
-                let cases = [["LT", "LE", "NE"], ["EQ", "LE", "GE"], ["GT", "GE", "NE"], ["NE"; 3]];
-                Some(Kind::Compare(cases.map(holds)))
+    fn new(op: Elementwise, operand: DType, result: DType) -> Option<Self> {
+        let kind = match general(op) {
+            Some(function) => Kind::General(function),
+            None if op.is_comparison() => Kind::Compare(op),
+            None if operand.is_float() => Kind::Float(on_floats(op)?),
+            None if operand.is_complex() => {
+                Kind::Complex(complex::arithmetic(op).or_else(|| complex::function(op))?)
             }
-            name => general(name).map(Kind::General).or_else(|| Self::numeric(name, operand)),
-        }
-    }
-
-    fn numeric(name: &str, dtype: DType) -> Option<Kind> {
-        match dtype {
-            _ if dtype.is_float() => on_floats(name).map(Kind::Float),
-            _ if dtype.is_complex() => {
-                complex::arithmetic(name).or_else(|| complex::function(name)).map(Kind::Complex)
-            }
-            _ => on_integers(name).map(Kind::Integer),
-        }
+            None => Kind::Integer(on_integers(op)?),
+        };
+        let least_normal = if matches!(op, Neg | Abs) { 0.0 } else { least_normal(operand) };
+        Some(Self { kind, operand, result, least_normal })
     }
 
     /// The result before it is rounded or wrapped to its type. Unused arguments are ignored.
@@ -224,15 +211,13 @@ impl Function {
                 let bits = if self.operand == DType::Bool { 1 } else { self.operand.bits() };
                 function(a.to_i128(), b.to_i128(), bits).into()
             }
-            Kind::Compare([less, equal, greater, unordered]) => {
+            Kind::Compare(comparison) => {
                 let order = match a {
                     Scalar::Float(a) => flush(a).partial_cmp(&flush(b.to_f64())),
                     Scalar::Complex(_) => (a == b).then_some(Ordering::Equal),
                     _ => Some(a.to_i128().cmp(&b.to_i128())),
                 };
-                Scalar::Bool(
-                    *order.map_or(unordered, |order| [less, equal, greater][(order as i8 + 1) as usize]),
-                )
+                Scalar::Bool(comparison.holds(order))
             }
         }
     }
@@ -250,25 +235,21 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn of(owner: Operation<'_>) -> Evaluated<'_, Self> {
-        Self::at(owner, 0)
-    }
-
-    pub fn at(owner: Operation<'_>, index: usize) -> Evaluated<'_, Self> {
-        let block: Block = owner.regions()[index];
+    pub fn of(block: Block<'_>) -> Evaluated<'_, Self> {
+        let blocked = || Blocked::Op(block.parent().map_or("region", Operation::name));
         let mut registers: FxHashMap<_, _> = block.arguments().into_iter().zip(0..).collect();
         let (mut steps, mut yielded) = (Vec::new(), Vec::new());
         for op in block.operations() {
             let operands: Option<Vec<usize>> =
                 op.operands().iter().map(|v| registers.get(v).copied()).collect();
-            let operands = operands.ok_or(Blocked::Op(owner.name()))?;
+            let operands = operands.ok_or_else(blocked)?;
             match op.results()[..] {
                 [result] if result.tensor_type().is_some_and(|ty| ty.dims.is_empty()) => {
                     steps.push((Function::of(op)?, [0, 1, 2].map(|i| operands.get(i).copied().unwrap_or(0))));
                     registers.insert(result, registers.len());
                 }
                 [] => yielded = operands,
-                _ => return Err(Blocked::Op(owner.name())),
+                _ => return Err(blocked()),
             }
         }
         Ok(Self { steps, yielded })

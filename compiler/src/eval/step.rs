@@ -1,68 +1,44 @@
 //! Running one op on tensors.
 
 use itertools::Itertools;
-use tf2hlo_tensor::strided::broadcast;
+use tf2hlo_tensor::strided::{self, View, broadcast};
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::{Blocked, Evaluated, complex, indexing, linalg, movement, product, reduction, scalar};
-use crate::builder::{Dot, ints_of};
-use crate::ir::{Attr, Operation, Value};
+use crate::ir::hlo::{Elementwise, Hlo, Opcode, Window};
+use crate::ir::{Operation, Value};
 
-type Step = for<'c> fn(Operation<'c>, &[Tensor], &TensorType) -> Evaluated<'c>;
-
-/// The ops with one result that are not elementwise.
-fn single(name: &str) -> Option<Step> {
-    Some(match name {
-        "stablehlo.constant" | "chlo.constant_like" => constant,
-        "stablehlo.iota" => movement::iota,
-        "stablehlo.reshape" => |_, x, ty| Ok(x[0].reshape(&ty.dims)?),
-        "stablehlo.bitcast_convert" => movement::bitcast,
-        "stablehlo.broadcast_in_dim" => movement::broadcast_in_dim,
-        "stablehlo.transpose" => movement::transpose,
-        "stablehlo.slice" => movement::slice,
-        "stablehlo.reverse" => movement::reverse,
-        "stablehlo.pad" => movement::pad,
-        "stablehlo.concatenate" => movement::concatenate,
-        "stablehlo.dynamic_slice" => movement::dynamic_slice,
-        "stablehlo.dynamic_update_slice" => movement::dynamic_update_slice,
-        "stablehlo.gather" => indexing::gather,
-        "stablehlo.scatter" => indexing::scatter,
-        "stablehlo.dot_general" => product::dot,
-        _ => return None,
-    })
+/// Whether the op is computed at compile time, when its operands are known.
+pub fn is_foldable(op: Operation) -> bool {
+    use Opcode::*;
+    match op.opcode() {
+        Some(Constant | ConstantLike | Iota | Bitcast | Barrier) => true,
+        Some(Reshape | Broadcast | Transpose | Slice | Reverse | Pad | Concatenate) => true,
+        Some(DynamicSlice | DynamicUpdateSlice | Gather | Scatter | Dot | Reduce | ReduceWindow | Sort) => {
+            true
+        }
+        Some(_) => false,
+        None => op.elementwise().is_some_and(scalar::is_interpreted),
+    }
 }
 
-/// The ops that a device runs so much better that they are never folded.
-fn unfolded(name: &str) -> Option<Step> {
-    Some(match name {
-        "stablehlo.convolution" => product::convolution,
-        "stablehlo.select_and_scatter" => reduction::select_and_scatter,
-        "stablehlo.fft" => linalg::fft,
-        "stablehlo.cholesky" => linalg::cholesky,
-        "stablehlo.triangular_solve" => linalg::triangular_solve,
-        "stablehlo.reduce_precision" => reduce_precision,
-        _ => return None,
-    })
-}
-
-pub fn is_unfolded(name: &str) -> bool {
-    unfolded(name).is_some()
+/// Whether the op is interpreted but never folded, since a device runs it so much better.
+pub fn is_unfolded(op: Operation) -> bool {
+    use Opcode::*;
+    matches!(
+        op.opcode(),
+        Some(Convolution | SelectAndScatter | Fft | Cholesky | TriangularSolve | ReducePrecision)
+    )
 }
 
 /// Whether the op, or one in its regions, is one of [`complex::function`], or a region reads bits.
 /// A device may treat branch cuts and NaNs otherwise, so such an op is never folded.
 pub fn is_left_to_device(owner: Operation) -> bool {
     let is_complex = |result: &Value| result.ty().dtype().is_some_and(DType::is_complex);
-    owner.walk().into_iter().any(|op| match scalar::base_name(op.name()) {
-        "bitcast_convert" => op != owner,
-        name => complex::function(name).is_some() && op.results().iter().any(is_complex),
+    owner.walk().into_iter().any(|op| match op.elementwise() {
+        Some(kind) => complex::function(kind).is_some() && op.results().iter().any(is_complex),
+        None => op.is(Opcode::Bitcast) && op != owner,
     })
-}
-
-pub fn is_foldable(name: &str) -> bool {
-    let several =
-        ["stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.sort", "stablehlo.optimization_barrier"];
-    single(name).is_some() || several.contains(&name) || scalar::is_elementwise(name)
 }
 
 /// How many products of floats take as long as one element of an elementwise op.
@@ -70,17 +46,15 @@ const PRODUCTS_PER_ELEMENT: u64 = 16;
 
 /// Roughly the number of elements that running the op touches. Folding counts each product as one,
 /// so that it leaves large ones to the device; a `whole` program has no such choice.
-pub fn work(op: Operation, whole: bool) -> u64 {
+pub fn work(op: Operation, view: &Hlo, whole: bool) -> u64 {
     let count = |value: &Value| value.tensor_type().and_then(|ty| ty.count().ok()).unwrap_or(0) as u64;
     let operands = op.operands();
     let (produced, read) =
         (op.results().iter().map(count).sum::<u64>(), operands.iter().map(count).sum::<u64>());
     let dims = |operand: usize| operands[operand].tensor_type().map_or(&[][..], |ty| &ty.dims);
     let last = |operand| dims(operand).last().map_or(1, |&size| size as u64);
-    let window = |places: u64| {
-        ints_of(op, "window_dimensions")
-            .into_iter()
-            .fold(places * 4, |work, size| work.saturating_mul(size as u64))
+    let window = |places: u64, windows: &[Window]| {
+        windows.iter().fold(places * 4, |work, window| work.saturating_mul(window.size as u64))
     };
     let products = |depth: u64| match produced.saturating_mul(depth) {
         all if whole && operands[0].ty().dtype().is_some_and(DType::is_float) => {
@@ -88,54 +62,80 @@ pub fn work(op: Operation, whole: bool) -> u64 {
         }
         all => all,
     };
-    match op.name() {
-        "stablehlo.reshape" | "stablehlo.return" | "func.return" => 0,
-        "stablehlo.dot_general" => {
-            products(Dot::of(op).contract[0].iter().map(|&axis| dims(0)[axis] as u64).product())
+    match view {
+        Hlo::Reshape(_) => 0,
+        Hlo::Dot { how, .. } => products(how.contract[0].iter().map(|&axis| dims(0)[axis] as u64).product()),
+        Hlo::Convolution { kernel, .. } => products(count(kernel) / last(1).max(1)),
+        Hlo::Fft { lengths, .. } => produced.max(read).saturating_mul(lengths.iter().sum::<i64>() as u64) / 4,
+        Hlo::Cholesky(_) | Hlo::TriangularSolve { .. } => products(last(0)),
+        Hlo::ReduceWindow { windows, .. } => window(produced, windows),
+        Hlo::SelectAndScatter { source, windows, .. } => {
+            window(count(source), windows).saturating_add(produced)
         }
-        "stablehlo.convolution" => products(count(&operands[1]) / last(1).max(1)),
-        "stablehlo.fft" => {
-            produced.max(read).saturating_mul(ints_of(op, "fft_length").iter().sum::<i64>() as u64) / 4
-        }
-        "stablehlo.cholesky" | "stablehlo.triangular_solve" => products(last(0)),
-        "stablehlo.reduce_window" => window(produced),
-        "stablehlo.select_and_scatter" => window(count(&operands[1])).saturating_add(produced),
-        "stablehlo.sort" => read * 64,
-        "stablehlo.reduce" | "stablehlo.scatter" => read * 4,
+        Hlo::Sort { .. } => read * 64,
+        Hlo::Reduce { .. } | Hlo::Scatter { .. } => read * 4,
         _ => produced,
     }
 }
 
+/// `x` holds the values of the op's operands.
 pub fn run<'c>(
     op: Operation<'c>,
-    operands: &[Tensor],
+    view: Hlo<'c>,
+    x: &[Tensor],
     results: &[&TensorType],
 ) -> Evaluated<'c, Vec<Tensor>> {
-    match op.name() {
-        "stablehlo.optimization_barrier" => Ok(operands.to_vec()),
-        "stablehlo.reduce" => reduction::reduce(op, operands, results),
-        "stablehlo.reduce_window" => reduction::reduce_window(op, operands, results),
-        "stablehlo.sort" => reduction::sort(op, operands),
-        name => Ok(vec![single(name).or_else(|| unfolded(name)).unwrap_or(elementwise)(
-            op, operands, results[0],
-        )?]),
-    }
-}
-
-fn constant<'c>(op: Operation<'c>, _: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    match op.attr("value") {
-        Some(Attr::Dense(tensor)) if tensor.ty() == ty => Ok(tensor),
-        other => {
-            let value = other.and_then(|attr| attr.as_scalar()).ok_or(Blocked::Op(op.name()))?;
-            Ok(broadcast(&Tensor::from_scalars(TensorType::new(ty.dtype, []), [value])?, &ty.dims)?)
+    let (ty, dims) = (results[0], &results[0].dims);
+    let whole = || View::of(x[0].dims());
+    Ok(vec![match view {
+        Hlo::Barrier(_) => return Ok(x.to_vec()),
+        Hlo::Reduce { axes, combine, .. } => return reduction::reduce(&axes, combine, x, results),
+        Hlo::ReduceWindow { windows, combine, .. } => {
+            return reduction::reduce_window(&windows, combine, x, results);
         }
-    }
+        Hlo::Sort { axis, before, .. } => return reduction::sort(axis, before, x),
+        Hlo::SelectAndScatter { windows, keep, combine, .. } => {
+            reduction::select_and_scatter(&windows, [keep, combine], x, ty)?
+        }
+
+        Hlo::Constant(value) => broadcast(&value, dims)?,
+        Hlo::ConstantLike { value, .. } => {
+            broadcast(&Tensor::from_scalars(TensorType::new(ty.dtype, []), [value])?, dims)?
+        }
+        Hlo::Iota { axis } => movement::iota(axis, ty)?,
+        Hlo::Elementwise { kind, .. } | Hlo::Broadcasting { kind, .. } => elementwise(op, kind, x, ty)?,
+        Hlo::ReducePrecision { exponent_bits, mantissa_bits, .. } => {
+            reduce_precision(exponent_bits, mantissa_bits, x, ty)?
+        }
+        Hlo::Bitcast(_) => Tensor::from_bytes(ty.clone(), x[0].bytes().to_vec().into())?,
+
+        Hlo::Reshape(_) => x[0].reshape(dims)?,
+        Hlo::Broadcast { axes, .. } => View::repeating(x[0].dims(), axes, dims.len()).read(&x[0], dims)?,
+        Hlo::Transpose { permutation, .. } => whole().select(&permutation).read(&x[0], dims)?,
+        Hlo::Slice { starts, strides, .. } => {
+            whole().starting_at(&starts).stepping(&strides).read(&x[0], dims)?
+        }
+        Hlo::Reverse { axes, .. } => whole().reversed(dims, &axes).read(&x[0], dims)?,
+        Hlo::Pad { padding, .. } => movement::pad(&padding, x, ty)?,
+        Hlo::Concatenate { axis, .. } => strided::concat(&x.iter().collect_vec(), axis)?,
+        Hlo::DynamicSlice { .. } => movement::dynamic_slice(x, ty)?,
+        Hlo::DynamicUpdateSlice { .. } => movement::dynamic_update_slice(x, ty)?,
+        Hlo::Gather { how, .. } => indexing::gather(&how, x, ty)?,
+        Hlo::Scatter { how, combine, .. } => indexing::scatter(&how, combine, x, ty)?,
+
+        Hlo::Dot { how, .. } => product::dot(&how, x, ty)?,
+        Hlo::Convolution { how, .. } => product::convolution(&how, x, ty)?,
+        Hlo::Fft { kind, lengths, .. } => linalg::fft(kind, &lengths, x, ty)?,
+        Hlo::Cholesky(_) => linalg::cholesky(x, ty)?,
+        Hlo::TriangularSolve { lower, unit_diagonal, .. } => {
+            linalg::triangular_solve(lower, unit_diagonal, x, ty)?
+        }
+        _ => return Err(Blocked::Op(op.name())),
+    }])
 }
 
 /// Rounds to a narrower format that has no subnormal numbers, and keeps the type.
-fn reduce_precision<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
-    let [exponent, mantissa] =
-        ["exponent_bits", "mantissa_bits"].map(|name| ints_of(op, name).pop().unwrap_or(64) as i32);
+fn reduce_precision<'c>(exponent: i32, mantissa: i32, x: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
     let own_exponent = match ty.dtype {
         DType::F16 => 5,
         DType::F64 => 11,
@@ -155,9 +155,14 @@ fn reduce_precision<'c>(op: Operation<'c>, x: &[Tensor], ty: &TensorType) -> Eva
     Ok(Tensor::from_scalars(ty.clone(), x[0].scalars().map(|x| round(x.to_f64())))?)
 }
 
-fn elementwise<'c>(op: Operation<'c>, operands: &[Tensor], ty: &TensorType) -> Evaluated<'c> {
+fn elementwise<'c>(
+    op: Operation<'c>,
+    kind: Elementwise,
+    operands: &[Tensor],
+    ty: &TensorType,
+) -> Evaluated<'c> {
     let operands: Vec<_> = operands.iter().map(|operand| broadcast(operand, &ty.dims)).try_collect()?;
-    if let ([a, b], DType::F32, "multiply") = (&operands[..], ty.dtype, scalar::base_name(op.name())) {
+    if let ([a, b], DType::F32, Elementwise::Mul) = (&operands[..], ty.dtype, kind) {
         return multiply_f32(a, b);
     }
     let function = scalar::Function::of(op)?;

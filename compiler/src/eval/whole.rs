@@ -7,8 +7,8 @@ use tf2hlo_tensor::Tensor;
 
 use super::{Blocked, Evaluator, Frame, Source, step};
 use crate::error::{Error, Result, ensure, unsupported};
-use crate::import::MAIN;
-use crate::ir::{Block, Context, Value};
+use crate::ir::hlo::Opcode;
+use crate::ir::{Block, Context, MAIN, Value};
 
 /// Roughly the number of elements that one call may compute, which takes about a minute.
 const MAX_WORK: u64 = 1 << 30;
@@ -64,12 +64,12 @@ fn check_size(main: Block) -> Result<()> {
     {
         return Err(too_large(&format!("it has a tensor of type {ty}")));
     }
-    let results = ops.iter().filter(|op| op.name() != "stablehlo.reshape").flat_map(|op| op.results());
+    let results = ops.iter().filter(|op| !op.is(Opcode::Reshape)).flat_map(|op| op.results());
     let held: usize = results.filter_map(|value| value.tensor_type()?.bytes().ok()).sum();
     if held > MAX_HELD {
         return Err(too_large(&format!("its tensors take {:.1} GB in all", held as f64 / 1e9)));
     }
-    match ops.iter().map(|&op| step::work(op, true)).fold(0, u64::saturating_add) {
+    match ops.iter().map(|&op| step::work(op, &op.view(), true)).fold(0, u64::saturating_add) {
         ..=MAX_WORK => Ok(()),
         work => {
             Err(too_large(&format!("it takes {:.1} times the limit on work", work as f64 / MAX_WORK as f64)))

@@ -6,33 +6,26 @@ use itertools::Itertools;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::syntax::Shape;
-use super::{Computation, Instruction, unknown};
+use super::{Computation, Instruction};
 use crate::error::Result;
-use crate::ir::{Attr, Operation, Value};
-
-pub const OP: &str = "stablehlo.constant";
+use crate::ir::Value;
+use crate::ir::hlo::Hlo;
 
 /// Whether this is a constant whose text is one number, and so is better repeated than passed on.
 pub fn is_short(value: Value) -> bool {
-    value.producer().filter(|op| op.name() == OP).is_some_and(|op| match op.attr("value") {
-        Some(Attr::Dense(tensor)) => tensor.count() <= 1,
-        other => matches!(other, Some(Attr::Splat(..))),
-    })
+    matches!(value.view(), Hlo::Constant(elements) if elements.count() <= 1)
 }
 
 impl Computation<'_, '_> {
-    pub(super) fn constant(&mut self, op: Operation) -> Result<Instruction> {
-        let (scalar, dims) = match op.attr("value") {
-            Some(Attr::Dense(tensor)) if tensor.count() > 0 => return self.literal(&tensor),
+    pub(super) fn constant(&mut self, elements: Tensor, ty: &TensorType) -> Result<Instruction> {
+        let scalar = match elements.count() {
             // The literal of an empty tensor would still need braces for each index of its outer axes.
-            Some(Attr::Dense(empty)) => {
-                (Tensor::from_scalars(TensorType::new(empty.dtype(), []), [0])?, empty.dims().to_vec())
-            }
-            Some(Attr::Splat(scalar, dims)) => (scalar, dims),
-            _ => return Err(unknown(op)),
+            0 => Tensor::from_scalars(TensorType::new(ty.dtype, []), [0])?,
+            _ if elements.ty() == ty => return self.literal(&elements),
+            _ => elements,
         };
-        let (operand, ty) = (self.literal(&scalar)?, TensorType::new(scalar.dtype(), dims));
-        Ok(self.spread(operand, ty))
+        let operand = self.literal(&scalar)?;
+        Ok(self.spread(operand, ty.clone()))
     }
 
     fn literal(&mut self, tensor: &Tensor) -> Result<Instruction> {

@@ -12,11 +12,10 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::TensorType;
 
-use crate::emit::{ALIAS, NAME};
 use crate::error::{Error, Result, unsupported};
+use crate::ir::hlo::{Hlo, Opcode, SHARDING};
 use crate::ir::{Attr, Block, Function, Operation, Value};
 use crate::mesh::Placed;
-use crate::mesh::sharding::SHARDING;
 use syntax::{Shape, quoted};
 
 /// The text of a module whose entry is `main`.
@@ -24,7 +23,7 @@ pub fn print(main: Function) -> Result<String> {
     let mut module = Module::default();
     let mut entry = Computation::new(&mut module);
     let names = |list| {
-        port_attrs(main, list, NAME)
+        port_attrs(main, list, Function::NAME)
             .into_iter()
             .filter_map(|(index, name)| Some((index, quoted(name.as_str()?))))
     };
@@ -50,9 +49,10 @@ pub fn print(main: Function) -> Result<String> {
     let root = entry.add("tuple", Shape::tuple(&results), &results, &attrs);
     let entry = entry.body(&root);
 
-    let mut aliases = port_attrs(main, "arg_attrs", ALIAS).into_iter().filter_map(|(parameter, result)| {
-        Some(format!("{{{}}}: ({parameter}, {{}}, may-alias)", result.as_scalar()?))
-    });
+    let mut aliases =
+        port_attrs(main, "arg_attrs", Function::ALIAS).into_iter().filter_map(|(parameter, result)| {
+            Some(format!("{{{}}}: ({parameter}, {{}}, may-alias)", result.as_scalar()?))
+        });
     let aliases = match aliases.join(", ") {
         none if none.is_empty() => none,
         aliases => format!(", input_output_alias={{ {aliases} }}"),
@@ -145,10 +145,10 @@ impl<'m, 'c> Computation<'m, 'c> {
         if let Some(known) = self.values.get(&value) {
             return Ok(known.clone());
         }
-        let Some(op) = value.producer().filter(|op| op.name() == constant::OP) else {
+        let Hlo::Constant(elements) = value.view() else {
             return Err(unsupported!("in HLO, a reducer or a comparator cannot use a value from outside it"));
         };
-        let printed = self.constant(op)?;
+        let printed = self.constant(elements, tensor_type(value)?)?;
         self.values.insert(value, printed.clone());
         Ok(printed)
     }
@@ -161,7 +161,7 @@ impl<'m, 'c> Computation<'m, 'c> {
     fn block(&mut self, block: Block<'c>) -> Result<Vec<Instruction>> {
         let mut ops = block.operations();
         let yielded = ops.pop().map(Operation::operands).unwrap_or_default();
-        for op in ops.into_iter().filter(|op| op.name() != constant::OP) {
+        for op in ops.into_iter().filter(|op| !op.is(Opcode::Constant)) {
             let printed = self.op(op)?;
             match (&printed.shape, &op.results()[..]) {
                 (Shape::Array(_), &[result]) => drop(self.values.insert(result, printed)),

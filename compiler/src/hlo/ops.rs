@@ -5,50 +5,18 @@ use tf2hlo_tensor::{DType, TensorType};
 
 use super::syntax::{Shape, list, quoted};
 use super::{Computation, Instruction, tensor_type, unknown};
-use crate::builder::{Dot, Gather, Scatter, axes_of, ints_of, padding_of};
 use crate::error::{Result, unsupported};
-use crate::ir::{Attr, Operation};
-
-/// The ops that have no attributes, and the same name in HLO but for hyphens.
-#[rustfmt::skip]
-const PLAIN: &[&str] = &[
-    "abs", "add", "and", "atan2", "bitcast_convert", "ceil", "complex", "convert", "cosine", "divide",
-    "dynamic_update_slice", "exponential", "exponential_minus_one", "floor", "imag", "is_finite", "log",
-    "log_plus_one", "logistic", "maximum", "minimum", "multiply", "negate", "not", "or", "popcnt", "power",
-    "real", "remainder", "reshape", "round_nearest_afz", "round_nearest_even", "rsqrt", "select",
-    "shift_left", "shift_right_arithmetic", "shift_right_logical", "sign", "sine", "sqrt", "subtract", "tan",
-    "tanh", "xor",
-];
-
-/// The attributes that are printed. Any other could change an op's meaning, so it is refused.
-#[rustfmt::skip]
-const ATTRIBUTES: &[&str] = &[
-    "base_dilations", "batch_group_count", "broadcast_dimensions", "comparison_direction", "dimension",
-    "dimension_numbers", "dimensions", "dot_dimension_numbers", "edge_padding_high", "edge_padding_low",
-    "exponent_bits", "feature_group_count", "fft_length", "fft_type", "interior_padding", "iota_dimension",
-    "is_stable", "left_side", "lhs_dilation", "limit_indices", "lower", "mantissa_bits", "padding",
-    "permutation", "precision_config", "rhs_dilation", "rng_algorithm", "scatter_dimension_numbers",
-    "slice_sizes", "start_indices", "strides", "transpose_a", "unit_diagonal", "window_dilations",
-    "window_dimensions", "window_strides",
-    "all_gather_dim", "backend_config", "call_target_name", "concat_dimension", "mhlo.sharding",
-    "replica_groups", "scatter_dimension", "source_target_pairs", "split_count", "split_dimension",
-];
+use crate::ir::hlo::{Dot, Elementwise, Hlo, Precision, SHARDING_TARGET, Window};
+use crate::ir::{Operation, Value};
 
 impl<'c> Computation<'_, 'c> {
     /// Prints an op. The instruction is its only result, or a tuple that starts with its results.
     pub(super) fn op(&mut self, op: Operation<'c>) -> Result<Instruction> {
-        let name = op.name().strip_prefix("stablehlo.").ok_or_else(|| unknown(op))?;
-        if let Some(attr) = op.attr_names().into_iter().find(|attr| !ATTRIBUTES.contains(attr)) {
-            return Err(unsupported!(
-                "{}: `{}` with `{attr}` has no form in HLO text",
-                op.location(),
-                op.name()
-            ));
-        }
-        match name {
-            "while" => return self.while_loop(op),
-            "case" => return self.case(op),
-            "broadcast_in_dim" => return self.broadcast(op),
+        let view = op.view();
+        match view {
+            Hlo::While { condition, body, .. } => return self.while_loop(op, condition, body),
+            Hlo::Case { .. } => return self.case(op),
+            Hlo::Broadcast { operand, axes } => return self.broadcast(operand, axes, op.results()[0]),
             _ => {}
         }
         let mut operands = self.all(&op.operands())?;
@@ -56,25 +24,28 @@ impl<'c> Computation<'_, 'c> {
             &[only] => Shape::of(only)?,
             several => Shape::tuple_of(several)?,
         };
-        match (name, &shape) {
+        match (&view, &shape) {
             // HLO does not broadcast a scalar condition.
-            ("select", Shape::Array(ty)) if operand_dims(op, 0)? != ty.dims => {
+            (Hlo::Elementwise { kind: Elementwise::Select, operands: given }, Shape::Array(ty))
+                if tensor_type(given[0])?.dims != ty.dims =>
+            {
                 operands[0] = self.spread(operands[0].clone(), TensorType::new(DType::Bool, &*ty.dims));
             }
-            ("optimization_barrier", Shape::Tuple(_)) => operands = vec![self.tuple(&operands)],
+            (Hlo::Barrier(_), Shape::Tuple(_)) => operands = vec![self.tuple(&operands)],
             _ => {}
         }
-        let mut attrs = attributes(op, name)?;
-        attrs.extend(precision(op));
-        let roles: &[_] = if name == "select_and_scatter" { &["select", "scatter"] } else { &["to_apply"] };
+        let roles: &[_] =
+            if let Hlo::SelectAndScatter { .. } = view { &["select", "scatter"] } else { &["to_apply"] };
+        let opcode = match view {
+            Hlo::Dot { .. } => "dot",
+            Hlo::Barrier(_) => "opt-barrier",
+            // The others have StableHLO's name, with hyphens.
+            _ => &op.name().rsplit('.').next().unwrap_or_default().replace('_', "-"),
+        };
+        let mut attrs = attributes(op, view)?;
         for (role, region) in roles.iter().zip(op.regions()) {
             attrs.push(format!("{role}={}", self.scalar_function(region)?));
         }
-        let opcode = match name {
-            "dot_general" => "dot",
-            "optimization_barrier" => "opt-barrier",
-            same => &same.replace('_', "-"),
-        };
         Ok(self.add(opcode, shape, &operands, &attrs))
     }
 
@@ -84,12 +55,9 @@ impl<'c> Computation<'_, 'c> {
     }
 
     /// HLO's broadcast only adds axes: it neither stretches one of size 1 nor reorders them.
-    fn broadcast(&mut self, op: Operation<'c>) -> Result<Instruction> {
-        let ([operand], &[result]) = (op.operand_array()?, &op.results()[..]) else {
-            return Err(unknown(op));
-        };
+    fn broadcast(&mut self, operand: Value<'c>, axes: Vec<usize>, result: Value<'c>) -> Result<Instruction> {
         let (from, to, mut x) = (tensor_type(operand)?, tensor_type(result)?, self.value(operand)?);
-        let axes = izip!(axes_of(op, "broadcast_dimensions"), from.dims.iter().copied());
+        let axes = izip!(axes, from.dims.iter().copied());
         let mut kept = axes.filter(|(axis, size)| to.dims.get(*axis) == Some(size)).collect_vec();
         let shape = |axes: &[(usize, i64)]| {
             Shape::Array(TensorType::new(to.dtype, axes.iter().map(|&(_, size)| size).collect_vec()))
@@ -107,149 +75,119 @@ impl<'c> Computation<'_, 'c> {
     }
 }
 
-/// The precision of a product's operands, if it states one.
-fn precision(op: Operation) -> Option<String> {
-    let Attr::List(levels) = op.attr("precision_config")? else { return None };
-    let levels = levels.iter().filter_map(|level| match level {
-        Attr::Dialect(_, text) => Some(text.strip_prefix("precision ")?.to_lowercase()),
-        _ => None,
-    });
-    Some(list("operand_precision", levels))
-}
-
-/// All attributes but the precision and those that name computations.
-fn attributes(op: Operation, name: &str) -> Result<Vec<String>> {
-    let ints = |attr| ints_of(op, attr);
-    let dimensions = |attr| list("dimensions", ints(attr));
-    let same = |attr: &str| Ok::<_, crate::Error>(format!("{attr}={}", word(op, attr)?));
+/// All attributes but those that name computations.
+fn attributes(op: Operation, view: Hlo) -> Result<Vec<String>> {
+    let dimensions = |axes: &[usize]| list("dimensions", axes);
+    let groups = |groups| matrix("replica_groups", groups);
     // The builder puts the index vector on the last axis of the indices.
-    let index_vector = |dims: &[i64]| format!("index_vector_dim={}", dims.len().saturating_sub(1));
-    Ok(match name {
-        _ if PLAIN.contains(&name) => Vec::new(),
-        "optimization_barrier" | "replica_id" => Vec::new(),
-        "all_reduce" => vec![rows(op, "replica_groups")?],
-        "all_gather" => vec![rows(op, "replica_groups")?, dimensions("all_gather_dim")],
-        "reduce_scatter" => vec![rows(op, "replica_groups")?, dimensions("scatter_dimension")],
-        "all_to_all" if ints("split_dimension") == ints("concat_dimension") => {
-            vec![rows(op, "replica_groups")?, dimensions("split_dimension")]
+    let index_vector =
+        |indices| tensor_type(indices).map(|ty| format!("index_vector_dim={}", ty.dims.len() - 1));
+    let precision = |level: Option<Precision>| {
+        level.map(|level| list("operand_precision", [&level.text().to_lowercase(); 2]))
+    };
+    Ok(match view {
+        Hlo::Elementwise { kind, .. } if !kind.is_special() => {
+            Vec::from_iter(kind.direction().map(|direction| format!("direction={direction}")))
         }
-        "collective_permute" => vec![rows(op, "source_target_pairs")?],
-        "custom_call" if op.text_attr("call_target_name").as_deref() == Some("Sharding") => {
-            let text = |attr| op.text_attr(attr).unwrap_or_default();
-            vec![
-                "custom_call_target=\"Sharding\"".to_owned(),
-                format!("sharding={}", text("mhlo.sharding")),
-                format!("backend_config={}", quoted(&text("backend_config"))),
-            ]
+        Hlo::Bitcast(_)
+        | Hlo::Reshape(_)
+        | Hlo::DynamicUpdateSlice { .. }
+        | Hlo::Barrier(_)
+        | Hlo::ReplicaId => Vec::new(),
+        Hlo::AllReduce { groups: all, .. } => vec![groups(all)],
+        Hlo::AllGather { groups: all, .. } | Hlo::AllToAll { groups: all, .. } => {
+            vec![groups(all), dimensions(&[0])]
         }
-        "compare" => vec![format!("direction={}", word(op, "comparison_direction")?)],
-        "iota" => vec![same("iota_dimension")?],
-        "transpose" => vec![dimensions("permutation")],
-        "concatenate" => vec![dimensions("dimension")],
-        "reverse" | "reduce" => vec![dimensions("dimensions")],
-        "sort" => vec![dimensions("dimension"), same("is_stable")?],
-        "dynamic_slice" => vec![list("dynamic_slice_sizes", ints("slice_sizes"))],
-        "slice" => {
-            let ranges = izip!(ints("start_indices"), ints("limit_indices"), ints("strides"));
+        Hlo::ReduceScatter { axis, groups: all, .. } => vec![groups(all), dimensions(&[axis])],
+        Hlo::Permute { pairs, .. } => vec![matrix("source_target_pairs", pairs)],
+        Hlo::Sharding { sharding, options, .. } => vec![
+            format!("custom_call_target={}", quoted(SHARDING_TARGET)),
+            format!("sharding={sharding}"),
+            format!("backend_config={}", quoted(&options)),
+        ],
+        Hlo::Iota { axis } => vec![format!("iota_dimension={axis}")],
+        Hlo::Transpose { permutation: axes, .. } | Hlo::Reverse { axes, .. } | Hlo::Reduce { axes, .. } => {
+            vec![dimensions(&axes)]
+        }
+        Hlo::Concatenate { axis, .. } => vec![dimensions(&[axis])],
+        Hlo::Sort { axis, .. } => vec![dimensions(&[axis]), "is_stable=true".to_owned()],
+        Hlo::DynamicSlice { sizes, .. } => vec![list("dynamic_slice_sizes", sizes)],
+        Hlo::Slice { starts, limits, strides, .. } => {
+            let ranges = izip!(starts, limits, strides);
             vec![list("slice", ranges.map(|(start, limit, stride)| format!("[{start}:{limit}:{stride}]")))]
         }
-        "pad" => {
-            let axes = izip!(ints("edge_padding_low"), ints("edge_padding_high"), ints("interior_padding"));
-            vec![format!("padding={}", axes.map(|(low, high, gap)| format!("{low}_{high}_{gap}")).join("x"))]
+        Hlo::Pad { padding, .. } => {
+            vec![format!("padding={}", padding.iter().map(|amounts| amounts.iter().join("_")).join("x"))]
         }
-        "gather" => {
-            let how = Gather::of(op);
-            vec![
-                list("offset_dims", how.offset_dims),
-                list("collapsed_slice_dims", how.collapsed_slice_dims),
-                list("start_index_map", how.start_index_map),
-                index_vector(operand_dims(op, 1)?),
-                list("slice_sizes", how.slice_sizes),
-            ]
-        }
-        "scatter" => {
-            let how = Scatter::of(op);
-            vec![
-                list("update_window_dims", how.update_window_dims),
-                list("inserted_window_dims", how.inserted_window_dims),
-                list("scatter_dims_to_operand_dims", how.scatter_dims_to_operand_dims),
-                index_vector(operand_dims(op, 1)?),
-            ]
-        }
-        "dot_general" => {
-            let Dot { batch, contract } = Dot::of(op);
+        Hlo::Gather { indices, how, .. } => vec![
+            list("offset_dims", how.offset_dims),
+            list("collapsed_slice_dims", how.collapsed_slice_dims),
+            list("start_index_map", how.start_index_map),
+            index_vector(indices)?,
+            list("slice_sizes", how.slice_sizes),
+        ],
+        Hlo::Scatter { indices, how, .. } => vec![
+            list("update_window_dims", how.update_window_dims),
+            list("inserted_window_dims", how.inserted_window_dims),
+            list("scatter_dims_to_operand_dims", how.scatter_dims_to_operand_dims),
+            index_vector(indices)?,
+        ],
+        Hlo::Dot { how: Dot { batch, contract }, precision: level, .. } => {
             let names = ["lhs_batch_dims", "rhs_batch_dims", "lhs_contracting_dims", "rhs_contracting_dims"];
             let lists = izip!(names, batch.into_iter().chain(contract)).filter(|(_, axes)| !axes.is_empty());
-            lists.map(|(name, axes)| list(name, axes)).collect()
+            lists.map(|(name, axes)| list(name, axes)).chain(precision(level)).collect()
         }
-        "convolution" => {
-            // The builder has one layout: `[batch, space..., in]` by `[space..., in, out]`.
-            let [taps @ .., _, _] = operand_dims(op, 1)? else { return Err(unknown(op)) };
-            if taps.len() > 10 {
+        Hlo::Convolution { how, precision: level, .. } => {
+            if how.windows.len() > 10 {
                 return Err(unsupported!("{}: HLO text has labels for 10 spatial axes", op.location()));
             }
-            let space = (0..taps.len()).join("");
-            let labels = format!("dim_labels=b{space}f_{space}io->b{space}f");
-            let window = window(op, taps, ["lhs_dilation", "rhs_dilation"]);
-            window
-                .into_iter()
-                .chain([labels, same("feature_group_count")?, same("batch_group_count")?])
-                .collect()
+            let space = (0..how.windows.len()).join("");
+            let layout = [
+                format!("dim_labels=b{space}f_{space}io->b{space}f"),
+                format!("feature_group_count={}", how.feature_groups),
+                format!("batch_group_count={}", how.batch_groups),
+            ];
+            window(&how.windows).into_iter().chain(layout).chain(precision(level)).collect()
         }
-        "reduce_window" | "select_and_scatter" => {
-            Vec::from_iter(window(op, &ints("window_dimensions"), ["base_dilations", "window_dilations"]))
+        Hlo::ReduceWindow { windows, .. } | Hlo::SelectAndScatter { windows, .. } => {
+            Vec::from_iter(window(&windows))
         }
-        "fft" => vec![same("fft_type")?, list("fft_length", ints("fft_length"))],
-        "cholesky" => vec![same("lower")?],
-        "triangular_solve" => {
-            ["left_side", "lower", "unit_diagonal", "transpose_a"].into_iter().map(same).try_collect()?
+        Hlo::Fft { kind, lengths, .. } => {
+            vec![format!("fft_type={}", kind.text()), list("fft_length", lengths)]
         }
-        "reduce_precision" => vec![same("exponent_bits")?, same("mantissa_bits")?],
-        "rng_bit_generator" => vec![format!("algorithm=rng_{}", word(op, "rng_algorithm")?.to_lowercase())],
+        Hlo::Cholesky(_) => vec!["lower=true".to_owned()],
+        Hlo::TriangularSolve { lower, unit_diagonal, .. } => {
+            vec![format!(
+                "left_side=true, lower={lower}, unit_diagonal={unit_diagonal}, transpose_a=NO_TRANSPOSE"
+            )]
+        }
+        Hlo::ReducePrecision { exponent_bits, mantissa_bits, .. } => {
+            vec![format!("exponent_bits={exponent_bits}, mantissa_bits={mantissa_bits}")]
+        }
+        Hlo::RandomBits { algorithm, .. } => {
+            vec![format!("algorithm=rng_{}", algorithm.text().to_lowercase())]
+        }
         _ => return Err(unknown(op)),
     })
 }
 
-/// A matrix of replicas' numbers, as `name={{0,1},{2,3}}`.
-fn rows(op: Operation, name: &str) -> Result<String> {
-    let (numbers, dims) = match op.attr(name) {
-        Some(Attr::Dense(numbers)) => (numbers.clone(), numbers.dims().to_vec()),
-        Some(Attr::Splat(number, dims)) => (number, dims),
-        _ => return Err(unknown(op)),
-    };
-    let (&[count, length], mut numbers) = (&dims[..], numbers.scalars().cycle()) else {
-        return Err(unknown(op));
-    };
-    Ok(list(name, (0..count).map(|_| format!("{{{}}}", numbers.by_ref().take(length as usize).join(",")))))
-}
-
-fn operand_dims<'c>(op: Operation<'c>, index: usize) -> Result<&'c [i64]> {
-    Ok(&tensor_type(*op.operands().get(index).ok_or_else(|| unknown(op))?)?.dims)
-}
-
-/// An attribute that is a number, a flag, or a case of an enum.
-fn word(op: Operation, name: &str) -> Result<String> {
-    let word = match op.attr(name) {
-        Some(Attr::Dialect(_, text)) => text.split_once(' ').map(|(_, case)| case.to_owned()),
-        other => other.and_then(|attr| attr.as_scalar()).map(|scalar| scalar.to_string()),
-    };
-    word.ok_or_else(|| op.error(format!("has no `{name}`")))
+/// `name={{0,1},{2,3}}`.
+fn matrix(name: &str, rows: Vec<Vec<i64>>) -> String {
+    list(name, rows.iter().map(|row| format!("{{{}}}", row.iter().join(","))))
 }
 
 /// `window={...}`, without the fields that are at their defaults. A scalar has none.
-fn window(op: Operation, sizes: &[i64], [base_dilations, dilations]: [&str; 2]) -> Option<String> {
-    let mut fields = vec![format!("size={}", sizes.iter().join("x"))];
-    for (field, attr) in
-        [("stride", "window_strides"), ("lhs_dilate", base_dilations), ("rhs_dilate", dilations)]
-    {
-        let steps = ints_of(op, attr);
-        if steps.iter().any(|&step| step != 1) {
-            fields.push(format!("{field}={}", steps.iter().join("x")));
-        }
-    }
-    let padding = padding_of(op);
-    if padding.iter().any(|&edges| edges != [0, 0]) {
-        fields.push(format!("pad={}", padding.iter().map(|[low, high]| format!("{low}_{high}")).join("x")));
-    }
-    (!sizes.is_empty()).then(|| format!("window={{{}}}", fields.join(" ")))
+fn window(windows: &[Window]) -> Option<String> {
+    let field = |name: &str, text: fn(&Window) -> String| {
+        let is_given = name == "size" || windows.iter().any(|window| text(window) != text(&Window::UNIT));
+        is_given.then(|| format!("{name}={}", windows.iter().map(text).join("x")))
+    };
+    let fields = [
+        field("size", |window| window.size.to_string()),
+        field("stride", |window| window.stride.to_string()),
+        field("lhs_dilate", |window| window.base_dilation.to_string()),
+        field("rhs_dilate", |window| window.dilation.to_string()),
+        field("pad", |window| window.padding.iter().join("_")),
+    ];
+    (!windows.is_empty()).then(|| format!("window={{{}}}", fields.into_iter().flatten().join(" ")))
 }

@@ -41,8 +41,12 @@ impl<'c> Computation<'_, 'c> {
         Ok(inner)
     }
 
-    pub(super) fn while_loop(&mut self, op: Operation<'c>) -> Result<Instruction> {
-        let [condition, body] = op.regions()[..] else { return Err(unknown(op)) };
+    pub(super) fn while_loop(
+        &mut self,
+        op: Operation<'c>,
+        condition: Block<'c>,
+        body: Block<'c>,
+    ) -> Result<Instruction> {
         let outer = captured(&[condition, body]);
 
         let mut inner = self.enter(condition, &outer)?;

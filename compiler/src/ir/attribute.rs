@@ -6,6 +6,7 @@ use itertools::Itertools;
 use mlir_sys::*;
 use tf2hlo_tensor::{DType, Scalar, Shape, Tensor, TensorType, strided};
 
+use super::hlo::{DimensionNumbers, STABLEHLO};
 use super::{Context, Element, Type, bytes, string_ref, text};
 use crate::error::{Error, Result, unsupported};
 
@@ -36,6 +37,7 @@ pub enum Attr {
     Dense(Tensor),
     /// A dense attribute that is one scalar, repeated to fill these sizes.
     Splat(Tensor, Vec<i64>),
+    Numbers(DimensionNumbers),
     /// `#dialect<data>`, for a dialect that MLIR does not know.
     Dialect(String, String),
     /// Anything else, in MLIR's spelling.
@@ -162,6 +164,11 @@ impl Context {
                 }
                 Attr::Dense(tensor) => self.encode_dense(tensor, tensor.dims()),
                 Attr::Splat(scalar, dims) => self.encode_dense(scalar, dims),
+                Attr::Numbers(numbers) => {
+                    let raw = self.encode_attr(&Attr::Dialect(STABLEHLO.into(), numbers.to_string()));
+                    self.numbers.borrow_mut().entry(raw.ptr.addr()).or_insert_with(|| numbers.clone());
+                    raw
+                }
                 Attr::Dialect(dialect, data) => {
                     let (dialect, none) = (string_ref(dialect.as_bytes()), mlirNoneTypeGet(context));
                     mlirOpaqueAttrGet(context, dialect, data.len() as isize, data.as_ptr().cast(), none)
@@ -233,6 +240,8 @@ impl Context {
                 Some(Attr::Dict(fields.map(field).collect()))
             } else if mlirAttributeIsADenseElements(raw) {
                 self.decode_dense(raw)
+            } else if let Some(numbers) = self.numbers.borrow().get(&raw.ptr.addr()) {
+                Some(Attr::Numbers(numbers.clone()))
             } else if mlirAttributeIsAOpaque(raw) {
                 Some(dialect_attr(
                     text(mlirOpaqueAttrGetDialectNamespace(raw)),
@@ -292,8 +301,10 @@ fn dialect_attr(dialect: &str, data: &str) -> Attr {
         "*" => Some(Shape::UNKNOWN),
         sizes => sizes.parse().ok(),
     };
-    match shape() {
-        Some(shape) if dialect == "tf_type" => Attr::Shape(shape),
-        _ => Attr::Dialect(dialect.to_owned(), data.to_owned()),
-    }
+    let known = match dialect {
+        "tf_type" => shape().map(Attr::Shape),
+        STABLEHLO => DimensionNumbers::parse(data).map(Attr::Numbers),
+        _ => None,
+    };
+    known.unwrap_or_else(|| Attr::Dialect(dialect.to_owned(), data.to_owned()))
 }

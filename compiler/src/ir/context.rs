@@ -6,7 +6,9 @@ use std::rc::Rc;
 
 use melior::dialect::DialectHandle;
 use mlir_sys::*;
+use rustc_hash::FxHashMap;
 
+use super::hlo::DimensionNumbers;
 use super::types::TypeCache;
 use super::{Block, Module, Operation, string_ref};
 use crate::error::{Result, invalid};
@@ -14,6 +16,8 @@ use crate::error::{Result, invalid};
 pub struct Context {
     pub(super) melior: melior::Context,
     pub(super) types: TypeCache,
+    /// What each attribute of dimension numbers that was made here holds, by its address.
+    pub(super) numbers: RefCell<FxHashMap<usize, DimensionNumbers>>,
     root: MlirOperation,
     /// The root's block: modules, blocks that no op has taken yet, and erased ops.
     store: MlirBlock,
@@ -37,7 +41,7 @@ impl Context {
             let store = mlirBlockCreate(0, std::ptr::null(), std::ptr::null());
             (holder(store, location), store)
         };
-        Self { melior, types: TypeCache::default(), root, store, diagnostics }
+        Self { melior, types: TypeCache::default(), numbers: RefCell::default(), root, store, diagnostics }
     }
 
     pub(super) fn raw(&self) -> MlirContext {

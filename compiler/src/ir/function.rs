@@ -4,7 +4,7 @@ use melior::ir::OperationRef;
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use rustc_hash::FxHashMap;
 
-use super::{Attr, Block, Context, Cursor, NewOp, Operation, Type, Value};
+use super::{Attr, Block, Context, Cursor, Location, NewOp, Operation, Type, Value};
 use crate::error::{Result, invalid};
 
 #[derive(Clone, Copy)]
@@ -63,8 +63,7 @@ impl<'c> Module<'c> {
     /// Ends `body` with a return of `results`, and makes it a function.
     pub fn add_function(self, name: &str, body: Block<'c>, results: &[Value<'c>]) -> Function<'c> {
         let (context, location) = (self.context(), self.context().node_location(name));
-        let terminator = NewOp { name: "func.return", operands: results, ..NewOp::default() };
-        context.create(Cursor::End(body), location, terminator);
+        body.add_return(location, results);
         let attrs = [("sym_name", Attr::string(name)), ("function_type", function_type(body))];
         let new = NewOp { name: "func.func", attrs: &attrs, regions: &[body], ..NewOp::default() };
         Function { op: context.create(Cursor::End(self.body), location, new), body }
@@ -99,7 +98,19 @@ impl<'c> Module<'c> {
     }
 }
 
+impl<'c> Block<'c> {
+    /// Ends the body of a function.
+    pub fn add_return(self, location: Location<'c>, results: &[Value<'c>]) {
+        Cursor::End(self).make(location, "func.return", results, &[]);
+    }
+}
+
 impl Function<'_> {
+    /// The attribute that names each argument and result of a finished program.
+    pub const NAME: &'static str = "tf2hlo.name";
+    /// The attribute that says which result may take over an argument's buffer.
+    pub const ALIAS: &'static str = "tf.aliasing_output";
+
     pub fn name(self) -> String {
         self.op.text_attr("sym_name").unwrap_or_default()
     }

@@ -9,6 +9,7 @@ mod attribute;
 mod block;
 mod context;
 mod function;
+pub mod hlo;
 mod names;
 mod operation;
 mod types;

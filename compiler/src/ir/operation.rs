@@ -116,6 +116,15 @@ impl<'c> Operation<'c> {
         self.attr(name)?.as_str().map(str::to_owned)
     }
 
+    /// An attribute that is an integer or an array of them. Any other is empty.
+    pub fn ints_attr(self, name: &str) -> Vec<i64> {
+        match self.attr(name) {
+            Some(Attr::Ints(values)) => values,
+            Some(Attr::Int(value)) => vec![value],
+            _ => Vec::new(),
+        }
+    }
+
     /// An unregistered op's `<{...}>` properties are not among these.
     fn raw_attrs(self) -> impl Iterator<Item = MlirNamedAttribute> {
         let raw = self.raw;

@@ -10,7 +10,8 @@ use rustc_hash::FxHashSet;
 use tf2hlo_host::op_table::{Facts, OnSizes};
 
 use super::{Contents, Item, Job, OpTable};
-use crate::builder::{Value, ints_of};
+use crate::builder::Value;
+use crate::ir::hlo::Opcode;
 use crate::ir::{self, Attr, Block, Operation};
 use crate::registry;
 
@@ -126,8 +127,7 @@ impl<'c> Sizes<'c> {
     /// The first op through which the number of rows may reach a value.
     pub fn leak(&self, entry: Block<'c>) -> Option<Operation<'c>> {
         let followed = self.followed.borrow();
-        let carriers =
-            entry.walk().into_iter().filter(|op| matches!(op.name(), "stablehlo.while" | "stablehlo.return"));
+        let carriers = entry.walk().into_iter().filter(|op| op.is(Opcode::While) || op.is(Opcode::Return));
         let carried = carriers.flat_map(Operation::operands).find(|value| followed.contains(value));
         self.leak.get().or(carried.and_then(ir::Value::producer))
     }
@@ -181,7 +181,7 @@ impl<'c> Sizes<'c> {
     fn ends_at_the_last_row(&self, op: Operation, x: Value, ends: Value) -> bool {
         let plain = ["ellipsis_mask", "new_axis_mask"]
             .iter()
-            .flat_map(|mask| ints_of(op, mask))
+            .flat_map(|mask| op.ints_attr(mask))
             .all(|mask| mask == 0);
         let fits = |(end, &size): (f64, &i64)| self.at_one_row(end) == end || end == size as f64;
         plain && elements(ends).is_some_and(|ends| ends.into_iter().zip(x.dims()).all(fits))

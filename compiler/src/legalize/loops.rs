@@ -18,6 +18,7 @@ use super::{Item, List, Lowered, Lowering, Op, Slot};
 use crate::builder::Value;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ir::Block;
+use crate::ir::hlo::Hlo;
 
 const MAX_ATTEMPTS: usize = 100;
 const MAX_UNROLLED: usize = 2048;
@@ -233,7 +234,7 @@ impl<'c> Loop<'_, 'c> {
         let end = self.flatten(again?, &next);
         b.inside(body, || b.yield_values(&end));
         let condition = b.region(&types, &types[..1], |arguments| Ok(vec![arguments[0]]))?;
-        let results = b.op("stablehlo.while", &start, &[], &[condition, body], &types)?;
+        let results = b.op(Hlo::While { initial: start, condition, body }, &types)?;
         let mut finals = self.unflatten(&initial, &results);
         if self.make_room(&mut finals, &results)? {
             lowering.roll_back(before, []);

@@ -5,7 +5,8 @@ use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use crate::builder::{Builder, Value};
 use crate::error::{Result, ensure};
-use crate::ir::Attr;
+use crate::ir::Block;
+use crate::ir::hlo::Hlo;
 
 /// Each replica's number once, in rows of equal length.
 pub struct Groups {
@@ -32,44 +33,43 @@ impl Groups {
         Ok(Self { members, size: assignment.dims()[1] })
     }
 
-    fn attr(&self) -> Result<(&'static str, Attr)> {
-        let dims = [self.members.len() as i64 / self.size, self.size];
-        Ok(("replica_groups", Attr::Dense(Tensor::new(&dims, &self.members)?)))
+    fn rows(&self) -> Vec<Vec<i64>> {
+        self.members.chunks(self.size as usize).map(<[i64]>::to_vec).collect()
     }
 }
 
 pub fn replica_id<'c>(b: &'c Builder<'c>) -> Value<'c> {
-    b.unchecked("stablehlo.replica_id", &[], &[], TensorType::new(DType::U32, [])).convert(DType::I32)
+    b.unchecked(Hlo::ReplicaId, TensorType::new(DType::U32, [])).convert(DType::I32)
 }
 
 pub type Combine<'c> = fn(Value<'c>, Value<'c>) -> Value<'c>;
 
 fn exchange<'c>(
-    name: &str,
     x: Value<'c>,
     groups: &Groups,
-    attrs: &[(&str, Attr)],
-    combine: Option<Combine<'c>>,
     dims: &[i64],
+    op: impl FnOnce(Vec<Vec<i64>>) -> Result<Hlo<'c, Value<'c>>>,
 ) -> Result<Value<'c>> {
     if groups.size == 1 || x.count() == 0 {
         return x.reshape(dims);
     }
-    let (b, scalars) = (x.builder(), [x.with_dims([]), x.with_dims([])]);
-    let region =
-        |combine: Combine<'c>| b.region(&scalars, &scalars[..1], |pair| Ok(vec![combine(pair[0], pair[1])]));
-    let regions = Vec::from_iter(combine.map(region).transpose()?);
-    Ok(b.op(name, &[x], &[attrs, &[groups.attr()?]].concat(), &regions, &[x.with_dims(dims)])?[0])
+    x.builder().op1(op(groups.rows())?, x.with_dims(dims))
+}
+
+fn reducer<'c>(x: Value<'c>, combine: Combine<'c>) -> Result<Block<'c>> {
+    x.builder().reducer(&[x], |a, b| Ok(vec![combine(a[0], b[0])]))
 }
 
 pub fn all_reduce<'c>(x: Value<'c>, groups: &Groups, combine: Combine<'c>) -> Result<Value<'c>> {
-    exchange("stablehlo.all_reduce", x, groups, &[], Some(combine), x.dims())
+    exchange(x, groups, x.dims(), |groups| {
+        Ok(Hlo::AllReduce { operand: x, groups, combine: reducer(x, combine)? })
+    })
 }
 
 /// The group's values, joined on the first axis.
 pub fn all_gather<'c>(x: Value<'c>, groups: &Groups) -> Result<Value<'c>> {
     let dims = [&[x.dim(0)?.saturating_mul(groups.size)], &x.dims()[1..]].concat();
-    exchange("stablehlo.all_gather", x, groups, &[("all_gather_dim", Attr::Int(0))], None, &dims)
+    exchange(x, groups, &dims, |groups| Ok(Hlo::AllGather { operand: x, groups }))
 }
 
 /// The sizes of one of the group's equal parts of an axis.
@@ -87,8 +87,9 @@ pub fn reduce_scatter<'c>(
     groups: &Groups,
     combine: Combine<'c>,
 ) -> Result<Value<'c>> {
-    let attrs = [("scatter_dimension", Attr::Int(axis as i64))];
-    exchange("stablehlo.reduce_scatter", x, groups, &attrs, Some(combine), &part_dims(x, axis, groups)?)
+    exchange(x, groups, &part_dims(x, axis, groups)?, |groups| {
+        Ok(Hlo::ReduceScatter { operand: x, axis, groups, combine: reducer(x, combine)? })
+    })
 }
 
 /// Member `i` of a group gets part `i` of each member's `split` axis, and joins them on `join`.
@@ -96,9 +97,8 @@ pub fn all_to_all<'c>(x: Value<'c>, split: usize, join: usize, groups: &Groups) 
     let mut dims = part_dims(x, split, groups)?;
     let parts = x.reshape(&[&dims[..split], &[groups.size], &dims[split..]].concat())?.move_axis(split, 0)?;
     // HLO has only the form that splits and joins one axis.
-    let attrs = [("split_dimension", 0), ("concat_dimension", 0), ("split_count", groups.size)];
-    let attrs = attrs.map(|(name, value)| (name, Attr::Int(value)));
-    let received = exchange("stablehlo.all_to_all", parts, groups, &attrs, None, parts.dims())?;
+    let received =
+        exchange(parts, groups, parts.dims(), |groups| Ok(Hlo::AllToAll { operand: parts, groups }))?;
     dims[join] *= groups.size;
     received.move_axis(0, join)?.reshape(&dims)
 }
@@ -108,6 +108,6 @@ pub fn permute<'c>(x: Value<'c>, pairs: &[i64]) -> Result<Value<'c>> {
     if pairs.is_empty() || x.count() == 0 {
         return Ok(x.constant_like(0));
     }
-    let attrs = [("source_target_pairs", Attr::Dense(Tensor::new(&[pairs.len() as i64 / 2, 2], pairs)?))];
-    x.builder().op1("stablehlo.collective_permute", &[x], &attrs, x.ty().clone())
+    let pairs = pairs.chunks_exact(2).map(<[i64]>::to_vec).collect();
+    x.builder().op1(Hlo::Permute { operand: x, pairs }, x.ty().clone())
 }

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use tf2hlo_program::{Layout, Mesh};
 
-use super::sharding::{self, SHARDING};
+use super::sharding;
+use crate::ir::hlo::SHARDING;
 use crate::ir::{Attr, Module, Value};
 
 /// Layouts over the partitions of one replica, and the mesh that is made from them.
@@ -62,6 +63,6 @@ impl<'c> Placed<'c> {
     }
 
     fn attribute(&self, layout: &Layout) -> Option<Named> {
-        (self.mesh.partitions > 1).then(|| (SHARDING.to_owned(), sharding::text(layout)))
+        (self.mesh.partitions > 1).then(|| (SHARDING.to_owned(), Attr::string(&sharding::text(layout))))
     }
 }

@@ -6,10 +6,8 @@ use tf2hlo_program::Layout;
 
 use crate::builder::Value;
 use crate::error::{Result, ensure, invalid, unsupported};
-use crate::ir::{Attr, Operation};
-
-/// The attribute that holds a sharding's text.
-pub const SHARDING: &str = "mhlo.sharding";
+use crate::ir::Operation;
+use crate::ir::hlo::Hlo;
 
 /// The fields of XLA's `OpSharding` that describe one array.
 #[derive(Message)]
@@ -83,32 +81,27 @@ pub fn along(axis: usize, rank: usize, parts: usize, every: usize, devices: usiz
 }
 
 /// As in `{devices=[1,2,2]0,2,1,3 last_tile_dim_replicate}`.
-pub fn text(layout: &Layout) -> Attr {
+pub fn text(layout: &Layout) -> String {
     let (tiles, devices) = (layout.grid.iter().product::<i64>(), layout.tiles.len());
     let grid = layout.grid.iter().join(",");
     let order = (0..devices).sorted_by_key(|&device| layout.tiles[device]).join(",");
-    Attr::string(&match devices as i64 / tiles {
+    match devices as i64 / tiles {
         _ if tiles == 1 => "{replicated}".to_owned(),
         1 => format!("{{devices=[{grid}]{order}}}"),
         copies => format!("{{devices=[{grid},{copies}]{order} last_tile_dim_replicate}}"),
-    })
+    }
 }
 
 /// The same value, which the partitioner must lay out like this. It may cut the `open` axes further.
 pub fn constrain<'c>(x: Value<'c>, layout: &Layout, open: &[usize]) -> Value<'c> {
-    let open =
+    let options =
         if open.is_empty() { String::new() } else { format!("unspecified_dims=[{}]", open.iter().join(",")) };
-    let attrs = [
-        ("call_target_name", Attr::string("Sharding")),
-        (SHARDING, text(layout)),
-        ("backend_config", Attr::string(&open)),
-    ];
-    x.builder().unchecked("stablehlo.custom_call", &[x], &attrs, x.ty().clone())
+    x.builder().unchecked(Hlo::Sharding { operand: x, sharding: text(layout), options }, x.ty().clone())
 }
 
 /// The layout that an op of [`constrain`] asks for.
 pub fn constraint(op: Operation, devices: usize) -> Option<Layout> {
-    let text = op.text_attr(SHARDING)?;
+    let Hlo::Sharding { sharding: text, .. } = op.view() else { return None };
     let Some((grid, order)) = text.strip_prefix("{devices=[").and_then(|rest| rest.split_once(']')) else {
         return Some(Layout::whole(devices));
     };

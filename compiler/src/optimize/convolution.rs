@@ -3,41 +3,58 @@
 use itertools::Itertools;
 use tf2hlo_tensor::DType;
 
-use crate::builder::{Builder, Convolution, Dot, Value, Window};
+use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::Operation;
-use crate::rewrite::{operands, result};
+use crate::ir::hlo::{Convolution, Dot, Hlo, Opcode, Window};
+use crate::rewrite::{self, Rewritten};
 
 /// Past this many terms, XLA's compile time outweighs the gain.
 const MAX_TERMS: i64 = 128;
 const MAX_PHASES: i64 = 16;
 
-fn parts<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<(Value<'c>, Value<'c>, Convolution)>> {
-    if op.name() != "stablehlo.convolution" {
-        return Ok(None);
-    }
-    let [x, kernel] = operands(b, op)?;
-    Ok(Some((x, kernel, Convolution::of(op, kernel))).filter(|(.., how)| how.batch_groups == 1))
+/// Makes plain convolutions of transposed and grouped ones. Depthwise ones stay, since a kernel takes them.
+pub fn split<'c>(b: &'c Builder<'c>) -> Result<()> {
+    each(b, |sum| match (split_phases(sum)?, parts(sum)) {
+        (None, Some((_, kernel, _))) if kernel.trailing::<2>()?.1[0] > 1 => ungrouped(sum),
+        (phases, _) => Ok(phases),
+    })
+}
+
+pub fn ungroup<'c>(b: &'c Builder<'c>) -> Result<()> {
+    each(b, ungrouped)
+}
+
+pub fn pointwise_to_dot<'c>(b: &'c Builder<'c>) -> Result<()> {
+    each(b, pointwise_as_dot)
+}
+
+fn each<'c>(b: &'c Builder<'c>, pattern: fn(Value<'c>) -> Rewritten<'c>) -> Result<()> {
+    rewrite::apply(b, b.entry(), |op| op.is(Opcode::Convolution), pattern)
+}
+
+fn parts(sum: Value) -> Option<(Value, Value, Convolution)> {
+    let Hlo::Convolution { input, kernel, how, .. } = sum.view() else { return None };
+    (how.batch_groups == 1 && input.count() > 0 && sum.count() > 0).then_some((input, kernel, how))
 }
 
 /// A transposed convolution spreads its input out by `s`, and so multiplies mostly zeros. Results that
 /// are equal modulo `s` meet the input through every `s`-th tap, so they are a plain convolution with
-/// those taps. This takes one axis, and the next hop takes the next.
-pub fn split_phases<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
-    let Some((x, kernel, how)) = parts(b, op)? else { return Ok(None) };
+/// those taps. This takes one axis, and is applied again for the next.
+fn split_phases(sum: Value) -> Rewritten {
+    let Some((x, kernel, how)) = parts(sum) else { return Ok(None) };
     let phases = how.windows.iter().fold(1, |count: i64, window| count.saturating_mul(window.base_dilation));
     let is_spread = |w: &Window| w.base_dilation > 1 && w.stride == 1 && w.dilation == 1;
     let is_wanted = phases <= MAX_PHASES && x.dtype() == DType::F32 && kernel.is_fixed();
     let Some(axis) = how.windows.iter().position(is_spread).filter(|_| is_wanted) else { return Ok(None) };
     let (Window { size, padding: [before, _], base_dilation: step, .. }, mut dims) =
-        (how.windows[axis], result(b, op)?.dims().to_vec());
+        (how.windows[axis], sum.dims().to_vec());
     let length = dims[axis + 1];
     dims[axis + 1] = (length + step - 1) / step;
     let phase = |phase: i64| {
         let (mut starts, mut strides) = (vec![0; kernel.rank()], vec![1; kernel.rank()]);
         (starts[axis], strides[axis]) = ((before - phase).rem_euclid(step), step);
         if starts[axis] >= size {
-            return b.full(x.dtype(), &dims, 0);
+            return x.builder().full(x.dtype(), &dims, 0);
         }
         let (taps, mut how) = (kernel.slice(&starts, kernel.dims(), &strides)?, how.clone());
         let (size, before) = (taps.dims()[axis], (before - phase).div_euclid(step));
@@ -45,28 +62,20 @@ pub fn split_phases<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<
         how.windows[axis] = Window { size, padding: [before, after], ..Window::UNIT };
         x.convolve(taps, &how)
     };
-    let woven = b.stack(&(0..step).map(phase).collect::<Result<Vec<_>>>()?, axis + 2)?;
+    let interleaved = x.builder().stack(&(0..step).map(phase).collect::<Result<Vec<_>>>()?, axis + 2)?;
     dims[axis + 1] *= step;
-    woven.reshape(&dims)?.slice_axis(axis + 1, 0..length).map(Some)
-}
-
-/// Like [`ungroup`], but leaves a depthwise convolution as it is.
-pub fn split_groups<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
-    match parts(b, op)? {
-        Some((_, kernel, _)) if kernel.trailing::<2>()?.1[0] > 1 => ungroup(b, op),
-        _ => Ok(None),
-    }
+    interleaved.reshape(&dims)?.slice_axis(axis + 1, 0..length).map(Some)
 }
 
 /// A depthwise convolution becomes a sum over its taps, and any other grouped one a convolution
 /// for each group.
-pub fn ungroup<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
-    let Some((x, kernel, how)) = parts(b, op)?.filter(|(.., how)| how.feature_groups > 1) else {
+fn ungrouped<'c>(sum: Value<'c>) -> Rewritten<'c> {
+    let Some((x, kernel, how)) = parts(sum).filter(|(.., how)| how.feature_groups > 1) else {
         return Ok(None);
     };
     let ((taps, [inputs, outputs]), groups) = (kernel.trailing()?, how.feature_groups);
     if inputs == 1 && taps.iter().product::<i64>() <= MAX_TERMS {
-        return depthwise(x, kernel, &how.windows, result(b, op)?.dims()).map(Some);
+        return depthwise(x, kernel, &how.windows, sum.dims()).map(Some);
     }
     if groups > MAX_TERMS {
         return Ok(None);
@@ -75,7 +84,7 @@ pub fn ungroup<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value
     let group =
         |value: Value<'c>, index: i64, size: i64| value.slice_axis(last, index * size..(index + 1) * size);
     let convolve = |index| group(x, index, inputs)?.convolve(group(kernel, index, outputs / groups)?, &plain);
-    b.concat(&(0..groups).map(convolve).collect::<Result<Vec<_>>>()?, last).map(Some)
+    x.builder().concat(&(0..groups).map(convolve).collect::<Result<Vec<_>>>()?, last).map(Some)
 }
 
 fn depthwise<'c>(x: Value<'c>, kernel: Value<'c>, windows: &[Window], dims: &[i64]) -> Result<Value<'c>> {
@@ -95,11 +104,11 @@ fn depthwise<'c>(x: Value<'c>, kernel: Value<'c>, windows: &[Window], dims: &[i6
 }
 
 /// A convolution with one tap is a matrix product over the channels.
-pub fn pointwise_as_dot<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
+fn pointwise_as_dot(sum: Value) -> Rewritten {
     let is_pointwise =
         |how: &Convolution| how.feature_groups == 1 && how.windows.iter().all(|window| window.size == 1);
-    let Some((x, kernel, how)) = parts(b, op)?.filter(|(.., how)| is_pointwise(how)) else { return Ok(None) };
-    let (dims, (_, [inputs, outputs])) = (result(b, op)?.dims(), kernel.trailing()?);
+    let Some((x, kernel, how)) = parts(sum).filter(|(.., how)| is_pointwise(how)) else { return Ok(None) };
+    let (dims, (_, [inputs, outputs])) = (sum.dims(), kernel.trailing()?);
     let x = shifted(pad(x, &how.windows)?, &how.windows, &vec![0; how.windows.len()], dims)?;
     let rows = x.reshape(&[x.count() / inputs, inputs])?;
     rows.dot(kernel.reshape(&[inputs, outputs])?, &Dot::over(1, 0))?.reshape(dims).map(Some)

@@ -7,53 +7,72 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
-use super::matching::{direction, made_by, producer, uniform};
+use super::matching::uniform;
 use super::simplify;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::{self, Cursor, Operation};
-use crate::rewrite::{self, operands, result};
+use crate::ir::hlo::Elementwise::{self, Add, And, Convert, Less, Select, Sub};
+use crate::ir::hlo::{Hlo, Opcode};
+use crate::ir::{self, Block, Operation};
+use crate::rewrite::remove_dead;
 
 /// For integers of one element, the least and the most that each can be in a loop's body.
 pub type Ranges<'c> = FxHashMap<ir::Value<'c>, RangeInclusive<i128>>;
 
-pub fn run<'c>(b: &'c Builder<'c>) -> Result<()> {
-    for op in b.entry().walk().into_iter().filter(|op| op.name() == "stablehlo.while") {
-        let (body, mut ranges) = (op.regions()[1], of(b, op)?);
+/// A `while` op.
+pub struct Loop<'c> {
+    pub op: Operation<'c>,
+    pub initial: Vec<Value<'c>>,
+    condition: Block<'c>,
+    pub body: Block<'c>,
+}
+
+/// Every loop, with inner ones first.
+pub fn loops<'c>(b: &'c Builder<'c>) -> impl Iterator<Item = Loop<'c>> {
+    b.entry().walk().into_iter().filter(|op| op.is(Opcode::While)).filter_map(|op| match b.view(op) {
+        Hlo::While { initial, condition, body } if !initial.is_empty() => {
+            Some(Loop { op, initial, condition, body })
+        }
+        _ => None,
+    })
+}
+
+pub fn fold<'c>(b: &'c Builder<'c>) -> Result<()> {
+    for repeat in loops(b) {
+        let (mut ranges, Loop { op, initial, body, .. }) = (of(b, &repeat)?, repeat);
         if ranges.is_empty() {
             continue;
         }
         for inner in body.walk() {
             infer(b, inner, &mut ranges)?;
         }
-        rewrite::apply(b, body, &[simplify::decided_logic, simplify::decided_select])?;
+        simplify::fold_logic(b, body)?;
         for (index, (argument, next)) in body.arguments().into_iter().zip(body.yielded()).enumerate() {
             if argument == next {
-                argument.replace_with(op.operands()[index]);
-                op.results()[index].replace_with(op.operands()[index]);
+                argument.replace_with(initial[index].raw());
+                op.results()[index].replace_with(initial[index].raw());
             }
         }
     }
+    remove_dead(b.entry());
     b.drop_assumptions();
     Ok(())
 }
 
 /// The arguments of a loop's body that start at a constant and rise by one, if one has a limit.
-pub fn of<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Ranges<'c>> {
-    let (condition, body) = (op.regions()[0], op.regions()[1]);
+pub fn of<'c>(b: &'c Builder<'c>, repeat: &Loop<'c>) -> Result<Ranges<'c>> {
+    let &Loop { ref initial, condition, body, .. } = repeat;
     let (mut counters, mut steps) = (Vec::new(), None);
     // The body gives the flag for the next iteration as its first value.
     if condition.yielded().first() != condition.arguments().first() {
         return Ok(Ranges::default());
     }
     let tests = conditions(b.value(body.yielded()[0])?).into_iter().filter_map(comparison);
-    let limits =
-        Vec::from_iter(tests.filter_map(|(x, direction, limit)| (direction == "LT").then_some((x, limit))));
-    for (initial, argument, next) in itertools::izip!(op.operands(), body.arguments(), body.yielded()) {
-        let (initial, next) = (b.value(initial)?, b.value(next)?);
+    let limits = Vec::from_iter(tests.filter_map(|(x, kind, limit)| (kind == Less).then_some((x, limit))));
+    for (&initial, argument, next) in itertools::izip!(initial, body.arguments(), body.yielded()) {
+        let next = b.value(next)?;
         let rises = |[x, one]: [Value; 2]| x.raw() == argument && integer(one) == Some(1);
-        if let Some(first) = made_by(next, "add").filter(|&terms| rises(terms)).and_then(|_| integer(initial))
-        {
+        if let Some(first) = next.made_by(Add).filter(|&terms| rises(terms)).and_then(|_| integer(initial)) {
             let own =
                 limits.iter().filter(|(tested, _)| *tested == next.raw()).map(|(_, limit)| limit - first);
             steps = own.filter(|&steps| steps > 0).chain(steps).min();
@@ -67,16 +86,16 @@ pub fn of<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Ranges<'c>> {
 }
 
 /// How often the body runs, if it runs at all and only its counters can end the loop after that.
-pub fn exact_steps<'c>(b: &'c Builder<'c>, op: Operation<'c>, counters: &Ranges<'c>) -> Option<i64> {
-    let (body, range) = (op.regions()[1], counters.values().next()?);
-    let at_start = conditions(b.value(op.operands()[0]).ok()?);
+pub fn exact_steps<'c>(b: &'c Builder<'c>, repeat: &Loop<'c>, counters: &Ranges<'c>) -> Option<i64> {
+    let (body, range) = (repeat.body, counters.values().next()?);
+    let at_start = conditions(repeat.initial[0]);
     let holds_throughout = |flag: Value<'c>| {
         let test = comparison(flag);
         let is_repeated = at_start
             .iter()
             .any(|&first| first.raw() == flag.raw() || test.is_some() && comparison(first) == test);
         let is_counted = || {
-            let (x, _, limit) = test.clone().filter(|(_, direction, _)| direction == "LT")?;
+            let (x, _, limit) = test.filter(|&(_, kind, _)| kind == Less)?;
             let index = body.yielded().iter().position(|&next| next == x)?;
             Some(*counters.get(&body.arguments()[index])?.end() < limit)
         };
@@ -93,8 +112,8 @@ fn conditions(flag: Value) -> Vec<Value> {
     for _ in 0..64 {
         let Some(flag) = pending.pop() else { break };
         let choice =
-            made_by::<3>(flag, "select").filter(|&[.., no]| uniform(no).is_some_and(|no| !no.is_nonzero()));
-        match made_by::<2>(flag, "and").or(choice.map(|[mask, yes, _]| [mask, yes])) {
+            flag.made_by::<3>(Select).filter(|&[.., no]| uniform(no).is_some_and(|no| !no.is_nonzero()));
+        match flag.made_by::<2>(And).or(choice.map(|[mask, yes, _]| [mask, yes])) {
             Some(both) => pending.extend(both),
             None => found.push(flag),
         }
@@ -102,10 +121,14 @@ fn conditions(flag: Value) -> Vec<Value> {
     [found, pending].concat()
 }
 
-/// The parts of a comparison with an integer constant, as in `x LT 3`.
-fn comparison<'c>(flag: Value<'c>) -> Option<(ir::Value<'c>, String, i128)> {
-    let [x, constant] = made_by(flag, "compare")?;
-    Some((x.raw(), direction(producer(flag, "compare")?)?, integer(constant)?))
+/// The parts of a comparison with an integer constant, as in `x < 3`.
+fn comparison<'c>(flag: Value<'c>) -> Option<(ir::Value<'c>, Elementwise, i128)> {
+    match flag.view() {
+        Hlo::Elementwise { kind, operands } if kind.is_comparison() => {
+            Some((operands[0].raw(), kind, integer(operands[1])?))
+        }
+        _ => None,
+    }
 }
 
 fn integer(value: Value) -> Option<i128> {
@@ -129,42 +152,36 @@ fn infer<'c>(b: &'c Builder<'c>, op: Operation<'c>, ranges: &mut Ranges<'c>) -> 
             .map(|range| (*range.start(), *range.end()))
             .or_else(|| integer(x).map(|x| (x, x)))
     };
-    let both = || operands(b, op).ok().and_then(|[x, y]| bounds(x).zip(bounds(y)));
-    let range = match op.name().trim_start_matches("stablehlo.") {
-        "convert" | "reshape" => bounds(operands::<1>(b, op)?[0]),
-        "add" => both().map(|(x, y)| (x.0 + y.0, x.1 + y.1)),
-        "subtract" => both().map(|(x, y)| (x.0 - y.1, x.1 - y.0)),
-        "select" => {
-            let [mask, yes, no] = operands(b, op)?;
-            uniform(mask).and_then(|choice| bounds(if choice.is_nonzero() { yes } else { no }))
-        }
-        "compare" => {
-            if let Some(answer) = both().and_then(|(x, y)| decide(&direction(op)?, x.0 - y.1, x.1 - y.0)) {
-                let old = result(b, op)?;
-                b.set_cursor(Cursor::Before(op));
-                b.set_location(op.location());
-                old.raw().replace_with(b.full(old.dtype(), old.dims(), answer)?.raw());
+    let Some(result) = b.result(op) else { return Ok(()) };
+    let both = |x, y| bounds(x).zip(bounds(y));
+    let difference = |x, y| both(x, y).map(|(x, y)| (x.0 - y.1, x.1 - y.0));
+    let range = match result.view() {
+        Hlo::Reshape(x) => bounds(x),
+        Hlo::Elementwise { kind, operands } => match (kind, &operands[..]) {
+            (Convert, &[x]) => bounds(x),
+            (Add, &[x, y]) => both(x, y).map(|(x, y)| (x.0 + y.0, x.1 + y.1)),
+            (Sub, &[x, y]) => difference(x, y),
+            (Select, &[mask, yes, no]) => {
+                uniform(mask).and_then(|choice| bounds(if choice.is_nonzero() { yes } else { no }))
             }
-            None
-        }
+            (_, &[x, y]) if kind.is_comparison() => {
+                if let Some(answer) = difference(x, y).and_then(|(least, most)| decide(kind, least, most)) {
+                    b.build_before(op);
+                    result.raw().replace_with(b.full(result.dtype(), result.dims(), answer)?.raw());
+                }
+                None
+            }
+            _ => None,
+        },
         _ => None,
     };
-    if let Some((least, most)) = range {
-        let value = result(b, op)?;
-        ranges.extend(fit(value, least..=most).map(|range| (value.raw(), range)));
-    }
+    ranges
+        .extend(range.and_then(|(least, most)| fit(result, least..=most)).map(|range| (result.raw(), range)));
     Ok(())
 }
 
 /// The answer of a comparison with zero, if it is the same from `least` to `most`.
-fn decide(direction: &str, least: i128, most: i128) -> Option<bool> {
-    let holds = |x: i128| match direction {
-        "LT" => x < 0,
-        "LE" => x <= 0,
-        "GT" => x > 0,
-        "GE" => x >= 0,
-        "EQ" => x == 0,
-        _ => x != 0,
-    };
+fn decide(comparison: Elementwise, least: i128, most: i128) -> Option<bool> {
+    let holds = |x: i128| comparison.holds(Some(x.cmp(&0)));
     (holds(least) == holds(most) && holds(least) == holds(0.clamp(least, most))).then(|| holds(least))
 }

@@ -3,36 +3,31 @@
 
 use itertools::{Itertools, chain};
 
-use super::matching::{made_by, producer, unshaped};
-use crate::builder::{Builder, Convolution, Value, Window, axes_of};
+use super::matching::unshaped;
+use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::Operation;
-use crate::rewrite::{operands, result};
+use crate::ir::hlo::{Hlo, Opcode, Window};
+use crate::rewrite::{self, Rewritten};
+
+pub fn recover<'c>(b: &'c Builder<'c>) -> Result<()> {
+    rewrite::apply(b, b.entry(), |op| op.is(Opcode::Transpose), dilated)
+}
 
 /// Matches the transposition of BatchToSpaceND. The padding before and the crop after stay.
-pub fn recover<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value<'c>>> {
-    if op.name() != "stablehlo.transpose" {
-        return Ok(None);
-    }
-    let [phases] = operands(b, op)?;
+fn dilated(result: Value) -> Rewritten {
+    let Hlo::Transpose { operand: phases, permutation: joining } = result.view() else { return Ok(None) };
     let convolved = unshaped(phases);
-    let (Some(convolution), Some([x, kernel])) =
-        (producer(convolved, "convolution"), made_by(convolved, "convolution"))
-    else {
-        return Ok(None);
-    };
-    let (Some(split), Some([blocked])) =
-        (producer(unshaped(x), "transpose"), made_by(unshaped(x), "transpose"))
-    else {
+    let Hlo::Convolution { input: x, kernel, mut how, .. } = convolved.view() else { return Ok(None) };
+    let Hlo::Transpose { operand: blocked, permutation: splitting } = unshaped(x).view() else {
         return Ok(None);
     };
     // `blocked` is [batch, h, block_h, w, block_w, channels], for `m` spatial axes.
-    let (dims, mut how) = (blocked.dims(), Convolution::of(convolution, kernel));
+    let dims = blocked.dims();
     let m = (dims.len() / 2).saturating_sub(1);
     let to_batch = chain!((1..=m).map(|axis| 2 * axis), [0], (0..=m).map(|axis| 2 * axis + 1));
     let to_space = chain!([m], (m + 1..=2 * m).interleave(0..m), [2 * m + 1]);
     let is_plain = |window: &Window| *window == Window { size: window.size, ..Window::UNIT };
-    let are_inverse = to_batch.eq(axes_of(split, "permutation")) && to_space.eq(axes_of(op, "permutation"));
+    let are_inverse = to_batch.eq(splitting) && to_space.eq(joining);
     if !(are_inverse && how.windows.iter().all(is_plain) && how.batch_groups == 1 && m <= how.windows.len()) {
         return Ok(None);
     }
@@ -49,5 +44,5 @@ pub fn recover<'c>(b: &'c Builder<'c>, op: Operation<'c>) -> Result<Option<Value
     how.windows[units.len()..].iter_mut().zip(&blocks).for_each(|(window, &block)| window.dilation = block);
     let space = outer.iter().zip(&blocks).map(|(outer, block)| outer * block).collect_vec();
     let whole = blocked.reshape(&[batch, &units, &space, channels].concat())?;
-    whole.convolve(kernel, &how)?.reshape(result(b, op)?.dims()).map(Some)
+    whole.convolve(kernel, &how)?.reshape(result.dims()).map(Some)
 }

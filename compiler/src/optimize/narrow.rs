@@ -1,5 +1,5 @@
-//! Computing only the rows that a slice keeps. A classifier reads one token of its last layer, and a
-//! text generator the last token's logits.
+//! Computing only the part of a tensor that a slice keeps. A classifier reads one token of its last
+//! layer, and a text generator the last token's logits.
 
 use std::ops::Range;
 
@@ -7,19 +7,13 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::DType;
 
-use super::matching::producer;
-use crate::builder::{Builder, Dot, Value, axes_of, ints_of};
+use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::{self, Attr, Cursor, Operation, Type};
+use crate::ir::hlo::{Hlo, Opcode};
+use crate::ir::{self, Operation, Type};
 
 /// A smaller tensor is not worth the change.
 const MIN_ELEMENTS: i64 = 1 << 12;
-#[rustfmt::skip]
-const ELEMENTWISE: [&str; 20] = [
-    "abs", "add", "compare", "divide", "exponential", "logistic", "maximum", "minimum", "multiply", "negate",
-    "power", "rsqrt", "select", "sign", "sqrt", "subtract", "tanh", "convert", "held_erf",
-    "held_erfc",
-];
 
 /// The part `[.., kept, ..]` of a tensor that is seen as `[any, size, inner]`. A reshape does not change it.
 #[derive(Clone, PartialEq)]
@@ -29,19 +23,22 @@ struct Part {
     kept: Range<i64>,
 }
 
+/// What each operand of an op must give, where none stands for all of it.
+type Needs = Vec<Option<Part>>;
+
 fn after(dims: &[i64], axis: usize) -> i64 {
     dims[axis + 1..].iter().product()
 }
 
 impl Part {
-    /// What a slice of a single axis reads.
-    fn of_slice(op: Operation, x: Value) -> Option<Self> {
-        let [starts, limits, strides] =
-            ["start_indices", "limit_indices", "strides"].map(|name| ints_of(op, name));
+    /// What a slice of a single axis of large data reads.
+    fn of_slice(slice: Value) -> Option<Self> {
+        let Hlo::Slice { operand: x, starts, limits, strides } = slice.view() else { return None };
         let cut =
             (0..x.rank()).filter(|&axis| limits[axis] - starts[axis] < x.dims()[axis]).exactly_one().ok()?;
         let part = Self { size: x.dims()[cut], inner: after(x.dims(), cut), kept: starts[cut]..limits[cut] };
-        (strides.iter().all(|&stride| stride == 1) && !part.kept.is_empty()).then_some(part)
+        let is_wanted = x.dtype() == DType::F32 && x.count() >= MIN_ELEMENTS && !x.is_fixed();
+        (is_wanted && strides.iter().all(|&stride| stride == 1) && !part.kept.is_empty()).then_some(part)
     }
 
     /// The axis that shrinks, if it is only one.
@@ -61,91 +58,92 @@ impl Part {
     }
 
     fn take<'c>(&self, x: Value<'c>) -> Result<Value<'c>> {
-        if let Some(Attr::Splat(element, _)) = producer(x, "constant").and_then(|op| op.attr("value")) {
-            return x.builder().constant(&element)?.broadcast_to(&self.dims(x.dims()));
+        match x.view() {
+            Hlo::Constant(element) if element.dims().is_empty() => {
+                x.builder().constant(&element)?.broadcast_to(&self.dims(x.dims()))
+            }
+            _ => {
+                let seen = x.reshape(&[x.count() / self.size / self.inner, self.size, self.inner])?;
+                seen.slice_axis(1, self.kept.clone())?.reshape(&self.dims(x.dims()))
+            }
         }
-        let seen = x.reshape(&[x.count() / self.size / self.inner, self.size, self.inner])?;
-        seen.slice_axis(1, self.kept.clone())?.reshape(&self.dims(x.dims()))
     }
 
-    /// What each operand must give for this part of `result`, where none stands for all of it.
-    fn needs(&self, op: Operation, result: Value, operands: &[Value]) -> Option<Vec<Option<Self>>> {
+    /// None if the op that makes `result` cannot compute this part alone.
+    fn needs(&self, result: Value) -> Option<Needs> {
         let axis = self.axis(result.dims())?;
-        let first_on = |own: usize| {
-            let inner = self.inner / after(result.dims(), axis) * after(operands[0].dims(), own);
-            (0..operands.len()).map(|index| (index == 0).then(|| Self { inner, ..self.clone() })).collect()
+        // This part of the result, as a part of the operand whose axis `own` becomes `axis`.
+        let on = |x: Value, own: usize| {
+            let inner = self.inner / after(result.dims(), axis) * after(x.dims(), own);
+            (x.count() > 0).then(|| Self { inner, ..self.clone() })
         };
-        let first = *operands.first().filter(|first| first.count() > 0)?;
-        match op.name().split_once('.')?.1 {
-            "reshape" => self.axis(first.dims()).map(|_| vec![Some(self.clone())]),
-            "broadcast_in_dim" => {
-                let own = axes_of(op, "broadcast_dimensions").into_iter().position(|to| to == axis);
-                Some(own.filter(|&own| first.dims()[own] > 1).map_or(vec![None], first_on))
+        Some(match result.view() {
+            Hlo::Reshape(x) => vec![Some(self.axis(x.dims()).map(|_| self.clone())?)],
+            Hlo::Broadcast { operand, axes } => match axes.iter().position(|&to| to == axis) {
+                Some(own) if operand.dims()[own] > 1 => vec![Some(on(operand, own)?)],
+                _ => vec![None],
+            },
+            Hlo::Reduce { inputs, axes, .. } => {
+                vec![Some(on(inputs[0], inputs[0].other_axes(&axes)[axis])?), None]
             }
-            "reduce" => Some(first_on(first.other_axes(&axes_of(op, "dimensions"))[axis])),
-            "dot_general" => {
-                let Dot { batch, contract } = Dot::of(op);
-                first
-                    .other_axes(&contract[0])
-                    .get(axis)
-                    .filter(|_| batch[0].is_empty())
-                    .map(|&own| first_on(own))
+            Hlo::Dot { left, how, .. } if how.batch[0].is_empty() => {
+                vec![Some(on(left, *left.other_axes(&how.contract[0]).get(axis)?)?), None]
             }
-            name if ELEMENTWISE.contains(&name) => {
-                Some(operands.iter().map(|x| (x.rank() > 0).then(|| self.clone())).collect())
+            Hlo::Elementwise { operands, .. } => {
+                operands.iter().map(|x| (x.rank() > 0).then(|| self.clone())).collect()
             }
-            _ => None,
-        }
+            _ => return None,
+        })
     }
 }
 
-pub fn run<'c>(b: &'c Builder<'c>) -> Result<()> {
+/// The ops to compute in part, each with that part and its needs. An op comes after its operands.
+fn plan<'c>(b: &'c Builder<'c>) -> Vec<(Operation<'c>, Part, Needs)> {
     // The one part that all the uses of a value read, if there is one. The walk meets uses first.
     let mut wanted: FxHashMap<ir::Value, Option<Part>> = FxHashMap::default();
-    let mut narrowed = Vec::new();
+    let mut planned = Vec::new();
     for op in b.entry().walk().into_iter().rev() {
-        let inputs = op.operands().into_iter().filter_map(|raw| b.value(raw).ok()).collect_vec();
-        let mut needs = None;
-        if let [raw] = op.results()[..]
-            && let (Some(Some(part)), result) = (wanted.get(&raw), b.value(raw)?)
-            && let Some(parts) = part.needs(op, result, &inputs)
-        {
-            narrowed.push((
-                op,
-                result,
-                part.clone(),
-                inputs.iter().copied().zip(parts.clone()).collect_vec(),
-            ));
-            needs = Some(parts);
-        } else if let ("stablehlo.slice", &[x]) = (op.name(), &inputs[..])
-            && x.dtype() == DType::F32
-            && x.count() >= MIN_ELEMENTS
-            && !x.is_fixed()
-        {
-            needs = Some(vec![Part::of_slice(op, x)]);
+        let mut needs = Needs::new();
+        if let Some(result) = b.result(op) {
+            if op.is(Opcode::Slice) {
+                needs.push(Part::of_slice(result));
+            } else if let Some(Some(part)) = wanted.get(&result.raw())
+                && let Some(found) = part.needs(result)
+            {
+                planned.push((op, part.clone(), found.clone()));
+                needs = found;
+            }
         }
-        for (input, need) in inputs.iter().zip(needs.unwrap_or_else(|| vec![None; inputs.len()])) {
-            let known = wanted.entry(input.raw()).or_insert(need.clone());
+        for (index, operand) in op.operands().into_iter().enumerate() {
+            let need = needs.get(index).cloned().flatten();
+            let known = wanted.entry(operand).or_insert(need.clone());
             known.take_if(|known| Some(&*known) != need.as_ref());
         }
     }
-    // Each `Value` keeps the type that it had before this loop.
-    for (op, result, part, inputs) in narrowed.into_iter().rev() {
-        b.set_cursor(Cursor::Before(op));
-        b.set_location(op.location());
-        for (index, (input, need)) in inputs.into_iter().enumerate() {
-            if let Some(need) = need.filter(|_| input.raw().tensor_type() == Some(input.ty())) {
-                op.set_operand(index, need.take(input)?.raw());
-            }
-        }
-        result.raw().set_type(&Type::from(&result.with_dims(part.dims(result.dims()))));
-        for (slice, _) in result.raw().uses().into_iter().filter(|(user, _)| user.name() == "stablehlo.slice")
-        {
+    planned.reverse();
+    planned
+}
+
+pub fn to_slices<'c>(b: &'c Builder<'c>) -> Result<()> {
+    // The old ops keep their types and become unused, so every value stays what the plan took it for.
+    let mut narrowed: FxHashMap<ir::Value, ir::Value> = FxHashMap::default();
+    for (op, part, needs) in plan(b) {
+        let whole = b.value(op.results()[0])?;
+        b.build_before(op);
+        let narrow = |(operand, need): (ir::Value<'c>, Option<Part>)| match (need, narrowed.get(&operand)) {
+            (None, _) => Ok(operand),
+            (Some(_), Some(&done)) => Ok(done),
+            (Some(need), None) => need.take(b.value(operand)?).map(Value::raw),
+        };
+        let operands: Vec<_> = op.operands().into_iter().zip(needs).map(narrow).try_collect()?;
+        let ty = Type::from(&whole.with_dims(part.dims(whole.dims())));
+        let new = b.value(op.remake(&operands, &[ty], &op.regions()).results()[0])?;
+        narrowed.insert(whole.raw(), new.raw());
+        for (slice, _) in whole.raw().uses().into_iter().filter(|(user, _)| user.is(Opcode::Slice)) {
             // The slice kept XLA from cancelling the ops around it, such as `exp` and `log`.
-            b.set_cursor(Cursor::Before(slice));
-            slice.replace_with(&[b.value(result.raw())?.barrier().raw()]);
+            b.build_before(slice);
+            slice.replace_with(&[new.barrier().raw()]);
         }
     }
-    b.drop_assumptions();
     Ok(())
 }

@@ -1,35 +1,32 @@
 //! The precision of matrix products and convolutions. Where none is stated, a GPU multiplies f32
 //! as TF32 and a TPU as bf16.
 
-use itertools::Itertools;
 use tf2hlo_targets::Precision;
 use tf2hlo_tensor::DType;
 
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::ir::{Attr, Cursor};
-use crate::rewrite::operands;
+use crate::ir::hlo::{self, Hlo, Opcode};
 
-pub fn state<'c>(b: &'c Builder<'c>, precision: Precision) -> Result<()> {
-    for op in b.entry().walk() {
-        if !matches!(op.name(), "stablehlo.dot_general" | "stablehlo.convolution") {
+pub fn state<'c>(b: &'c Builder<'c>, allowed: Option<Precision>) -> Result<()> {
+    for op in b.entry().walk().into_iter().filter(|op| op.is(Opcode::Dot) || op.is(Opcode::Convolution)) {
+        let (mut view, Some(result)) = (b.view(op), b.result(op)) else { continue };
+        let (Hlo::Dot { left, right, precision, .. }
+        | Hlo::Convolution { input: left, kernel: right, precision, .. }) = &mut view
+        else {
             continue;
-        }
-        let factors = operands::<2>(b, op)?;
-        let level = match (factors[0].dtype(), precision) {
-            (DType::F32, Precision::Tf32) => "HIGH",
-            (DType::F32, Precision::Bf16) => {
-                b.set_cursor(Cursor::Before(op));
-                b.set_location(op.location());
-                op.set_operands(&factors.iter().map(|x| x.convert(DType::BF16).raw()).collect_vec());
-                continue;
+        };
+        b.build_before(op);
+        match (left.dtype(), allowed) {
+            (DType::F32, Some(Precision::Tf32)) => *precision = Some(hlo::Precision::High),
+            (DType::F32, Some(Precision::Bf16)) => {
+                (*left, *right) = (left.convert(DType::BF16), right.convert(DType::BF16));
             }
             // One pass multiplies these exactly.
             (DType::BF16, _) => continue,
-            _ => "HIGHEST",
-        };
-        let level = Attr::Dialect("stablehlo".into(), format!("precision {level}"));
-        op.set_attr("precision_config", &Attr::List(vec![level; 2]));
+            _ => *precision = Some(hlo::Precision::Highest),
+        }
+        op.replace_with(&[b.op1(view, result.ty().clone())?.raw()]);
     }
-    b.take_fault()
+    Ok(())
 }

@@ -8,16 +8,16 @@ use tf2hlo_program::Argument;
 
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::{self, Cursor, Operation};
+use crate::ir::hlo::Opcode;
+use crate::ir::{self, Operation};
 use crate::rewrite::is_pure;
 
 /// A result of up to this many elements is kept even if it is larger than what it was made from.
 const SMALL: i64 = 1 << 16;
 /// Ops that cost nothing at run time, or that make a tensor from next to nothing.
-const FREE: [&str; 3] = ["stablehlo.constant", "stablehlo.iota", "stablehlo.broadcast_in_dim"];
+const FREE: [Opcode; 3] = [Opcode::Constant, Opcode::Iota, Opcode::Broadcast];
 
 pub fn run<'c>(b: &'c Builder<'c>, weights_too: bool) -> Result<()> {
-    let _span = tracing::info_span!("precompute").entered();
     // For each value that could be computed, the elements of all the weights that it is made from.
     let mut fixed: FxHashMap<ir::Value, i64> = FxHashMap::default();
     for argument in b.entry().arguments() {
@@ -41,7 +41,7 @@ pub fn run<'c>(b: &'c Builder<'c>, weights_too: bool) -> Result<()> {
     while let Some(raw) = wanted.pop() {
         let (Some(op), Some(sources)) = (raw.producer(), fixed.remove(&raw)) else { continue };
         let value = b.value(raw)?;
-        let worth_keeping = !FREE.contains(&op.name()) && value.count() <= sources.max(SMALL);
+        let worth_keeping = !FREE.iter().any(|&free| op.is(free)) && value.count() <= sources.max(SMALL);
         if !(worth_keeping && replace(value, op)?) {
             wanted.extend(op.operands());
         }
@@ -49,16 +49,14 @@ pub fn run<'c>(b: &'c Builder<'c>, weights_too: bool) -> Result<()> {
     Ok(())
 }
 
-/// Control flow stays, and so do barriers, whose purpose is to be in the way.
+/// Control flow stays, and so do barriers, since they keep XLA from a rewrite.
 fn is_candidate(op: Operation) -> bool {
-    is_pure(op)
-        && !matches!(op.name(), "stablehlo.while" | "stablehlo.case" | "stablehlo.optimization_barrier")
+    is_pure(op) && !matches!(op.opcode(), Some(Opcode::While | Opcode::Case | Opcode::Barrier))
 }
 
 fn replace<'c>(value: Value<'c>, op: Operation<'c>) -> Result<bool> {
     let (b, Some(tensor)) = (value.builder(), value.compute_weight()?) else { return Ok(false) };
-    b.set_cursor(Cursor::Before(op));
-    b.set_location(op.location());
+    b.build_before(op);
     // The regions of reductions cannot refer to the function's arguments, but hold only scalars.
     value.raw().replace_with(b.constant(&tensor)?.raw());
     Ok(true)

@@ -6,7 +6,6 @@
 use itertools::Itertools;
 
 use super::assignment::{self, count};
-use crate::builder::ints_of;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ir::{ASSIGNED, Attr, CLUSTER, Cursor, LAUNCH, Module, NewOp, Operation, REPLICATE, RETURN};
 use crate::mesh::MAX_DEVICES;
@@ -30,7 +29,7 @@ pub fn run(module: Module) -> Result<()> {
         }
     }
     for op in
-        module.body.walk().into_iter().filter(|op| op.name() == REPLICATE && ints_of(*op, ASSIGNED) == [0])
+        module.body.walk().into_iter().filter(|op| op.name() == REPLICATE && op.ints_attr(ASSIGNED) == [0])
     {
         if let [body] = op.regions()[..] {
             op.replace_with(&body.splice(Cursor::Before(op), &op.operands()));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::null;
 
-use super::rows::softmax_in_place;
+use super::normalization::softmax_in_place;
 use crate::PANEL;
 use crate::call::Output;
 use crate::product::{Product, ROWS};

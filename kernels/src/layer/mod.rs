@@ -1,15 +1,16 @@
 //! The kernels of sequence models, besides their products with weights. A row is the last axis.
 
 mod attention;
+mod normalization;
 mod recurrence;
-mod rows;
+
 #[cfg(test)]
 mod tests;
 
 use crate::Operand;
 pub use attention::{Attention, Change, View};
+pub use normalization::Centering;
 pub use recurrence::{Action, Instruction, Place, Recurrence};
-pub use rows::Centering;
 
 /// What a custom call computes, if it is no [`crate::Kernel`].
 #[derive(Clone, Debug, PartialEq)]
@@ -55,11 +56,11 @@ impl Layer {
         let has_rows = width > 0 && result.len().is_multiple_of(width);
         let fits = |x: &[f32]| has_rows && x.len() == result.len();
         match (self, &data[..]) {
-            (Self::Softmax, &[x]) if fits(x) => rows::softmax(x, width, result),
+            (Self::Softmax, &[x]) if fits(x) => normalization::softmax(x, width, result),
             (&Self::Normalize { centering, epsilon }, &[x, factors, offsets])
                 if fits(x) && factors.len() == width && offsets.len() == width =>
             {
-                rows::normalize(x, [factors, offsets], centering, epsilon, result);
+                normalization::normalize(x, [factors, offsets], centering, epsilon, result);
             }
             (Self::Attention(attention), _) if attention.fits(&data, result.len()) => {
                 attention.run(&data, result)

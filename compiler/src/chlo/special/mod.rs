@@ -10,53 +10,52 @@ mod trigonometry;
 
 use tf2hlo_tensor::DType;
 
-use crate::builder::{Builder, Value};
+use crate::builder::Value;
 use crate::error::{Result, ensure};
-use crate::ir::Operation;
-use crate::rewrite::operands;
+use crate::ir::hlo::Elementwise::*;
+use crate::ir::hlo::Hlo;
+use crate::rewrite::Rewritten;
 
-pub fn expand<'c>(b: &'c Builder<'c>, op: Operation<'c>, name: &str) -> Result<Option<Value<'c>>> {
-    let operand = || operands(b, op).map(|[x]| x);
+pub fn expand<'c>(result: Value<'c>) -> Rewritten<'c> {
+    let Hlo::Elementwise { kind, operands } = result.view() else { return Ok(None) };
+    let (name, x) = (kind.short_name(), operands[0]);
     let floats = |x: Value<'c>| {
         ensure!(x.dtype().is_float(), "{name} is not defined for {}", x.dtype());
         Ok(x.widen())
     };
-    let real = |formula: fn(Value<'c>) -> Value<'c>| -> Result<_> {
-        let x = operand()?;
-        Ok(formula(floats(x)?).convert(x.dtype()))
-    };
-    let either = |on_reals, on_complex: fn(Value<'c>) -> Value<'c>| match operand()? {
+    let real =
+        |formula: fn(Value<'c>) -> Value<'c>| -> Result<_> { Ok(formula(floats(x)?).convert(x.dtype())) };
+    let either = |on_reals, on_complex: fn(Value<'c>) -> Value<'c>| match x {
         z if z.dtype().is_complex() => Ok(on_complex(z)),
         _ => real(on_reals),
     };
     let pair = |formula: fn(Value<'c>, Value<'c>) -> Value<'c>| -> Result<_> {
-        let [x, y] = operands(b, op)?;
-        Ok(formula(floats(x)?, floats(y)?).convert(x.dtype()))
+        Ok(formula(floats(x)?, floats(operands[1])?).convert(x.dtype()))
     };
-    Ok(Some(match name {
-        "acos" => either(trigonometry::acos, trigonometry::complex_acos)?,
-        "acosh" => either(trigonometry::acosh, trigonometry::complex_acosh)?,
-        "asin" => either(trigonometry::asin, trigonometry::complex_asin)?,
-        "asinh" => either(trigonometry::asinh, trigonometry::complex_asinh)?,
-        "atan" => either(|x| x.atan2(1), trigonometry::complex_atan)?,
-        "atanh" => either(trigonometry::atanh, trigonometry::complex_atanh)?,
-        "bessel_i1e" => real(bessel::i1e)?,
-        "conj" => operand()?.conj(),
-        "cosh" => either(trigonometry::cosh, trigonometry::complex_cosh)?,
-        "digamma" => real(gamma::digamma)?,
-        "erf" => real(error_function::erf)?,
-        "erf_inv" => real(error_function::erf_inv)?,
-        "erfc" => real(error_function::erfc)?,
-        "is_inf" => operand()?.is_inf(),
-        "is_neg_inf" => operand()?.eq(f64::NEG_INFINITY),
-        "is_pos_inf" => operand()?.eq(f64::INFINITY),
-        "lgamma" => real(gamma::lgamma)?,
-        "next_after" => operands(b, op).and_then(|[x, toward]| next_after(x, toward))?,
-        "polygamma" => pair(gamma::polygamma)?,
-        "sinh" => either(trigonometry::sinh, trigonometry::complex_sinh)?,
-        "square" => operand().map(|x| x * x)?,
-        "tan" => operand()?.tan(),
-        "zeta" => pair(gamma::zeta)?,
+    Ok(Some(match kind {
+        Acos => either(trigonometry::acos, trigonometry::complex_acos)?,
+        Acosh => either(trigonometry::acosh, trigonometry::complex_acosh)?,
+        Asin => either(trigonometry::asin, trigonometry::complex_asin)?,
+        Asinh => either(trigonometry::asinh, trigonometry::complex_asinh)?,
+        Atan => either(|x| x.atan2(1), trigonometry::complex_atan)?,
+        Atanh => either(trigonometry::atanh, trigonometry::complex_atanh)?,
+        BesselI1e => real(bessel::i1e)?,
+        Conj => x.conj(),
+        Cosh => either(trigonometry::cosh, trigonometry::complex_cosh)?,
+        Digamma => real(gamma::digamma)?,
+        Erf => real(error_function::erf)?,
+        ErfInv => real(error_function::erf_inv)?,
+        Erfc => real(error_function::erfc)?,
+        IsInf => x.is_inf(),
+        IsNegInf => x.eq(f64::NEG_INFINITY),
+        IsPosInf => x.eq(f64::INFINITY),
+        Lgamma => real(gamma::lgamma)?,
+        NextAfter => next_after(x, operands[1])?,
+        Polygamma => pair(gamma::polygamma)?,
+        Sinh => either(trigonometry::sinh, trigonometry::complex_sinh)?,
+        Square => x * x,
+        ChloTan => x.tan(),
+        Zeta => pair(gamma::zeta)?,
         _ => return Ok(None),
     }))
 }

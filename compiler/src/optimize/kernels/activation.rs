@@ -2,38 +2,25 @@
 //!
 //! The elementwise ops after a value `x` are evaluated symbolically, to `p(x) (c + f(q(x)))` with
 //! polynomials `p` and `q`. That covers every activation that the kernels have.
+//!
+//! Only steps that keep NaN, infinities, the sign of zero and all but the last bits are followed: no
+//! term is ever merged with another, multiplied by zero, or scaled far up or down.
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use tf2hlo_kernels::Activation;
 
-use super::{direction, is_data, splat};
-use crate::builder::{Builder, Value};
-use crate::error::Result;
+use crate::builder::Value;
+use crate::ir::hlo::Elementwise::{self, *};
 use crate::ir::{self, Operation};
-use crate::rewrite::{self, operands, result};
+use crate::optimize::matching::splat;
 
 /// The longest formula, GELU's with tanh, has about ten ops.
 const MAX_OPS: usize = 16;
-/// With larger or smaller numbers, how a formula is arranged decides what it rounds away.
+/// Every coefficient on the way lies between the reciprocal of this and this.
 const MODERATE: f64 = 1e3;
-/// Each error function, and a name under which the CHLO pass does not expand it.
-const HELD: [[&str; 2]; 2] = [["chlo.erf", "chlo.held_erf"], ["chlo.erfc", "chlo.held_erfc"]];
-
-/// Keeps error functions whole until the kernels have been selected.
-pub fn hold_error_functions<'c>(b: &'c Builder<'c>) -> Result<()> {
-    rewrite::apply(b, b.entry(), &[|b, op| rename(b, op, 0)])
-}
-
-pub fn release_error_functions<'c>(b: &'c Builder<'c>) -> Result<()> {
-    rewrite::apply(b, b.entry(), &[|b, op| rename(b, op, 1)])
-}
-
-fn rename<'c>(b: &'c Builder<'c>, op: Operation<'c>, from: usize) -> Result<Option<Value<'c>>> {
-    let Some(names) = HELD.iter().find(|names| names[from] == op.name()) else { return Ok(None) };
-    let [x] = operands(b, op)?;
-    Ok((from == 1 || is_data(x)).then(|| b.unchecked(names[1 - from], &[x], &[], x.ty().clone())))
-}
+/// How far from zero a hard swish may bend. Near that point, its gate is a difference that cancels.
+const MAX_BEND: f64 = 8.0;
 
 /// The coefficients of `1, x, x², x³`.
 type Cubic = [f64; 4];
@@ -72,23 +59,38 @@ fn apply(function: Function, inner: Cubic) -> Form {
     Gated { outer: ONE, offset: 0.0, function, inner }
 }
 
+fn terms(p: Cubic) -> usize {
+    p.iter().filter(|&&c| c != 0.0).count()
+}
+
+fn moderate(p: Cubic) -> Option<Cubic> {
+    p.iter().all(|&c| c == 0.0 || (1.0 / MODERATE..MODERATE).contains(&c.abs())).then_some(p)
+}
+
 fn add(left: Form, right: Form) -> Option<Form> {
     match (left, right) {
-        (Polynomial(p), Polynomial(q)) => Some(Polynomial(std::array::from_fn(|i| p[i] + q[i]))),
+        (Polynomial(p), Polynomial(q)) => {
+            let sum = std::array::from_fn(|i| p[i] + q[i]);
+            let is_apart = terms(p) > 0 && terms(q) > 0 && terms(sum) == terms(p) + terms(q);
+            moderate(sum).filter(|_| is_apart).map(Polynomial)
+        }
         (
-            Gated { outer: outer @ [gain, 0.0, 0.0, 0.0], offset, function, inner },
+            Gated { outer: outer @ [gain, 0.0, 0.0, 0.0], offset: 0.0, function, inner },
             Polynomial([c, 0.0, 0.0, 0.0]),
-        ) => Some(Gated { outer, offset: offset + c / gain, function, inner }),
+        ) => (c != 0.0).then_some(Gated { outer, offset: c / gain, function, inner }),
         (Polynomial(_), Gated { .. }) => add(right, left),
         _ => None,
     }
 }
 
+/// No result is `x` or 1 again, unless by a factor of 1: `x * 4 * 0.25` overflows where `x` does not.
 fn multiply(left: Form, right: Form) -> Option<Form> {
     let product = |p: Cubic, q: Cubic| {
         let term =
             |power: usize| (power.saturating_sub(3)..=power.min(3)).map(|i| p[i] * q[power - i]).sum::<f64>();
-        (4..7).all(|power| term(power) == 0.0).then(|| std::array::from_fn(term))
+        let fits = terms(p).min(terms(q)) == 1 && (4..7).all(|power| term(power) == 0.0);
+        let is_new = |result: &Cubic| p == ONE || q == ONE || ![X, ONE].contains(result);
+        moderate(std::array::from_fn(term)).filter(|result| fits && is_new(result))
     };
     match (left, right) {
         (Polynomial(p), Polynomial(q)) => product(p, q).map(Polynomial),
@@ -111,29 +113,29 @@ fn clamp(form: Form, low: f64, high: f64) -> Option<Form> {
     Some(apply(Function::Clamp(least.max(low).min(high), most.max(low).min(high)), inner))
 }
 
-fn evaluate(op: Operation, forms: &[Form]) -> Option<Form> {
-    let is_greater = || direction(op).as_deref() == Some("GT");
-    match (op.name().trim_start_matches("stablehlo."), forms) {
-        ("add", &[left, right]) => add(left, right),
-        ("subtract", &[left, right]) => add(left, multiply(right, constant(-1.0))?),
-        ("negate", &[form]) => multiply(form, constant(-1.0)),
-        ("multiply", &[left, right]) => multiply(left, right),
-        ("divide", &[form, Polynomial([c, 0.0, 0.0, 0.0])]) => multiply(form, constant(1.0 / c)),
-        ("power", &[form, Polynomial([3.0, 0.0, 0.0, 0.0])]) => multiply(form, multiply(form, form)?),
-        ("maximum", &[form, Polynomial([c, 0.0, 0.0, 0.0])] | &[Polynomial([c, 0.0, 0.0, 0.0]), form]) => {
+fn evaluate(kind: Elementwise, forms: &[Form]) -> Option<Form> {
+    match (kind, forms) {
+        (Add, &[left, right]) => add(left, right),
+        (Sub, &[left, right]) => add(left, multiply(right, constant(-1.0))?),
+        (Neg, &[form]) => multiply(form, constant(-1.0)),
+        (Mul, &[left, right]) => multiply(left, right),
+        (Div, &[form, Polynomial([c, 0.0, 0.0, 0.0])]) => multiply(form, constant(1.0 / c)),
+        (Pow, &[form, Polynomial([3.0, 0.0, 0.0, 0.0])]) => multiply(form, multiply(form, form)?),
+        (Max, &[form, Polynomial([c, 0.0, 0.0, 0.0])] | &[Polynomial([c, 0.0, 0.0, 0.0]), form]) => {
             clamp(form, c, f64::INFINITY)
         }
-        ("minimum", &[form, Polynomial([c, 0.0, 0.0, 0.0])] | &[Polynomial([c, 0.0, 0.0, 0.0]), form]) => {
+        (Min, &[form, Polynomial([c, 0.0, 0.0, 0.0])] | &[Polynomial([c, 0.0, 0.0, 0.0]), form]) => {
             clamp(form, f64::NEG_INFINITY, c)
         }
-        ("logistic", &[Polynomial(inner)]) => Some(apply(Function::Logistic, inner)),
-        ("tanh", &[Polynomial(inner)]) => Some(apply(Function::Tanh, inner)),
-        ("chlo.held_erf", &[Polynomial(inner)]) => Some(apply(Function::Erf, inner)),
-        ("chlo.held_erfc", &[Polynomial(inner)]) => {
-            add(apply(Function::Erf, inner.map(|c| -c)), constant(1.0))
+        (Logistic, &[Polynomial(inner)]) => Some(apply(Function::Logistic, inner)),
+        (Tanh, &[Polynomial(inner)]) => Some(apply(Function::Tanh, inner)),
+        (Erf, &[Polynomial(inner)]) => Some(apply(Function::Erf, inner)),
+        (Erfc, &[Polynomial(inner)]) => add(apply(Function::Erf, inner.map(|c| -c)), constant(1.0)),
+        (Greater, &[Polynomial(X), Polynomial([0.0, 0.0, 0.0, 0.0])]) => Some(Positive),
+        // The constant 0 is not `0 * x`, which is NaN or -0 for some `x`.
+        (Select, &[Positive, Polynomial(X), Polynomial([0.0, slope, 0.0, 0.0])]) if slope != 0.0 => {
+            Some(Leaky(slope))
         }
-        ("compare", &[Polynomial(X), Polynomial([0.0, 0.0, 0.0, 0.0])]) if is_greater() => Some(Positive),
-        ("select", &[Positive, Polynomial(X), Polynomial([0.0, slope, 0.0, 0.0])]) => Some(Leaky(slope)),
         _ => None,
     }
 }
@@ -142,22 +144,24 @@ fn recognize(form: Form) -> Option<Activation> {
     let Gated { outer, offset, function, inner } = form else {
         return if let Leaky(slope) = form { Some(Activation::Leaky { slope: slope as f32 }) } else { None };
     };
-    let swish = |linear: f64, cubic: f64| Activation::Swish { linear: linear as f32, cubic: cubic as f32 };
-    let is_moderate =
-        outer.iter().chain(&inner).all(|c| *c == 0.0 || (1.0 / MODERATE..MODERATE).contains(&c.abs()));
+    // Terms of opposite signs would cancel, and give NaN for an infinite `x`.
+    let swish = |linear: f64, cubic: f64| {
+        (linear * cubic >= 0.0).then_some(Activation::Swish { linear: linear as f32, cubic: cubic as f32 })
+    };
     Some(match (outer, offset, function, inner) {
-        _ if !is_moderate => return None,
         (ONE, 0.0, Function::Clamp(low, high), X) => Activation::Clamp { low: low as f32, high: high as f32 },
-        (X, 0.0, Function::Logistic, [0.0, linear, 0.0, cubic]) => swish(linear, cubic),
+        (X, 0.0, Function::Logistic, [0.0, linear, 0.0, cubic]) => swish(linear, cubic)?,
         ([0.0, 0.5, 0.0, 0.0], 1.0, Function::Tanh, [0.0, linear, 0.0, cubic]) => {
-            swish(2.0 * linear, 2.0 * cubic)
+            swish(2.0 * linear, 2.0 * cubic)?
         }
         ([0.0, 0.5, 0.0, 0.0], 1.0, Function::Erf, [0.0, c, 0.0, 0.0])
             if (c - FRAC_1_SQRT_2).abs() < 1e-7 =>
         {
             Activation::Gelu
         }
-        ([0.0, gain, 0.0, 0.0], 0.0, Function::Clamp(0.0, high), [offset, slope, 0.0, 0.0]) if gain > 0.0 => {
+        ([0.0, gain, 0.0, 0.0], 0.0, Function::Clamp(0.0, high), [offset, slope, 0.0, 0.0])
+            if gain > 0.0 && offset.abs() <= MAX_BEND * slope.abs() =>
+        {
             let [slope, offset, high] = [slope, offset, high].map(|c| (c * gain) as f32);
             Activation::HardSwish { slope, offset, high }
         }
@@ -173,7 +177,7 @@ pub fn after<'c>(x: Value<'c>) -> Option<(Activation, Vec<Operation<'c>>)> {
         let form = |raw: ir::Value<'c>| match forms.iter().find(|(value, _)| *value == raw) {
             Some(&(_, form)) => Some(form),
             None => splat(b.value(raw).ok()?)
-                .filter(|c| f64::from(c.abs()) < MODERATE)
+                .filter(|c| c.is_finite() && c.total_cmp(&-0.0).is_ne())
                 .map(|c| constant(c.into())),
         };
         let outside = |forms: &[(ir::Value<'c>, Form)], ops: &[Operation<'c>]| -> Vec<_> {
@@ -183,7 +187,7 @@ pub fn after<'c>(x: Value<'c>) -> Option<(Activation, Vec<Operation<'c>>)> {
         let next = outside(&forms, &ops).into_iter().filter(|user| user.block() == x.raw().block()).find_map(
             |user| {
                 let forms: Vec<_> = user.operands().into_iter().map(form).collect::<Option<_>>()?;
-                Some((user, evaluate(user, &forms)?))
+                Some((user, evaluate(user.elementwise()?, &forms)?))
             },
         );
         let Some((op, form)) = next else { break };
@@ -191,7 +195,7 @@ pub fn after<'c>(x: Value<'c>) -> Option<(Activation, Vec<Operation<'c>>)> {
         if outside(&forms, &ops).is_empty() && ops[..ops.len() - 1].iter().all(|op| op.is_used()) {
             best = recognize(form).map(|activation| (activation, ops.clone())).or(best);
         }
-        forms.push((result(b, op).ok()?.raw(), form));
+        forms.push((op.results()[0], form));
     }
     best
 }

@@ -3,14 +3,14 @@
 use tf2hlo_kernels::{Axis, Kernel, Method, PANEL};
 use tf2hlo_tensor::Tensor;
 
+use super::MIN_WORK;
 use super::epilogue::Epilogue;
 use super::image::Image;
 use super::weights::{Cache, Weights, packed_bias};
-use super::{MIN_WORK, call, is_data};
-use crate::builder::{Builder, Convolution, Dot, Value};
+use crate::builder::Value;
 use crate::error::Result;
-use crate::ir::Operation;
-use crate::rewrite::{operands, result};
+use crate::ir::hlo::{Convolution, Dot, Hlo};
+use crate::optimize::matching::is_data;
 
 const LANES: i64 = PANEL as i64;
 /// With fewer tiles, reading Winograd's larger weights takes the time that it saves.
@@ -24,11 +24,13 @@ fn is_large(rows: i64, weights: Value) -> bool {
     rows.saturating_mul(weights.count()) >= if rows == 1 { 2 * MIN_WORK } else { MIN_WORK }
 }
 
-pub fn convolution<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
-    let ([x, filter], sum) = (operands(b, op)?, result(b, op)?);
-    let how = Convolution::of(op, filter);
+pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
+    let Hlo::Convolution { input: x, kernel: filter, how, .. } = sum.view() else { return Ok(()) };
+    if sum.count() == 0 || filter.count() == 0 {
+        return Ok(());
+    }
     if how.batch_groups > 1 {
-        return filter_gradient(op, [x, filter], sum, &how);
+        return filter_gradient([x, filter], sum, &how);
     }
     let image = Image::new(x, &how.windows).filter(|_| is_data(x) && filter.is_fixed());
     let Some(mut image) = image else { return Ok(()) };
@@ -57,7 +59,7 @@ pub fn convolution<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<
         Kernel { parts: operands.len(), ..Kernel::new(method, image.axes) },
         Epilogue::after(sum, columns, true)?,
     );
-    operands.extend([packed[0], packed_bias(b, &epilogue.bias)?].iter().chain(&packed[1..]));
+    operands.extend([packed[0], packed_bias(sum.builder(), &epilogue.bias)?].iter().chain(&packed[1..]));
     epilogue.replace(kernel, operands, gate, sum.dims())
 }
 
@@ -84,12 +86,7 @@ fn depthwise<'c>(image: Image<'c>, filter: Value<'c>, sum: Value<'c>) -> Result<
 }
 
 /// A depthwise convolution's filter gradient has a group for each channel of its batch axis.
-fn filter_gradient<'c>(
-    op: Operation<'c>,
-    [x, gradient]: [Value<'c>; 2],
-    sum: Value<'c>,
-    how: &Convolution,
-) -> Result<()> {
+fn filter_gradient<'c>([x, gradient]: [Value<'c>; 2], sum: Value<'c>, how: &Convolution) -> Result<()> {
     let &[1, height, width, channels] = sum.dims() else { return Ok(()) };
     let is_wanted = channels == how.batch_groups && channels >= LANES && is_large(height * width, gradient);
     if !is_wanted || !is_data(x) {
@@ -98,12 +95,14 @@ fn filter_gradient<'c>(
     let Some(image) = Image::new(x.transpose(&[3, 1, 2, 0])?, &how.windows) else { return Ok(()) };
     let code = Kernel::new(Method::FilterGradient, image.axes).encode();
     let operands = [image.value, gradient.transpose(&[2, 0, 1, 3])?];
-    op.replace_with(&[call(x.builder(), code, &operands, sum.dims())?.raw()]);
+    sum.replace_with(x.builder().call_kernel(code, &operands, sum.dims())?);
     Ok(())
 }
 
-pub fn product<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>) -> Result<()> {
-    let ([x, factor], sum, Dot { batch, contract }) = (operands(b, op)?, result(b, op)?, Dot::of(op));
+pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
+    let Hlo::Dot { left: x, right: factor, how: Dot { batch, contract }, .. } = sum.view() else {
+        return Ok(());
+    };
     if !batch[0].is_empty() || !is_data(x) || !factor.is_fixed() || factor.count() == 0 {
         return Ok(());
     }
@@ -120,7 +119,8 @@ pub fn product<'c>(b: &'c Builder<'c>, op: Operation<'c>, cache: &mut Cache<'c>)
     };
     let left = x.transpose(&[&x.other_axes(&contract[0])[..], &contract[0]].concat())?;
     let epilogue = Epilogue::after(sum, columns, true)?;
-    let operands = vec![left.reshape(&[1, 1, rows, depth])?, packed[0], packed_bias(b, &epilogue.bias)?];
+    let operands =
+        vec![left.reshape(&[1, 1, rows, depth])?, packed[0], packed_bias(sum.builder(), &epilogue.bias)?];
     let kernel = Kernel::new(Method::Dense, [Axis::unit(1), Axis::unit(rows as usize)]);
     epilogue.replace(kernel, operands, None, &[1, 1, rows, columns])
 }

@@ -1,13 +1,14 @@
-//! The ops after a sum that a kernel takes over: `activation(sum + bias + residual)`.
+//! The ops after a sum that a kernel takes over: `activation((sum + bias) + residual)`, in that order.
 
 use itertools::Itertools;
 use tf2hlo_kernels::{Activation, Kernel};
 
-use super::{activation, call, made_by};
-use crate::builder::{Value, axes_of};
+use super::activation;
+use crate::builder::Value;
 use crate::error::Result;
+use crate::ir::hlo::Elementwise::Add;
+use crate::ir::hlo::Hlo;
 use crate::ir::{Cursor, Operation};
-use crate::rewrite::result;
 
 pub struct Epilogue<'c> {
     /// From the sum on. Only the last one's result is used elsewhere.
@@ -26,22 +27,22 @@ impl<'c> Epilogue<'c> {
         while let [(user, side)] = value.raw().uses()[..]
             && user.block() == sum.raw().block()
         {
-            match user.name() {
-                "stablehlo.reshape" => {}
-                "stablehlo.add" => {
-                    let other = b.value(user.operands()[1 - side])?;
+            match b.view(user) {
+                Hlo::Reshape(_) => {}
+                Hlo::Elementwise { kind: Add, operands } if residual.is_none() => {
+                    let other = operands[1 - side];
                     match per_column(other, columns) {
                         Some(vector) if bias.is_none() => bias = Some(vector),
                         // XLA would have to write a broadcast out in full.
-                        _ if made_by::<1>(other, "broadcast_in_dim").is_some() => break,
-                        _ if takes_residual && residual.is_none() => residual = Some(other),
+                        _ if matches!(other.view(), Hlo::Broadcast { .. }) => break,
+                        _ if takes_residual => residual = Some(other),
                         _ => break,
                     }
                 }
                 _ => break,
             }
             ops.push(user);
-            value = result(b, user)?;
+            value = b.value(user.results()[0])?;
         }
         let (activation, more) = activation::after(value).unwrap_or((Activation::Identity, Vec::new()));
         ops.extend(more);
@@ -67,8 +68,8 @@ impl<'c> Epilogue<'c> {
             activation: self.activation,
             ..kernel
         };
-        let value = call(b, kernel.encode(), &operands, dims)?.reshape(result(b, last)?.dims())?;
-        last.results()[0].replace_with(value.raw());
+        let old = b.value(last.results()[0])?;
+        old.raw().replace_with(b.call_kernel(kernel.encode(), &operands, dims)?.reshape(old.dims())?.raw());
         self.ops.into_iter().rev().for_each(Operation::erase);
         Ok(())
     }
@@ -76,15 +77,15 @@ impl<'c> Epilogue<'c> {
 
 /// The finite row that a fixed value repeats, when its elements are taken as rows of this length.
 pub fn per_column(value: Value, columns: i64) -> Option<Vec<f32>> {
-    let source = match made_by(value, "broadcast_in_dim") {
-        Some((op, [source])) => {
-            let axes = axes_of(op, "broadcast_dimensions").into_iter().zip(source.dims());
+    let source = match value.view() {
+        Hlo::Broadcast { operand: source, axes } => {
+            let axes = axes.into_iter().zip(source.dims());
             let varying = axes.filter(|&(_, &size)| size > 1).map(|(axis, _)| axis).collect_vec();
             let is_trailing =
                 varying.is_sorted() && value.dims()[*varying.first()?..].iter().product::<i64>() == columns;
             is_trailing.then_some(source)?
         }
-        None => value,
+        _ => value,
     };
     let row =
         Some(source).filter(|source| source.count() == columns)?.known()?.values::<f32>().ok()?.into_owned();

@@ -3,9 +3,11 @@
 use itertools::{Itertools, izip};
 use tf2hlo_kernels::{Axis, Kernel, Method};
 
-use super::{is_used_once, made_by, splat, unshaped};
-use crate::builder::{Value, Window, axes_of, ints_of};
+use crate::builder::Value;
 use crate::error::Result;
+use crate::ir::hlo::Elementwise::Mul;
+use crate::ir::hlo::{Hlo, Window};
+use crate::optimize::matching::{splat, unshaped};
 
 const MAX_PARTS: usize = 4;
 
@@ -40,15 +42,12 @@ impl<'c> Image<'c> {
 
     /// What this is a spatial padding of, and the number that it is padded with.
     pub fn unpadded(&self) -> Option<(Self, f32)> {
-        let (op, [value, fill]) = made_by(self.value, "pad")?;
-        let [low, high, between] =
-            ["edge_padding_low", "edge_padding_high", "interior_padding"].map(|name| ints_of(op, name));
-        let is_spatial = [low[0], low[3], high[0], high[3]] == [0; 4] && between == [0; 4];
-        if !is_spatial || low.iter().chain(&high).any(|&amount| amount < 0) {
+        let Hlo::Pad { operand: value, fill, padding } = self.value.view() else { return None };
+        let [[0, 0, 0], [top @ (0..), (0..), 0], [left @ (0..), (0..), 0], [0, 0, 0]] = padding[..] else {
             return None;
-        }
+        };
         let mut axes = self.axes;
-        for (axis, &length, &low) in izip!(&mut axes, &value.dims()[1..], &low[1..]) {
+        for (axis, &length, low) in izip!(&mut axes, &value.dims()[1..], [top, left]) {
             (axis.length, axis.before) = (length as usize, axis.before + low as isize);
         }
         Some((Self { value, axes }.within_limits()?, splat(fill)?))
@@ -56,15 +55,14 @@ impl<'c> Image<'c> {
 
     /// Takes out a factor that is the same for all pixels, as in squeeze-and-excitation.
     pub fn take_gate(&mut self) -> Result<Option<Value<'c>>> {
-        let Some((_, [left, right])) = made_by(self.value, "multiply").filter(|_| is_used_once(self.value))
-        else {
+        let Some([left, right]) = self.value.made_by(Mul).filter(|_| self.value.is_used_once()) else {
             return Ok(None);
         };
         let [batch, _, _, channels] = self.value.shape()?;
         for (value, factor) in [(left, right), (right, left)] {
-            if let Some((op, [gate])) = made_by(factor, "broadcast_in_dim")
+            if let Hlo::Broadcast { operand: gate, axes } = factor.view()
                 && gate.dims() == [batch, 1, 1, channels]
-                && axes_of(op, "broadcast_dimensions").is_sorted()
+                && axes.is_sorted()
             {
                 self.value = value;
                 return Ok(Some(gate));
@@ -75,23 +73,19 @@ impl<'c> Image<'c> {
 
     /// What the image is joined from, each before its pixels were repeated.
     pub fn parts(&self) -> Result<Vec<Value<'c>>> {
-        let (b, whole) = (self.value.builder(), self.value);
-        if !is_used_once(whole) {
-            return Ok(vec![whole]);
+        match self.value.view() {
+            _ if !self.value.is_used_once() => Ok(vec![self.value]),
+            Hlo::Concatenate { parts, axis: 3 } if parts.len() <= MAX_PARTS => {
+                parts.into_iter().map(shrunk).collect()
+            }
+            _ => Ok(vec![shrunk(self.value)?]),
         }
-        let joined = whole.raw().producer().filter(|op| {
-            op.name() == "stablehlo.concatenate"
-                && ints_of(*op, "dimension") == [3]
-                && op.operands().len() <= MAX_PARTS
-        });
-        let parts = joined.map_or(vec![whole.raw()], |op| op.operands());
-        parts.into_iter().map(|part| shrunk(b.value(part)?)).collect()
     }
 }
 
 /// Undoes the repetition of rows and columns by powers of two.
 fn shrunk(value: Value) -> Result<Value> {
-    let Some((op, [source])) = made_by(unshaped(value), "broadcast_in_dim") else { return Ok(value) };
+    let Hlo::Broadcast { operand: source, axes } = unshaped(value).view() else { return Ok(value) };
     let times = value.count() / source.count().max(1);
     for axis in [1, 2] {
         let mut dims = value.dims().to_vec();
@@ -100,10 +94,7 @@ fn shrunk(value: Value) -> Result<Value> {
         }
         dims[axis] /= times;
         let with = |size| [&dims[..=axis], &[size], &dims[axis + 1..]].concat();
-        if source.dims() == with(1)
-            && unshaped(value).dims() == with(times)
-            && axes_of(op, "broadcast_dimensions").is_sorted()
-        {
+        if source.dims() == with(1) && unshaped(value).dims() == with(times) && axes.is_sorted() {
             return shrunk(source.reshape(&dims)?);
         }
     }

@@ -5,10 +5,10 @@ use tf2hlo_kernels::{Matrix, Method, PANEL, transform_weights};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::epilogue::per_column;
-use super::made_by;
-use crate::builder::{Builder, Value, axes_of};
+use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir;
+use crate::ir::hlo::{Elementwise, Hlo};
 
 /// Weights whose elements, in order, are a matrix or its transpose.
 #[derive(Clone, Copy)]
@@ -59,12 +59,12 @@ impl Weights<'_> {
     fn pack(self) -> Result<Option<Tensor>> {
         let Self { mut value, taps, columns, mut transposed } = self;
         let mut scales = None;
-        if let Some((_, [plain, factor])) = made_by(value, "multiply").filter(|_| !transposed) {
+        if let Some([plain, factor]) = value.made_by(Elementwise::Mul).filter(|_| !transposed) {
             scales = per_column(factor, columns);
             value = if scales.is_some() { plain } else { value };
         }
-        if let Some((op, [source])) = made_by(value, "transpose")
-            && axes_of(op, "permutation") == [1, 0]
+        if let Hlo::Transpose { operand: source, permutation } = value.view()
+            && permutation == [1, 0]
             && value.dims()[usize::from(!transposed)] == columns
         {
             (value, transposed) = (source, !transposed);

@@ -5,12 +5,14 @@ use tf2hlo_kernels::{Attention, Change, Layer, View};
 use tf2hlo_tensor::DType;
 
 use super::call;
-use super::rows::Rows;
+use super::normalization::LastAxis;
 use super::strided::Strided;
-use crate::builder::{Dot, Value, axes_of};
+use crate::builder::Value;
 use crate::error::Result;
 use crate::ir::Operation;
-use crate::optimize::matching::{made_by, producer, uniform};
+use crate::ir::hlo::Elementwise::{Add, Div, Mul, Select, Sub};
+use crate::ir::hlo::{Dot, Hlo};
+use crate::optimize::matching::uniform;
 
 /// The most ops between the first product and the softmax.
 const MAX_STEPS: usize = 8;
@@ -27,10 +29,9 @@ type Step<'c> = (Change, Value<'c>, fn(Value<'c>) -> Value<'c>);
 impl<'c> Matrices<'c> {
     /// Each factor of a product that has one free axis on each side, with the contracted axis last.
     fn factors(product: Value<'c>) -> Option<[Self; 2]> {
-        let (factors, Dot { batch, contract }) =
-            (made_by::<2>(product, "dot_general")?, Dot::of(producer(product, "dot_general")?));
+        let Hlo::Dot { left, right, how: Dot { batch, contract }, .. } = product.view() else { return None };
         let side = |side: usize| {
-            let (value, used) = (factors[side], [&batch[side][..], &contract[side]].concat());
+            let (value, used) = ([left, right][side], [&batch[side][..], &contract[side]].concat());
             let order =
                 chain!(batch[side].clone(), value.other_axes(&used), contract[side].clone()).collect();
             let is_matrix = contract[side].len() == 1 && value.rank() == used.len() + 1 && value.rank() <= 4;
@@ -69,35 +70,33 @@ impl<'c> Matrices<'c> {
 
 /// The queries and keys that these scores come from, with the steps since, in order.
 fn scores<'c>(value: Value<'c>, budget: usize) -> Option<([Matrices<'c>; 2], Vec<Step<'c>>)> {
-    let (op, rank) = (value.raw().producer().filter(|_| budget > 0)?, value.rank());
+    let rank = Some(value.rank()).filter(|rank| budget > 0 && (2..=4).contains(rank))?;
     let after = |earlier: Value<'c>, step: Step<'c>| {
         let (factors, steps) = scores(earlier, budget - 1)?;
         Some((factors, chain!(steps, [step]).collect()))
     };
-    match op.name().strip_prefix("stablehlo.").filter(|_| (2..=4).contains(&rank))? {
-        "dot_general" => Some((Matrices::factors(value)?, Vec::new())),
-        "transpose" if chain!(0..rank - 2, [rank - 1, rank - 2]).eq(axes_of(op, "permutation")) => {
-            let [keys, queries] = Matrices::factors(made_by::<1>(value, "transpose")?[0])?;
-            Some(([queries, keys], Vec::new()))
+    let (kind, operands) = match value.view() {
+        Hlo::Dot { .. } => return Some((Matrices::factors(value)?, Vec::new())),
+        Hlo::Transpose { operand, permutation }
+            if permutation.iter().copied().eq(chain!(0..rank - 2, [rank - 1, rank - 2])) =>
+        {
+            let [keys, queries] = Matrices::factors(operand)?;
+            return Some(([queries, keys], Vec::new()));
         }
-        "reshape" => {
-            let [x] =
-                made_by::<1>(value, "reshape").filter(|[x]| x.dims().ends_with(&value.dims()[rank - 2..]))?;
-            scores(x, budget - 1)
-        }
-        name @ ("add" | "multiply") => {
-            let ([x, y], change) =
-                (made_by(value, name)?, if name == "add" { Change::Add } else { Change::Multiply });
+        Hlo::Reshape(x) if x.dims().ends_with(&value.dims()[rank - 2..]) => return scores(x, budget - 1),
+        Hlo::Elementwise { kind, operands } => (kind, operands),
+        _ => return None,
+    };
+    match (kind, &operands[..]) {
+        (Add | Mul, &[x, y]) => {
+            let change = if kind == Add { Change::Add } else { Change::Multiply };
             after(x, (change, y, |y| y)).or_else(|| after(y, (change, x, |x| x)))
         }
-        "subtract" => made_by::<2>(value, "subtract").and_then(|[x, y]| after(x, (Change::Add, y, |y| -y))),
-        "divide" => {
-            let is_ordinary = |y: Value| uniform(y).is_some_and(|y| (1e-9..1e9).contains(&y.to_f64()));
-            let [x, y] = made_by::<2>(value, "divide").filter(|&[_, y]| is_ordinary(y))?;
+        (Sub, &[x, y]) => after(x, (Change::Add, y, |y| -y)),
+        (Div, &[x, y]) if uniform(y).is_some_and(|y| (1e-9..1e9).contains(&y.to_f64())) => {
             after(x, (Change::Multiply, y, |y| 1.0 / y))
         }
-        "select" => {
-            let [mask, yes, no] = made_by::<3>(value, "select").filter(|[mask, ..]| mask.rank() == rank)?;
+        (Select, &[mask, yes, no]) if mask.rank() == rank => {
             let fill = |other: Value| Some(Change::Mask(uniform(other)?.to_f64() as f32));
             match fill(no) {
                 Some(change) => after(yes, (change, mask, |mask| mask.convert(DType::F32))),
@@ -111,8 +110,9 @@ fn scores<'c>(value: Value<'c>, budget: usize) -> Option<([Matrices<'c>; 2], Vec
 pub fn lower<'c>(mixed: Value<'c>) -> Result<Option<Value<'c>>> {
     let matched = || {
         let [shares, values] = Matrices::factors(mixed)?;
-        let is_alone = shares.order.is_sorted() && shares.value.raw().is_used_once();
-        let logits = Rows { width: shares.last()[1] as i64 }.softmax(shares.value).filter(|_| is_alone)?;
+        let is_alone = shares.order.is_sorted() && shares.value.is_used_once();
+        let logits =
+            LastAxis { width: shares.last()[1] as i64 }.softmax(shares.value).filter(|_| is_alone)?;
         let (factors, steps) = scores(logits, MAX_STEPS)?;
         let is_same = factors.each_ref().map(|factor| factor.last()[0]) == shares.last();
         is_same.then(|| (factors, values.transposed(), steps))
@@ -135,7 +135,7 @@ pub fn lower<'c>(mixed: Value<'c>) -> Result<Option<Value<'c>>> {
 
     // Models go on with the heads of each token side by side, and XLA cancels the two transpositions.
     const SWAP: [usize; 4] = [0, 2, 1, 3];
-    let swaps = |(user, _): (Operation, usize)| axes_of(user, "permutation") == SWAP;
+    let swaps = |(user, _): (Operation, usize)| matches!(user.view(), Hlo::Transpose { permutation, .. } if permutation == SWAP);
     let ([rows, depth], [columns, size]) = (queries.last(), values.last());
     let heads = mixed.count() as usize / rows / size;
     let interleaved = if mixed.raw().uses().into_iter().any(swaps) { mixed.dims()[1] as usize } else { 1 };

@@ -1,19 +1,19 @@
 //! A recurrent loop as one call, if it takes a fixed number of steps and its body is all products
 //! with small weights and elementwise ops on `[examples, units]`.
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use rustc_hash::FxHashMap;
 use tf2hlo_kernels::{Action, Instruction, Layer, Method, Place, Recurrence};
 use tf2hlo_tensor::DType;
 
 use super::call;
 use super::strided::{Strided, reshaped};
-use crate::builder::{Builder, Dot, Value};
+use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::{self, Block, Cursor, Operation};
-use crate::optimize::counters::{self, Ranges};
+use crate::ir::hlo::{Dot, Elementwise, Hlo, Opcode};
+use crate::ir::{self, Block, Operation};
+use crate::optimize::counters::{self, Loop, Ranges};
 use crate::optimize::kernels::weights::{Cache, Weights};
-use crate::optimize::matching::producer;
 
 const MAX_OPS: usize = 400;
 /// Larger weights are better shared among the cores at each step.
@@ -35,17 +35,16 @@ struct Translation<'c> {
     weights: i64,
 }
 
-pub fn lower<'c>(b: &'c Builder<'c>, repeat: Operation<'c>) -> Result<()> {
-    let (body, counters) = (repeat.regions()[1], counters::of(b, repeat)?);
-    let Some(steps) = counters::exact_steps(b, repeat, &counters) else { return Ok(()) };
+pub fn lower<'c>(b: &'c Builder<'c>, found: &Loop<'c>) -> Result<()> {
+    let (repeat, body, counters) = (found.op, found.body, counters::of(b, found)?);
+    let Some(steps) = counters::exact_steps(b, found, &counters) else { return Ok(()) };
     let ops = body.operations();
-    let product = ops.iter().find(|op| op.name() == "stablehlo.dot_general").filter(|_| ops.len() <= MAX_OPS);
+    let product = ops.iter().find(|op| op.is(Opcode::Dot)).filter(|_| ops.len() <= MAX_OPS);
     let Some(&[rows @ (1..), _]) = product.map(|op| b.value(op.results()[0])).transpose()?.map(Value::dims)
     else {
         return Ok(());
     };
-    b.set_cursor(Cursor::Before(repeat));
-    b.set_location(repeat.location());
+    b.build_before(repeat);
     let (operands, instructions, registers, carries) = Default::default();
     let mut translation = Translation {
         b,
@@ -70,9 +69,9 @@ pub fn lower<'c>(b: &'c Builder<'c>, repeat: Operation<'c>) -> Result<()> {
     }
 
     let kept = call(&Layer::Recurrence(Recurrence(instructions.clone())), &operands, dims)?;
-    let starts = b.value(repeat.operands()[0])?;
+    let starts = found.initial[0];
     for (index, register) in outputs {
-        let initial = b.value(repeat.operands()[index])?;
+        let initial = found.initial[index];
         let last = match register {
             Some(register) => {
                 let all = kept.slice_axis(3, column(register)..column(register + 1))?;
@@ -99,11 +98,11 @@ impl<'c> Translation<'c> {
             }
             let next = self.b.value(next).ok().filter(|next| next.dtype() == DType::F32)?;
             // A list is written whole, or has just one element.
-            if let Some(write) = producer(next, "dynamic_update_slice") {
-                let [list, element, step, ..] = write.operands()[..] else { return None };
-                let (element, [length, rows, width]) = (self.b.value(element).ok()?, next.shape().ok()?);
-                let is_whole = length == 1 || length == steps && self.first_step(step, length) == Some(0);
-                (list == argument && is_whole && element.dims() == [1, rows, width]).then_some(())?;
+            if let Hlo::DynamicUpdateSlice { operand: list, update: element, starts } = next.view() {
+                let [length, rows, width] = next.shape().ok()?;
+                let is_whole =
+                    length == 1 || length == steps && self.first_step(starts[0], length) == Some(0);
+                (list.raw() == argument && is_whole && element.dims() == [1, rows, width]).then_some(())?;
                 let place = self.place(element, [rows, width])?;
                 outputs.push((index, Some(self.push(Action::Copy, width, &[place], true))));
                 continue;
@@ -127,10 +126,10 @@ impl<'c> Translation<'c> {
     }
 
     /// Where a counter starts, if it stays inside a list of this length.
-    fn first_step(&self, counter: ir::Value<'c>, length: i64) -> Option<i64> {
+    fn first_step(&self, counter: Value<'c>, length: i64) -> Option<i64> {
         let range = self
             .counters
-            .get(&counter)
+            .get(&counter.raw())
             .filter(|range| *range.start() >= 0 && *range.end() < length.into())?;
         Some(*range.start() as i64)
     }
@@ -145,16 +144,15 @@ impl<'c> Translation<'c> {
         let strides = reshaped(value.dims(), &view.strides, &[rows, width])?;
         let (source, offset, down, across) = (view.source, view.offset, strides[0], strides[1]);
         let is_inside = |value: Value<'c>| self.body.encloses(value.raw().block());
-        let (whole, first, step) = match producer(source, "dynamic_slice") {
+        let (whole, first, step) = match source.view() {
             _ if !is_inside(source) => (source, 0, 0),
             _ if source.is_fixed() => (self.b.constant(&source.known()?).ok()?, 0, 0),
-            Some(read) => {
-                let [list, counter, ..] = read.operands()[..] else { return None };
-                let list = self.b.value(list).ok().filter(|&list| !is_inside(list))?;
+            Hlo::DynamicSlice { operand: list, starts, .. } => {
+                let &counter = starts.first().filter(|_| !is_inside(list))?;
                 (source.dims()[0] == 1 && source.dims()[1..] == list.dims()[1..]).then_some(())?;
                 (list, self.first_step(counter, list.dims()[0])?, source.count())
             }
-            None => {
+            _ => {
                 let [own_rows, own_width] = source.shape().ok()?;
                 let is_columns = (rows == 1 || down == own_width) && (width == 1 || across == 1);
                 (own_rows == rows && is_columns && offset + width <= own_width).then_some(())?;
@@ -201,17 +199,20 @@ impl<'c> Translation<'c> {
     }
 
     fn action(&mut self, op: Operation<'c>) -> Option<(Action, Vec<Place>)> {
-        let inputs: Vec<_> = op.operands().into_iter().map(|raw| self.b.value(raw)).try_collect().ok()?;
-        let action = match op.name().strip_prefix("stablehlo.")? {
-            "add" => Action::Add,
-            "subtract" => Action::Subtract,
-            "multiply" => Action::Multiply,
-            "maximum" => Action::Maximum,
-            "minimum" => Action::Minimum,
-            "select" => Action::Select,
-            "logistic" => Action::Logistic,
-            "tanh" => Action::Tanh,
-            "dot_general" => return self.product(Dot::of(op), inputs[0], inputs[1]),
+        let (kind, inputs) = match self.b.view(op) {
+            Hlo::Dot { left, right, how, .. } => return self.product(how, left, right),
+            Hlo::Elementwise { kind, operands } => (kind, operands),
+            _ => return None,
+        };
+        let action = match kind {
+            Elementwise::Add => Action::Add,
+            Elementwise::Sub => Action::Subtract,
+            Elementwise::Mul => Action::Multiply,
+            Elementwise::Max => Action::Maximum,
+            Elementwise::Min => Action::Minimum,
+            Elementwise::Select => Action::Select,
+            Elementwise::Logistic => Action::Logistic,
+            Elementwise::Tanh => Action::Tanh,
             _ => return None,
         };
         Some((action, inputs.into_iter().map(|input| self.matrix(input)).collect::<Option<_>>()?))

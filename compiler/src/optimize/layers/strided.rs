@@ -2,8 +2,8 @@
 
 use itertools::izip;
 
-use crate::builder::{Value, axes_of, ints_of};
-use crate::rewrite::operands;
+use crate::builder::Value;
+use crate::ir::hlo::Hlo;
 
 /// The most ops that are looked through.
 const DEPTH: usize = 8;
@@ -31,37 +31,32 @@ impl<'c> Strided<'c> {
     }
 
     fn look_through(value: Value<'c>, depth: usize) -> Option<Self> {
-        let op = value.raw().producer().filter(|_| depth > 0)?;
-        let name = op.name().strip_prefix("stablehlo.")?;
-        let [x] = operands(value.builder(), op).ok()?;
-        let inner = || Self::within(x, depth - 1);
+        let inner = |x| depth.checked_sub(1).map(|depth| Self::within(x, depth));
         let mut strides = vec![0; value.rank()];
-        let view = match name {
-            "transpose" => {
-                let view = inner();
-                strides = axes_of(op, "permutation").into_iter().map(|axis| view.strides[axis]).collect();
+        let view = match value.view() {
+            Hlo::Transpose { operand, permutation } => {
+                let view = inner(operand)?;
+                strides = permutation.into_iter().map(|axis| view.strides[axis]).collect();
                 view
             }
-            "slice" => {
-                let (mut view, [starts, steps]) =
-                    (inner(), ["start_indices", "strides"].map(|name| ints_of(op, name)));
+            Hlo::Slice { operand, starts, strides: steps, .. } => {
+                let mut view = inner(operand)?;
                 for (stride, old, start, step) in izip!(&mut strides, &view.strides, starts, steps) {
                     view.offset += start * old;
                     *stride = old * step;
                 }
                 view
             }
-            "broadcast_in_dim" => {
-                let view = inner();
-                for (axis, &size, &old) in izip!(axes_of(op, "broadcast_dimensions"), x.dims(), &view.strides)
-                {
+            Hlo::Broadcast { operand, axes } => {
+                let view = inner(operand)?;
+                for (axis, &size, &old) in izip!(axes, operand.dims(), &view.strides) {
                     strides[axis] = if size == 1 { 0 } else { old };
                 }
                 view
             }
-            "reshape" => {
-                let view = inner();
-                strides = reshaped(x.dims(), &view.strides, value.dims())?;
+            Hlo::Reshape(operand) => {
+                let view = inner(operand)?;
+                strides = reshaped(operand.dims(), &view.strides, value.dims())?;
                 view
             }
             _ => return None,

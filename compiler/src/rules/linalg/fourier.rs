@@ -2,22 +2,11 @@
 
 use tf2hlo_tensor::TensorType;
 
-use crate::builder::enum_attr;
-use crate::ir::Attr;
+use crate::ir::hlo::FftKind::{self, *};
+use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Forward,
-    Inverse,
-    /// From real values to the first half of their spectrum.
-    Real,
-    RealInverse,
-}
-
-use Kind::*;
-
-impl Kind {
+impl FftKind {
     /// The sizes of the transformed axes, before and after.
     fn sizes(self, lengths: &[i64]) -> [Vec<i64>; 2] {
         let (whole, mut half) = (lengths.to_vec(), lengths.to_vec());
@@ -44,7 +33,7 @@ impl Kind {
 
 /// Transforms axes that already have the right sizes. StableHLO takes three at most, so any before
 /// those get a complex transform of their own, while the values are complex.
-fn fft<'c>(x: Value<'c>, kind: Kind, lengths: &[i64]) -> Result<Value<'c>> {
+fn fft<'c>(x: Value<'c>, kind: FftKind, lengths: &[i64]) -> Result<Value<'c>> {
     let (first, last) = (x.rank() - lengths.len(), x.rank() - 1);
     if let [length, rest @ ..] = lengths
         && rest.len() >= 3
@@ -56,15 +45,11 @@ fn fft<'c>(x: Value<'c>, kind: Kind, lengths: &[i64]) -> Result<Value<'c>> {
             Inverse | RealInverse => fft(along_first(x, Inverse)?, kind, rest),
         };
     }
-    let name = match kind {
-        Forward => "FFT",
-        Inverse => "IFFT",
-        Real => "RFFT",
-        RealInverse => "IRFFT",
-    };
-    let attrs = [("fft_type", enum_attr("fft_type", name)), ("fft_length", Attr::Ints(lengths.to_vec()))];
     let dims = [&x.dims()[..first], &kind.sizes(lengths)[1]].concat();
-    x.builder().op1("stablehlo.fft", &[x], &attrs, TensorType::new(kind.result_dtype(x)?, dims))
+    x.builder().op1(
+        Hlo::Fft { operand: x, kind, lengths: lengths.to_vec() },
+        TensorType::new(kind.result_dtype(x)?, dims),
+    )
 }
 
 /// The number of axes before the last `rank`.
@@ -74,7 +59,7 @@ fn batch_rank(x: Value, rank: usize) -> Result<usize> {
 
 /// Crops or pads the last axes to fit `lengths`, and transforms them. The real transforms do not
 /// pad: `tf.signal` puts a Pad op before them.
-fn transform<'c>(x: Value<'c>, kind: Kind, lengths: &[i64]) -> Result<Value<'c>> {
+fn transform<'c>(x: Value<'c>, kind: FftKind, lengths: &[i64]) -> Result<Value<'c>> {
     ensure!(lengths.iter().all(|&length| length >= 0), "`fft_length` {lengths:?} has a negative length");
     let ((batch, sizes), [needed, produced]) =
         (x.dims().split_at(batch_rank(x, lengths.len())?), kind.sizes(lengths));
@@ -93,18 +78,18 @@ fn transform<'c>(x: Value<'c>, kind: Kind, lengths: &[i64]) -> Result<Value<'c>>
     fft(cropped.pad(x.scalar_like(0), &padding)?, kind, lengths)
 }
 
-fn complex(op: &Op, kind: Kind, rank: usize) -> Lowered {
+fn complex(op: &Op, kind: FftKind, rank: usize) -> Lowered {
     let x = op.input(0)?;
     op.result(transform(x, kind, &x.dims()[batch_rank(x, rank)?..])?)
 }
 
-fn with_lengths(op: &Op, kind: Kind, rank: usize) -> Lowered {
+fn with_lengths(op: &Op, kind: FftKind, rank: usize) -> Lowered {
     let [x, lengths] = op.inputs()?;
     ensure!(lengths.dims() == [rank as i64], "`fft_length` is {lengths}, expected {rank} lengths");
     op.result(transform(x, kind, &op.ints(1)?)?)
 }
 
-fn with_axes(op: &Op, kind: Kind) -> Lowered {
+fn with_axes(op: &Op, kind: FftKind) -> Lowered {
     let x = op.input(0)?;
     let axes: Vec<_> = op.ints(2)?.into_iter().map(|axis| x.axis(axis)).try_collect()?;
     let trailing = !axes.is_empty() && axes.iter().copied().eq(batch_rank(x, axes.len())?..x.rank());

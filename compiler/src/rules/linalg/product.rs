@@ -37,7 +37,7 @@ fn fused_mat_mul(op: &Op) -> Lowered {
         "BiasAdd+Sigmoid" => x.logistic(),
         "BiasAdd+Elu" => x.lt(0).select(x.expm1(), x),
         "BiasAdd+LeakyRelu" => x.lt(0).select(x * alpha, x),
-        "BiasAdd+GeluExact" => 0.5 * x * (1.0 + (x * std::f64::consts::FRAC_1_SQRT_2).special("chlo.erf")),
+        "BiasAdd+GeluExact" => 0.5 * x * (1.0 + (x * std::f64::consts::FRAC_1_SQRT_2).erf()),
         "BiasAdd+GeluApproximate" => {
             0.5 * x * (1.0 + (std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())
         }

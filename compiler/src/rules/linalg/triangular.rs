@@ -6,8 +6,7 @@
 use tf2hlo_tensor::axes::broadcast_dims;
 
 use super::matrix::*;
-use crate::builder::enum_attr;
-use crate::ir::Attr;
+use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
 
 /// `fast` if all of `sound` is true. Only otherwise does `careful` run.
@@ -36,13 +35,10 @@ pub fn solve_triangle<'c>(a: Value<'c>, part: Triangle, rhs: Value<'c>) -> Resul
     if rhs.count() == 0 {
         return Ok(rhs);
     }
-    let attrs = [
-        ("left_side", Attr::Bool(true)),
-        ("lower", Attr::Bool(part != Triangle::Upper)),
-        ("unit_diagonal", Attr::Bool(part == Triangle::UnitLower)),
-        ("transpose_a", enum_attr("transpose", "NO_TRANSPOSE")),
-    ];
-    let x = a.builder().op1("stablehlo.triangular_solve", &[a, rhs], &attrs, rhs.ty().clone())?;
+    let (lower, unit_diagonal) = (part != Triangle::Upper, part == Triangle::UnitLower);
+    let x = a
+        .builder()
+        .op1(Hlo::TriangularSolve { matrix: a, right: rhs, lower, unit_diagonal }, rhs.ty().clone())?;
     let sound = throughout(finite(x))? & throughout(diagonal(a)?.ne(0))?;
     or_recompute(x, sound, || substitute(a, part, rhs))
 }
@@ -92,8 +88,7 @@ fn factor_by_columns(a: Value) -> Result<Value> {
 pub fn cholesky_factor(a: Value) -> Result<(Value, Value)> {
     let mut l = a;
     if a.count() > 0 {
-        let attrs = [("lower", Attr::Bool(true))];
-        let fast = a.builder().op1("stablehlo.cholesky", &[self_adjoint(a)?], &attrs, a.ty().clone())?;
+        let fast = a.builder().op1(Hlo::Cholesky(self_adjoint(a)?), a.ty().clone())?;
         l = or_recompute(fast, diagonal(fast)?.real().gt(0), || factor_by_columns(a))?;
     }
     Ok((l, throughout(!diagonal(l)?.real().le(0))?))

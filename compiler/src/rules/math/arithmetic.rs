@@ -69,11 +69,9 @@ fn cross(op: &Op) -> Lowered {
 pub const RULES: Rules = &[
     rule("Abs", |op| unary(op, as_written::abs)),
     rule("AccumulateNV2", add_n),
-    rule("Add", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y)))
-        .on_sizes(OnSizes::Formula(|a, b| a + b)),
+    rule("Add", |op| binary(op, |x, y| x + y)).on_sizes(OnSizes::Formula(|a, b| a + b)),
     rule("AddN", add_n).on_lists(control::add_lists),
-    rule("AddV2", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x + y)))
-        .on_sizes(OnSizes::Formula(|a, b| a + b)),
+    rule("AddV2", |op| binary(op, |x, y| x + y)).on_sizes(OnSizes::Formula(|a, b| a + b)),
     rule("Cross", cross),
     rule("Maximum", |op| binary(op, Value::max)).keeps_values("x y").on_sizes(OnSizes::Formula(f64::max)),
     rule("Minimum", |op| binary(op, Value::min)).keeps_values("x y").on_sizes(OnSizes::Formula(f64::min)),
@@ -84,6 +82,5 @@ pub const RULES: Rules = &[
     rule("Sign", |op| unary(op, sign)),
     rule("Square", |op| unary(op, |x| as_written::product(x, x))),
     rule("SquaredDifference", |op| binary(op, squared_difference)),
-    rule("Sub", |op| binary(op, |x, y| as_written::sum(x, y, |x, y| x - y)))
-        .on_sizes(OnSizes::Formula(|a, b| a - b)),
+    rule("Sub", |op| binary(op, |x, y| x - y)).on_sizes(OnSizes::Formula(|a, b| a - b)),
 ];

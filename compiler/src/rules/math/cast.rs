@@ -12,7 +12,6 @@ fn cast(op: &Op) -> Lowered {
         // TensorFlow reaches the narrow floats through f32, and so may round twice.
         DType::F16 | DType::BF16 => x.convert(DType::F32).convert(to),
         DType::Bool => x.real().convert(to),
-        _ if to.is_integer() => as_written::quotient(x).convert(to),
         _ => x.convert(to),
     })
 }

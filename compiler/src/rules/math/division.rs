@@ -1,6 +1,6 @@
 //! Quotients, remainders and rounding. The least integer divided by -1 is itself.
 
-use super::{Unary, as_written, binary, unary};
+use super::{Unary, binary, unary};
 use crate::rules::prelude::*;
 
 /// A rule for which an integer divisor of zero is an error.
@@ -13,7 +13,7 @@ fn divide<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lo
 }
 
 fn to_whole<'c>(x: Value<'c>, round: Unary<'c>) -> Value<'c> {
-    if x.dtype().is_integer() { x } else { round(as_written::quotient(x)) }
+    if x.dtype().is_integer() { x } else { round(x) }
 }
 
 pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {

@@ -40,9 +40,14 @@ fn composition(op: &Op) -> Lowered {
 
 fn apply<'c>(name: &str, x: Value<'c>) -> Result<Value<'c>> {
     Ok(match name {
-        "Acos" | "Acosh" | "Asin" | "Asinh" | "Atan" | "Atanh" | "Cosh" | "Sinh" => {
-            x.special(&format!("chlo.{}", name.to_lowercase()))
-        }
+        "Acos" => x.acos(),
+        "Acosh" => x.acosh(),
+        "Asin" => x.asin(),
+        "Asinh" => x.asinh(),
+        "Atan" => x.atan(),
+        "Atanh" => x.atanh(),
+        "Cosh" => x.cosh(),
+        "Sinh" => x.sinh(),
         "Abs" => x.abs(),
         "Ceil" => x.ceil(),
         "Cos" => x.cos(),
@@ -70,15 +75,15 @@ fn apply<'c>(name: &str, x: Value<'c>) -> Result<Value<'c>> {
 }
 
 pub const RULES: Rules = &[
-    rule("Acos", |op| unary(op, |x| x.special("chlo.acos"))),
-    rule("Acosh", |op| unary(op, |x| x.special("chlo.acosh"))),
-    rule("Asin", |op| unary(op, |x| x.special("chlo.asin"))),
-    rule("Asinh", |op| unary(op, |x| x.special("chlo.asinh"))),
-    rule("Atan", |op| unary(op, |x| x.special("chlo.atan"))),
+    rule("Acos", |op| unary(op, Value::acos)),
+    rule("Acosh", |op| unary(op, Value::acosh)),
+    rule("Asin", |op| unary(op, Value::asin)),
+    rule("Asinh", |op| unary(op, Value::asinh)),
+    rule("Atan", |op| unary(op, Value::atan)),
     rule("Atan2", |op| binary(op, Value::atan2)),
-    rule("Atanh", |op| unary(op, |x| x.special("chlo.atanh"))),
+    rule("Atanh", |op| unary(op, Value::atanh)),
     rule("Cos", |op| unary(op, Value::cos)),
-    rule("Cosh", |op| unary(op, |x| x.special("chlo.cosh"))),
+    rule("Cosh", |op| unary(op, Value::cosh)),
     rule("Exp", |op| unary(op, Value::exp)),
     rule("Expm1", |op| unary(op, Value::expm1)),
     rule("InvGrad", |op| gradient(op, |y| -(y * y))),
@@ -88,7 +93,7 @@ pub const RULES: Rules = &[
     rule("Rsqrt", |op| unary(op, rsqrt)),
     rule("RsqrtGrad", |op| gradient(op, |y| -0.5 * y * y * y)),
     rule("Sin", |op| unary(op, Value::sin)),
-    rule("Sinh", |op| unary(op, |x| x.special("chlo.sinh"))),
+    rule("Sinh", |op| unary(op, Value::sinh)),
     rule("Sqrt", |op| unary(op, sqrt)),
     rule("SqrtGrad", |op| gradient(op, |y| 0.5 / y)),
     rule("Tan", |op| unary(op, Value::tan)),

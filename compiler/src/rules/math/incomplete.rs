@@ -43,7 +43,7 @@ fn arguments<'c, const N: usize>(op: &Op<'c>) -> Result<[Value<'c>; N]> {
 }
 
 fn lgamma(x: Value) -> Value {
-    x.special("chlo.lgamma")
+    x.lgamma()
 }
 
 /// The integral of the gamma density on the side of `x` that is away from its peak.
@@ -92,7 +92,7 @@ impl<'c> GammaTail<'c> {
         )?;
         let weight = (a * x.log() - x - lgamma(a)).exp();
         let divisor = is_upper.select(1, a);
-        let d_log_weight = x.log() - is_upper.select(a, a + 1).special("chlo.digamma");
+        let d_log_weight = x.log() - is_upper.select(a, a + 1).digamma();
         let slope = (d_sum + sum * d_log_weight) / divisor;
         Ok(Self { x, is_valid: a.gt(0) & x.ge(0), is_upper, weight, integral: sum / divisor, slope })
     }

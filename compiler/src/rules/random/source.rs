@@ -7,7 +7,7 @@ use tf2hlo_tensor::TensorType;
 
 use super::philox::Philox;
 use super::requested_type;
-use crate::builder::enum_attr;
+use crate::ir::hlo::{Hlo, RandomAlgorithm};
 use crate::rules::prelude::*;
 
 /// How many blocks a stateful op sets aside for each value, so that rejection has room.
@@ -109,22 +109,21 @@ fn get_algorithm(op: &Op) -> Lowered {
 fn xla_bits(op: &Op) -> Lowered {
     let (state, ty) = (op.input(1)?, requested_type(op, 2, 1)?);
     let (algorithm, sizes) = match op.int(0)? {
-        PHILOX => ("PHILOX", 2..=3),
-        THREE_FRY => ("THREE_FRY", 2..=2),
-        AUTO_SELECT => ("DEFAULT", 2..=3),
+        PHILOX => (RandomAlgorithm::Philox, 2..=3),
+        THREE_FRY => (RandomAlgorithm::ThreeFry, 2..=2),
+        AUTO_SELECT => (RandomAlgorithm::Default, 2..=3),
         other => return Err(invalid!("there is no algorithm {other}")),
     };
     let fits = state.dtype() == DType::U64 && sizes.contains(&state.shape::<1>()?[0]);
-    ensure!(fits, "{state} is not a state of the algorithm {algorithm}");
+    ensure!(fits, "{state} is not a state of the algorithm {}", algorithm.text());
     let unsigned = match ty.dtype {
         DType::I8 | DType::U8 => DType::U8,
         DType::I32 | DType::U32 => DType::U32,
         DType::I64 | DType::U64 => DType::U64,
         other => return Err(invalid!("it cannot make {other}")),
     };
-    let attrs = [("rng_algorithm", enum_attr("rng_algorithm", algorithm))];
     let types = [state.ty().clone(), TensorType::new(unsigned, ty.dims)];
-    let made = op.b.op("stablehlo.rng_bit_generator", &[state], &attrs, &[], &types)?;
+    let made = op.b.op(Hlo::RandomBits { state, algorithm }, &types)?;
     op.results([made[0], made[1].convert(ty.dtype)])
 }
 

@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::Tensor;
 
-use crate::builder::{Builder, ints_of};
+use crate::builder::Builder;
+use crate::ir::hlo::Elementwise::{Add, Convert, Mul, Neg, Sub};
+use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
 
 /// The most ops that [`difference`] looks at.
@@ -86,22 +88,26 @@ fn linear_terms(x: Value<'_>, at: i64) -> Option<Vec<(i64, Value<'_>, i64)>> {
         let (part, offset) = parts.into_iter().rfind(|&(_, offset)| offset <= at)?;
         return Some(vec![(1, part, at - offset)]);
     }
-    let op = x.raw().producer()?;
-    let operands: Vec<_> = op.operands().into_iter().map(|raw| x.builder().value(raw)).try_collect().ok()?;
-    if !operands.iter().all(|operand| operand.rank() <= 1 && operand.dtype().is_integer()) {
-        return None;
-    }
-    let known = |operand: Value| known_element(operand, if operand.count() == 1 { 0 } else { at });
-    let name = op.name().trim_start_matches("stablehlo.").trim_start_matches("chlo.broadcast_");
-    Some(match (name, &operands[..]) {
-        ("reshape" | "convert", &[a]) => vec![(1, a, at)],
-        ("slice", &[a]) => {
-            vec![(1, a, ints_of(op, "start_indices").first()? + at * ints_of(op, "strides").first()?)]
+    let is_vector = |operand: &Value| operand.rank() <= 1 && operand.dtype().is_integer();
+    let (kind, operands) = match x.view() {
+        Hlo::Reshape(a) if is_vector(&a) => return Some(vec![(1, a, at)]),
+        Hlo::Slice { operand, starts, strides, .. } if is_vector(&operand) => {
+            return Some(vec![(1, operand, starts.first()? + at * strides.first()?)]);
         }
-        ("negate", &[a]) => vec![(-1, a, at)],
-        ("add", &[a, b]) => vec![(1, a, at), (1, b, at)],
-        ("subtract", &[a, b]) => vec![(1, a, at), (-1, b, at)],
-        ("multiply", &[a, b]) => {
+        Hlo::Elementwise { kind, operands } | Hlo::Broadcasting { kind, operands, .. }
+            if operands.iter().all(is_vector) =>
+        {
+            (kind, operands)
+        }
+        _ => return None,
+    };
+    let known = |operand: Value| known_element(operand, if operand.count() == 1 { 0 } else { at });
+    Some(match (kind, &operands[..]) {
+        (Convert, &[a]) => vec![(1, a, at)],
+        (Neg, &[a]) => vec![(-1, a, at)],
+        (Add, &[a, b]) => vec![(1, a, at), (1, b, at)],
+        (Sub, &[a, b]) => vec![(1, a, at), (-1, b, at)],
+        (Mul, &[a, b]) => {
             vec![known(b).map(|factor| (factor, a, at)).or_else(|| Some((known(a)?, b, at)))?]
         }
         _ => return None,

@@ -2,6 +2,7 @@
 
 use super::numbers::{IndexNumbers, axes, axis, dimension_numbers};
 use crate::builder::{Gather, Scatter};
+use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
 
 /// Gives the operand of lower rank axes of size 1, so that its own land on `broadcast_dims`.
@@ -112,7 +113,7 @@ fn set_bound(op: &Op) -> Lowered {
 fn barrier(op: &Op) -> Lowered {
     let inputs = op.all_inputs()?;
     let types = inputs.iter().map(|input| input.ty().clone()).collect_vec();
-    op.results(op.b.op("stablehlo.optimization_barrier", &inputs, &[], &[], &types)?)
+    op.results(op.b.op(Hlo::Barrier(inputs), &types)?)
 }
 
 pub const RULES: Rules = &[

@@ -1,6 +1,6 @@
 //! Narrow floats and packed integers.
 
-use crate::ir::Attr;
+use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
 
 fn reduce_precision(op: &Op) -> Lowered {
@@ -9,12 +9,13 @@ fn reduce_precision(op: &Op) -> Lowered {
 
 pub fn reduce_to(x: Value, exponent: i64, mantissa: i64) -> Result<Value> {
     ensure!(x.dtype().is_float(), "expected floats, found {x}");
-    let width = |name, bits: i64, least| -> Result<(&str, Attr)> {
+    let width = |name, bits: i64, least| -> Result<i32> {
         ensure!(bits >= least, "`{name}` is {bits}, expected at least {least}");
-        Ok((name, Attr::Int32(bits.min(64) as i32)))
+        Ok(bits.min(64) as i32)
     };
-    let attrs = [width("exponent_bits", exponent, 1)?, width("mantissa_bits", mantissa, 0)?];
-    x.builder().op1("stablehlo.reduce_precision", &[x], &attrs, x.ty().clone())
+    let (exponent_bits, mantissa_bits) =
+        (width("exponent_bits", exponent, 1)?, width("mantissa_bits", mantissa, 0)?);
+    x.builder().op1(Hlo::ReducePrecision { operand: x, exponent_bits, mantissa_bits }, x.ty().clone())
 }
 
 /// Each `u32` holds four bytes, the most significant first, that span `min_range` to `max_range`.

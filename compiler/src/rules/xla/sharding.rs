@@ -1,6 +1,7 @@
 //! Cutting a tensor into a grid of equal blocks, in row-major order, and joining them.
 
 use crate::ir::Attr;
+use crate::ir::hlo::Hlo;
 use crate::mesh::sharding;
 use crate::rules::prelude::*;
 
@@ -113,7 +114,7 @@ fn sharding(op: &Op) -> Lowered {
     op.ignore(&["sharding", "unspecified_dims"]);
     let x = op.input(0)?;
     // A constant must stay one, since another rule may need its value.
-    let is_constant = x.raw().producer().is_some_and(|op| op.name() == "stablehlo.constant");
+    let is_constant = matches!(x.view(), Hlo::Constant(_));
     let Some(devices) = op.partitions().filter(|_| !is_constant) else { return op.result(x) };
     let Attr::Str(proto) = op.optional_attr("_XlaSharding")?.map_or_else(|| op.attr("sharding"), Ok)? else {
         return Err(invalid!("its sharding is not a string"));

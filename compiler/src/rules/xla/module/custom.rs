@@ -12,7 +12,7 @@ pub fn lower<'c>(step: &Step<'_, '_, 'c>) -> Result<Vec<Value<'c>>> {
     match step.attr("call_target_name")?.text()? {
         // A second operand only repeats the shape.
         "Sharding" | "xla.sdy.FuncResultSharding" => Ok(vec![step.input(0)?]),
-        "mhlo.erf" => Ok(vec![step.input(0)?.special("chlo.erf")]),
+        "mhlo.erf" => Ok(vec![step.input(0)?.erf()]),
         "mhlo.tan" => Ok(vec![step.input(0)?.tan()]),
         "mhlo.topk"
             if step.attr("mhlo.attributes")?.field("largest")?.map_or(Ok(true), |flag| flag.flag())? =>

@@ -5,8 +5,8 @@ use itertools::izip;
 use tf2hlo_tensor::TensorType;
 
 use super::step::{Step, ints};
-use crate::builder::{Convolution, Dot, Gather, enum_attr};
-use crate::ir::Attr;
+use crate::builder::{Convolution, Dot, Gather};
+use crate::ir::hlo::{Elementwise, FftKind, Hlo};
 use crate::rules::prelude::*;
 use crate::rules::xla::contraction::{convolve, widest};
 use crate::rules::xla::movement::index_vectors;
@@ -68,11 +68,10 @@ fn constant<'c>(step: &Step<'_, '_, 'c>) -> Result<Value<'c>> {
 /// Where the data decide the start, the limit must be that start plus the sizes.
 fn slice<'c>(step: &Step<'_, '_, 'c>) -> Result<Value<'c>> {
     let (x, starts, limits, strides) = (step.input(0)?, step.input(1)?, step.input(2)?, step.ints(3)?);
-    let sum = limits.raw().producer().filter(|op| op.name() == "stablehlo.add").map(|op| op.operands());
-    match sum.as_deref() {
-        Some(&[start, sizes]) if start == starts.raw() && strides.iter().all(|&stride| stride == 1) => {
+    match limits.made_by(Elementwise::Add) {
+        Some([start, sizes]) if start.raw() == starts.raw() && strides.iter().all(|&stride| stride == 1) => {
             let starts: Vec<_> = (0..x.rank() as i64).map(|axis| starts.index_axis(0, axis)).try_collect()?;
-            x.dynamic_slice(&starts, &ints(step.b.value(sizes)?)?)
+            x.dynamic_slice(&starts, &ints(sizes)?)
         }
         _ => x.slice(&ints(starts)?, &ints(limits)?, &strides),
     }
@@ -160,22 +159,21 @@ fn convolution<'c>(step: &Step<'_, '_, 'c>, padding: Vec<i64>) -> Result<Value<'
 
 /// The real transforms keep only the first half of the last axis of the spectrum.
 fn fft<'c>(step: &Step<'_, '_, 'c>, x: Value<'c>) -> Result<Value<'c>> {
-    let (kind, lengths) =
-        (step.attr("fft_type")?.case(7, &["FFT", "IFFT", "RFFT", "IRFFT"])?, step.list("fft_length")?);
+    let (kind, lengths) = (step.attr("fft_type")?.case(7, FftKind::ALL)?, step.list("fft_length")?);
     let (mut half, dtype) = (lengths.clone(), step.result_dtype()?);
     if let Some(last @ 1..) = half.last_mut() {
         *last = *last / 2 + 1;
     }
     let (from, to, fits) = match kind {
-        "RFFT" => (&lengths, &half, dtype.is_complex() && x.dtype() == dtype.real()),
-        "IRFFT" => (&half, &lengths, x.dtype().is_complex() && dtype == x.dtype().real()),
+        FftKind::Real => (&lengths, &half, dtype.is_complex() && x.dtype() == dtype.real()),
+        FftKind::RealInverse => (&half, &lengths, x.dtype().is_complex() && dtype == x.dtype().real()),
         _ => (&lengths, &lengths, dtype.is_complex() && x.dtype() == dtype),
     };
     let batch = x.dims().strip_suffix(&from[..]).filter(|_| fits && (1..=3).contains(&lengths.len()));
-    let dims = [batch.ok_or_else(|| invalid!("{x} has no {kind} of lengths {lengths:?}"))?, to].concat();
+    let dims =
+        [batch.ok_or_else(|| invalid!("{x} has no {} of lengths {lengths:?}", kind.text()))?, to].concat();
     if x.count() == 0 {
         return step.b.full(dtype, &dims, 0);
     }
-    let attrs = [("fft_type", enum_attr("fft_type", kind)), ("fft_length", Attr::Ints(lengths))];
-    step.b.op1("stablehlo.fft", &[x], &attrs, TensorType::new(dtype, dims))
+    step.b.op1(Hlo::Fft { operand: x, kind, lengths }, TensorType::new(dtype, dims))
 }

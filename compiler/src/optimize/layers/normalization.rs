@@ -4,16 +4,18 @@ use tf2hlo_kernels::{Centering, Layer};
 
 use super::call;
 use super::strided::{Strided, reshaped};
-use crate::builder::{Value, axes_of};
+use crate::builder::Value;
 use crate::error::Result;
-use crate::optimize::matching::{made_by, producer, uniform, unshaped};
+use crate::ir::hlo::Elementwise::{self, Add, Div, Exp, Max, Mul, Neg, Rsqrt, Sqrt, Sub};
+use crate::ir::hlo::Hlo;
+use crate::optimize::matching::{uniform, unshaped};
 
 /// XLA's own code is as good for shorter rows.
 const MIN_WIDTH: i64 = 16;
 
 pub fn lower<'c>(value: Value<'c>) -> Result<Option<Value<'c>>> {
     let Some(&width) = value.dims().last().filter(|&&width| width >= MIN_WIDTH) else { return Ok(None) };
-    let (rows, dims) = (Rows { width }, [1, 1, value.count() / width, width]);
+    let (rows, dims) = (LastAxis { width }, [1, 1, value.count() / width, width]);
     if let Some(logits) = rows.softmax(value) {
         return call(&Layer::Softmax, &[logits], dims).map(Some);
     }
@@ -39,27 +41,27 @@ fn same<'c>(x: Value<'c>, y: Value<'c>) -> bool {
     unshaped(x).raw() == unshaped(y).raw()
 }
 
-fn pair<'c>(value: Value<'c>, name: &str) -> Option<[Value<'c>; 2]> {
-    made_by(unshaped(value), name)
+fn pair<'c>(value: Value<'c>, kind: Elementwise) -> Option<[Value<'c>; 2]> {
+    unshaped(value).made_by(kind)
 }
 
 /// The first match among the two orders of a sum's or a product's operands.
 fn either<'c, T>(
     value: Value<'c>,
-    name: &str,
+    kind: Elementwise,
     matcher: impl Fn(Value<'c>, Value<'c>) -> Option<T>,
 ) -> Option<T> {
-    let [x, y] = pair(value, name)?;
+    let [x, y] = pair(value, kind)?;
     matcher(x, y).or_else(|| matcher(y, x))
 }
 
-/// Tensors seen as rows of this width.
+/// Tensors seen as rows, whose last axis has this width.
 #[derive(Clone, Copy)]
-pub struct Rows {
+pub struct LastAxis {
     pub width: i64,
 }
 
-impl Rows {
+impl LastAxis {
     /// What `value` is spread from, if a step from row to row and one along a row are these in it.
     fn spread<'c>(self, value: Value<'c>, steps: [i64; 2]) -> Option<Value<'c>> {
         let (view, dims) = (Strided::of(value), [value.count() / self.width, self.width]);
@@ -81,47 +83,45 @@ impl Rows {
     }
 
     /// What is reduced, if each of its rows is by this op from this identity.
-    fn reduced<'c>(self, value: Value<'c>, name: &str, identity: f64) -> Option<Value<'c>> {
-        let (op, [x, initial]) = (producer(unshaped(value), "reduce")?, pair(value, "reduce")?);
-        let (axes, region) = (axes_of(op, "dimensions"), op.regions()[0]);
+    fn reduced<'c>(self, value: Value<'c>, kind: Elementwise, identity: f64) -> Option<Value<'c>> {
+        let Hlo::Reduce { inputs, initial, axes, combine } = unshaped(value).view() else { return None };
+        let (&[x], &[initial]) = (&inputs[..], &initial[..]) else { return None };
         let first = *axes.first()?;
         let by_row = x.dims()[first..].iter().product::<i64>() == self.width
             && x.dims_at(&axes).ok()?.iter().product::<i64>() == self.width;
-        let combine = producer(value.builder().value(region.yielded()[0]).ok()?, name)?;
-        (by_row && combine.operands() == region.arguments() && uniform(initial)?.to_f64() == identity)
-            .then_some(x)
+        (by_row && combine.sole_op() == Some(kind) && uniform(initial)?.to_f64() == identity).then_some(x)
     }
 
     fn averaged(self, value: Value) -> Option<Value> {
-        let [sum, count] = pair(value, "divide")?;
-        self.reduced(sum, "add", 0.0)
+        let [sum, count] = pair(value, Div)?;
+        self.reduced(sum, Add, 0.0)
             .filter(|_| uniform(count).is_some_and(|n| n.to_f64() == self.width as f64))
     }
 
     /// The logits, if this is what the rule for Softmax makes and nothing else needs its steps.
     pub fn softmax(self, value: Value) -> Option<Value> {
-        let [powers, scale] = pair(value, "multiply")?;
-        let [one, sum] = pair(self.per_row(scale)?, "divide")?;
-        let [shifted] = made_by(powers, "exponential")?;
-        let [logits, greatest] = pair(shifted, "subtract")?;
+        let [powers, scale] = pair(value, Mul)?;
+        let [one, sum] = pair(self.per_row(scale)?, Div)?;
+        let [shifted] = powers.made_by(Exp)?;
+        let [logits, greatest] = pair(shifted, Sub)?;
         let is_softmax = uniform(one)?.to_f64() == 1.0
-            && same(self.reduced(sum, "add", 0.0)?, powers)
-            && same(self.reduced(self.per_row(greatest)?, "maximum", f64::NEG_INFINITY)?, logits);
+            && same(self.reduced(sum, Add, 0.0)?, powers)
+            && same(self.reduced(self.per_row(greatest)?, Max, f64::NEG_INFINITY)?, logits);
         (is_softmax && powers.raw().uses().len() == 2).then_some(logits)
     }
 
     /// `d` and `epsilon`, if `value` is `root(mean(d * d) + epsilon)` for each row.
-    fn deviation<'c>(self, value: Value<'c>, root: &str) -> Option<(Value<'c>, f32)> {
-        let [shifted] = made_by(self.per_row(value)?, root)?;
-        either(shifted, "add", |variance, epsilon| {
-            let [d, _] = pair(self.averaged(variance)?, "multiply").filter(|&[x, y]| same(x, y))?;
+    fn deviation<'c>(self, value: Value<'c>, root: Elementwise) -> Option<(Value<'c>, f32)> {
+        let [shifted] = self.per_row(value)?.made_by(root)?;
+        either(shifted, Add, |variance, epsilon| {
+            let [d, _] = pair(self.averaged(variance)?, Mul).filter(|&[x, y]| same(x, y))?;
             Some((d, uniform(epsilon)?.to_f64() as f32))
         })
     }
 
     /// `x` and its mean, if `d` is their difference.
     fn centered<'c>(self, d: Value<'c>) -> Option<[Value<'c>; 2]> {
-        let [x, mean] = pair(d, "subtract")?;
+        let [x, mean] = pair(d, Sub)?;
         let mean = self.per_row(mean)?;
         same(self.averaged(mean)?, x).then_some([x, mean])
     }
@@ -130,16 +130,16 @@ impl Rows {
     fn with_columns<'c, T>(
         self,
         value: Value<'c>,
-        name: &str,
+        kind: Elementwise,
         matcher: impl Fn(Value<'c>) -> Option<T>,
     ) -> Option<(T, Option<Value<'c>>)> {
-        let with = either(value, name, |x, columns| Some((matcher(x)?, Some(self.per_column(columns)?))));
+        let with = either(value, kind, |x, columns| Some((matcher(x)?, Some(self.per_column(columns)?))));
         with.or_else(|| Some((matcher(value)?, None)))
     }
 
     fn normalized(self, value: Value) -> Option<Normalized> {
         self.centered_last(value).or_else(|| {
-            let (found, offsets) = self.with_columns(value, "add", |scaled| self.scaled(scaled))?;
+            let (found, offsets) = self.with_columns(value, Add, |scaled| self.scaled(scaled))?;
             Some(Normalized { offsets, ..found })
         })
     }
@@ -148,35 +148,33 @@ impl Rows {
     fn scaled<'c>(self, value: Value<'c>) -> Option<Normalized<'c>> {
         let of =
             |d: Value<'c>, (measured, epsilon): (Value<'c>, f32)| same(d, measured).then_some((d, epsilon));
-        let unit = |value: Value<'c>| match pair(value, "divide") {
-            Some([d, root]) => of(d, self.deviation(root, "sqrt")?),
-            None => either(value, "multiply", |d, inverse| of(d, self.deviation(inverse, "rsqrt")?)),
+        let unit = |value: Value<'c>| match pair(value, Div) {
+            Some([d, root]) => of(d, self.deviation(root, Sqrt)?),
+            None => either(value, Mul, |d, inverse| of(d, self.deviation(inverse, Rsqrt)?)),
         };
         let joined = |d: Value<'c>, scale: Value<'c>| {
-            let (deviation, factors) =
-                self.with_columns(scale, "multiply", |x| self.deviation(x, "rsqrt"))?;
+            let (deviation, factors) = self.with_columns(scale, Mul, |x| self.deviation(x, Rsqrt))?;
             Some((of(d, deviation)?, factors))
         };
         let ((d, epsilon), factors) =
-            self.with_columns(value, "multiply", unit).or_else(|| either(value, "multiply", joined))?;
+            self.with_columns(value, Mul, unit).or_else(|| either(value, Mul, joined))?;
         let (x, centering) = self.centered(d).map_or((d, Centering::None), |[x, _]| (x, Centering::First));
         Some(Normalized { x, centering, epsilon, factors, offsets: None })
     }
 
     /// `x * scale + (offsets - mean * scale)`, where the bracket may be `-mean * scale + offsets`.
     fn centered_last<'c>(self, value: Value<'c>) -> Option<Normalized<'c>> {
-        either(value, "add", |product, bracket| {
-            either(product, "multiply", |x, scale| {
-                let ((d, epsilon), factors) =
-                    self.with_columns(scale, "multiply", |x| self.deviation(x, "rsqrt"))?;
+        either(value, Add, |product, bracket| {
+            either(product, Mul, |x, scale| {
+                let ((d, epsilon), factors) = self.with_columns(scale, Mul, |x| self.deviation(x, Rsqrt))?;
                 let [_, mean] = self.centered(d).filter(|&[own, _]| same(own, x))?;
                 let times_scale = |term: Value<'c>| {
-                    either(term, "multiply", |row, y| self.per_row(row).filter(|_| same(y, scale)))
+                    either(term, Mul, |row, y| self.per_row(row).filter(|_| same(y, scale)))
                 };
-                let offsets = match pair(bracket, "subtract") {
+                let offsets = match pair(bracket, Sub) {
                     Some([offsets, term]) => same(times_scale(term)?, mean).then_some(offsets),
-                    None => either(bracket, "add", |term, offsets| {
-                        same(made_by::<1>(times_scale(term)?, "negate")?[0], mean).then_some(offsets)
+                    None => either(bracket, Add, |term, offsets| {
+                        same(times_scale(term)?.made_by::<1>(Neg)?[0], mean).then_some(offsets)
                     }),
                 };
                 let offsets = Some(self.per_column(offsets?)?);

@@ -1,30 +1,22 @@
-//! Removing repeated and unused ops. MLIR's own passes leave unregistered ops alone.
+//! Merging ops that compute the same. MLIR's own pass leaves unregistered ops alone.
 
 use rustc_hash::FxHashMap;
 
+use crate::builder::Builder;
+use crate::error::Result;
 use crate::ir::{Block, Operation};
 use crate::rewrite::is_pure;
 
-pub fn run(block: Block) {
-    remove_dead(block);
-    merge_common(block);
-}
-
-pub fn remove_dead(block: Block) {
-    for op in block.operations().into_iter().rev() {
-        if is_pure(op) && !op.is_used() {
-            op.erase();
-        } else {
-            op.regions().into_iter().for_each(remove_dead);
-        }
-    }
+pub fn merge(b: &Builder) -> Result<()> {
+    merge_in(b.entry());
+    Ok(())
 }
 
 /// Each block is taken alone: sharing an op with an inner region would make XLA pass it in.
-fn merge_common(block: Block) {
+fn merge_in(block: Block) {
     let mut seen: FxHashMap<_, Operation> = FxHashMap::default();
     for op in block.operations() {
-        op.regions().into_iter().for_each(merge_common);
+        op.regions().into_iter().for_each(merge_in);
         if is_pure(op) && op.regions().is_empty() {
             let first = *seen.entry(op.fingerprint()).or_insert(op);
             if first != op {

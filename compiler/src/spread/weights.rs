@@ -4,11 +4,12 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_program::{Argument, Layout};
 
-use super::sharding;
 use crate::batch_proof;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
+use crate::ir::hlo::Opcode;
 use crate::ir::{self, Cursor, Operation};
+use crate::mesh::sharding;
 
 /// A smaller weight is copied to each device, which costs less than exchanging its products.
 const LARGE_BYTES: usize = 1 << 16;
@@ -40,8 +41,8 @@ pub fn shard<'c>(
 /// The axis of an op's result that can be computed in parts from the parts of an operand.
 fn destination(op: Operation, index: usize, axis: usize) -> Option<usize> {
     let rank = op.operands()[index].tensor_type()?.dims.len();
-    match op.name() {
-        "stablehlo.convolution" if index == 1 => Some(axis).filter(|_| axis + 1 == rank),
+    match op.opcode() {
+        Some(Opcode::Convolution) if index == 1 => Some(axis).filter(|_| axis + 1 == rank),
         _ => batch_proof::plain_destination(op, index, axis),
     }
 }
@@ -64,8 +65,7 @@ fn pin<'c>(
     parts: usize,
     devices: usize,
 ) -> Result<()> {
-    let is_heavy =
-        matches!(user.name(), "stablehlo.dot_general" | "stablehlo.convolution" | "stablehlo.gather");
+    let is_heavy = matches!(user.opcode(), Some(Opcode::Dot | Opcode::Convolution | Opcode::Gather));
     let Some(axis) = axis.filter(|_| is_heavy) else { return Ok(()) };
     let result = b.value(user.results()[0])?;
     let readers = result.raw().uses().into_iter().collect_vec();
