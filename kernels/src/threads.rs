@@ -9,9 +9,11 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// How long a helper without work stays awake.
 const LINGER: Duration = Duration::from_micros(200);
@@ -72,10 +74,6 @@ impl Job {
     }
 }
 
-fn jobs() -> MutexGuard<'static, Vec<Arc<Job>>> {
-    JOBS.lock().unwrap_or_else(|error| error.into_inner())
-}
-
 /// Spins for a moment, and then offers the core to any thread that waits for one, such as XLA's.
 fn pause_until(ready: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS {
@@ -97,7 +95,7 @@ fn help(seat: usize) {
             let open = |jobs: &[Arc<Job>]| {
                 jobs.iter().find(|job| seat + jobs.len() <= *CORES && job.wants(seat)).cloned()
             };
-            let job = open(&jobs());
+            let job = open(&JOBS.lock());
             if let Some(job) = job {
                 job.work(seat);
                 idle_since = Instant::now();
@@ -148,7 +146,7 @@ pub fn run(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
         helpers.iter().take(CORES.saturating_sub(callers).min(threads - 1)).for_each(Thread::unpark);
     };
     let change = |change: &dyn Fn(&mut Vec<Arc<Job>>)| {
-        let mut jobs = jobs();
+        let mut jobs = JOBS.lock();
         change(&mut jobs);
         jobs.len()
     };
@@ -165,7 +163,7 @@ pub fn run(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
 /// Works through `items` at compile time, on threads of its own if the `size` of it all is large.
 pub fn prepare<T>(items: impl Iterator<Item = T> + Send, size: usize, work: impl Fn(T) + Sync) {
     let items = Mutex::new(items);
-    let drain = || std::iter::from_fn(|| items.lock().ok()?.next()).for_each(&work);
+    let drain = || std::iter::from_fn(|| items.lock().next()).for_each(&work);
     thread::scope(|scope| {
         for _ in 1..count_for(size) {
             // Without the thread, the others do its part.
