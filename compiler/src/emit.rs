@@ -7,8 +7,8 @@ use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::import::{Imported, MAIN, WEIGHT};
-use crate::ir::hlo::Opcode;
+use crate::import::{Imported};
+use crate::ir::{MAIN, WEIGHT, hlo::Opcode};
 use crate::ir::{Attr, Block, Cursor, Function, Module, NewOp, Operation, Value};
 use crate::legalize::{Contents, Draft};
 use crate::mesh::Placed;

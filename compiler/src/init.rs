@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use tf2hlo_tensor::{Tensors, io};
 
 use crate::error::Result;
-use crate::import::{Imported, MAIN, Saved, Source, Stored};
-use crate::ir::{Context, Cursor, Module, Operation};
+use crate::import::{self, Imported, Saved, Source, Stored};
+use crate::ir::{Context, Cursor, MAIN, Module, Operation};
 use crate::legalize::{self, Contents, Job};
+use crate::resources;
 use crate::rules::OPS;
-use crate::{passes, resources};
 
 pub type Resources = FxHashMap<String, Contents>;
 
@@ -33,7 +33,7 @@ impl Initial {
             let context = Context::new();
             let init = tracing::info_span!("read init op").in_scope(|| -> Result<_> {
                 let Some(init) = source.import_init(&context)? else { return Ok(None) };
-                passes::simplify(init.module)?;
+                import::simplify(init.module)?;
                 cut_down(&init, &mut needed)?;
                 Ok(Some(init.store()))
             })?;
@@ -107,7 +107,7 @@ impl Initial {
         let filled = legalize::init(&job)?;
         contents.extend(filled);
         main.body.operations().into_iter().filter(fills).for_each(Operation::erase);
-        passes::simplify(imported.module)
+        import::simplify(imported.module)
     }
 }
 

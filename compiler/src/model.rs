@@ -9,10 +9,10 @@ use tf2hlo_program::{Cluster, Plan, Port, Signature, choose_signature};
 
 use crate::builder::WeightCache;
 use crate::error::Result;
-use crate::import::{self, Imported, MAIN, Selection, Source, Stored};
+use crate::import::{self, Imported, Selection, Source, Stored};
 use crate::init::{Initial, Resources};
-use crate::ir::Context;
-use crate::{passes, resources, split};
+use crate::ir::{Context, MAIN};
+use crate::{resources, split};
 
 /// A SavedModel, a GraphDef or TF-dialect MLIR, which threads can share.
 ///
@@ -152,6 +152,6 @@ fn import<'c>(
     given: &[String],
 ) -> Result<(Signature, Imported<'c>)> {
     let (signature, imported) = source.import(context, name, &|input| given.iter().any(|it| it == input))?;
-    passes::simplify(imported.module)?;
+    import::simplify(imported.module)?;
     Ok((signature, imported))
 }

@@ -11,8 +11,7 @@ use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
 use crate::emit::{self, Purpose, Stage};
 use crate::error::{Result, ensure, invalid};
-use crate::import::MAIN;
-use crate::ir::Context;
+use crate::ir::{Context, MAIN};
 use crate::legalize::{self, Job};
 use crate::model::{Model, Prepared};
 use crate::spread::Spread;

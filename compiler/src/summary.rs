@@ -6,8 +6,7 @@ use tf2hlo_tensor::{DType, Shape, TensorType};
 
 use crate::emit::Stage;
 use crate::error::{Error, Refusal, Result};
-use crate::import::WEIGHT;
-use crate::ir::Context;
+use crate::ir::{Context, WEIGHT};
 use crate::legalize::Contents;
 use crate::model::Model;
 use crate::pipeline::Request;

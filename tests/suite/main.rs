@@ -14,6 +14,7 @@ mod kernels;
 mod loaded;
 mod mlir;
 mod models;
+mod modules;
 mod ops;
 mod parallel;
 mod passes;

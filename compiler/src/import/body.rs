@@ -14,8 +14,7 @@ use super::allowance::Allowance;
 use super::executor::{self, Graph};
 use super::graph::{Importer, constant};
 use super::{proto, values};
-use crate::Error;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::ir::{Attr, Block, Cursor, Element, NewOp, Type, Value};
 use crate::registry::{self, OpDef, Parameter};
 

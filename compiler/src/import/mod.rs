@@ -9,6 +9,7 @@ mod graph;
 mod graph_def;
 mod locate;
 pub mod mlir;
+pub mod passthrough;
 mod ports;
 mod proto;
 mod restore;
@@ -24,9 +25,9 @@ use tf2hlo_program::Signature;
 use tf2hlo_tensor::Tensors;
 
 use crate::error::{Result, ensure};
-use crate::ir::{Context, Module};
-pub use crate::ir::{MAIN, WEIGHT};
+use crate::ir::{Context, MAIN, Module};
 use crate::legalize::Contents;
+use crate::passes::PIPELINE;
 use locate::Located;
 
 /// Which part of a file is the model.
@@ -129,4 +130,9 @@ pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
         Located::Mlir => Box::new(mlir::Mlir::open(path, &selection.fetches)?),
         _ => Box::new(graph_def::GraphDef::open(path, &selection.fetches)?),
     })
+}
+
+/// Imports the MLIR text that ops hold, and then runs the passes.
+pub fn simplify(module: Module) -> Result<()> {
+    [passthrough::PASS].iter().chain(PIPELINE).try_for_each(|pass| pass.apply(module))
 }

@@ -12,11 +12,11 @@ use super::{MAIN, Saved, tables};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Attr, Module, Value};
 use crate::legalize::Contents;
-use crate::{passes, resources};
+use crate::resources;
 
 /// Reads those of the variables `names` that the restore op in `module` assigns.
 pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Saved> {
-    passes::simplify(module)?;
+    super::simplify(module)?;
     let names: FxHashSet<_> = names.iter().collect();
     let (mut checkpoint, mut lists, mut variables) = (None, Lists::default(), Saved::default());
     for op in module.function(MAIN)?.body.operations() {
@@ -58,7 +58,7 @@ fn reshaped(value: Value<'_>) -> Option<(Value<'_>, Vec<i64>)> {
 
 /// Reads the mutable tables that the restore op in `module` fills.
 pub fn tables<'c>(module: Module<'c>, folder: &Path) -> Result<Vec<tables::Saved<'c>>> {
-    passes::simplify(module)?;
+    super::simplify(module)?;
     let (mut checkpoint, mut lists, mut saved) = (Checkpoint::open(folder)?, Lists::default(), Vec::new());
     for op in module.function(MAIN)?.body.operations() {
         let ("tf.LookupTableImportV2", &[handle, keys, values]) = (op.name(), &op.operands()[..]) else {

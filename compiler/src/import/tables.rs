@@ -6,8 +6,8 @@ use tf2hlo_tensor::Tensor;
 use super::{Imported, MAIN, graph};
 use crate::error::{Result, unsupported};
 use crate::ir::{Attr, Cursor, Element, Module, NewOp, Operation, Type, Value};
+use crate::registry;
 use crate::rules::OPS;
-use crate::{passes, registry};
 
 pub const MUTABLE: &str = "MutableHashTableV2";
 const STATIC: &str = "tf.HashTableV2";
@@ -30,7 +30,7 @@ fn only_reads(op: Operation) -> bool {
 
 /// Makes the module's mutable tables static, or says why one cannot be.
 pub fn freeze(module: Module) -> Result<()> {
-    passes::simplify(module)?;
+    super::simplify(module)?;
     for table in module.body.walk().into_iter().filter(|&op| is_mutable(op)) {
         let mut users = table.results().into_iter().flat_map(|handle| handle.uses());
         if let Some((user, _)) = users.find(|&(user, _)| !only_reads(user)) {

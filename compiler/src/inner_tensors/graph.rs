@@ -7,11 +7,12 @@ use rustc_hash::FxHashMap;
 use tf2hlo_tensor::DType;
 
 use crate::error::Result;
-use crate::import::{Imported, MAIN, WEIGHT};
-use crate::ir::{Block, Context, Cursor, Element, Module, Operation, Value};
+use crate::import::Imported;
+use crate::ir::{Block, Context, Cursor, Element, MAIN, Module, Operation, Value, WEIGHT};
+use crate::model::Model;
 use crate::passes::{self, inline};
+use crate::resources;
 use crate::rules::OPS;
-use crate::{Model, resources};
 
 /// One result of a node, or a node that has none.
 #[derive(Clone)]

@@ -13,10 +13,10 @@ use tf2hlo_program::{Port, Signature};
 use tf2hlo_targets::Precision;
 use tf2hlo_tensor::{DType, Shape};
 
-use crate::Model;
-use crate::error::{Result, invalid};
-use crate::import::{self, Imported, MAIN, Saved, Selection, Source};
-use crate::ir::{Attr, Context, Cursor, Module};
+use crate::error::{Error, Result, invalid};
+use crate::import::{self, Imported, Saved, Selection, Source};
+use crate::ir::{Attr, Context, Cursor, MAIN, Module};
+use crate::model::Model;
 use crate::registry;
 use crate::rules::OPS;
 pub use graph::{Graph, Inner};
@@ -68,7 +68,7 @@ impl Model {
     }
 }
 
-fn changed() -> crate::Error {
+fn changed() -> Error {
     invalid!("the model changed while it was being compared")
 }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::hlo::DimensionNumbers;
 use super::types::TypeCache;
 use super::{Block, Module, Operation, string_ref};
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
 
 pub struct Context {
     pub(super) melior: melior::Context,
@@ -73,7 +73,7 @@ impl Context {
     }
 
     /// The error that MLIR has just reported.
-    pub(super) fn take_diagnostics(&self) -> crate::Error {
+    pub(super) fn take_diagnostics(&self) -> Error {
         invalid!("{}", self.diagnostics.take().join("\n"))
     }
 

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use mlir_sys::*;
 
 use super::{Attr, Block, Context, Cursor, Location, Type, Value, handle, string_ref, text};
-use crate::error::{Result, invalid};
+use crate::error::{Error, Result, invalid};
 
 handle! {
     /// An op of any dialect.
@@ -157,7 +157,7 @@ impl<'c> Operation<'c> {
     }
 
     /// An error that points at this op.
-    pub fn error(self, problem: impl std::fmt::Display) -> crate::Error {
+    pub fn error(self, problem: impl std::fmt::Display) -> Error {
         invalid!("{}: `{}` {problem}", self.location(), self.name())
     }
 

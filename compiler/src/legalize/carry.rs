@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::{Item, List};
 use crate::builder::{Builder, Value};
-use crate::error::{Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 
 impl<'c> Item<'c> {
     /// The lists that the item is made of.
@@ -40,7 +40,7 @@ impl<'c> Item<'c> {
     /// Makes this item's parts line up with those of another that can take its place.
     pub(super) fn widen(&mut self, b: &'c Builder<'c>, other: &Self) -> Result<()> {
         match (&mut *self, other) {
-            (Self::Failed, _) | (_, Self::Failed) => return Err(crate::Error::reported()),
+            (Self::Failed, _) | (_, Self::Failed) => return Err(Error::reported()),
             (_, Self::Undefined) => {}
             (Self::Undefined, _) => {
                 *self = other.clone();

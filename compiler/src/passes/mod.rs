@@ -1,6 +1,5 @@
 //! Passes over modules of `tf.*` ops. None of them needs shapes.
 
-mod alone;
 mod assignment;
 pub mod calls;
 mod dead_code;
@@ -11,14 +10,12 @@ mod forward;
 pub mod inline;
 mod list_init;
 pub mod outlining;
-mod passthrough;
 mod replication;
-mod to_regions;
+pub mod to_regions;
 mod unused_results;
 
 use crate::error::Result;
 use crate::ir::Module;
-pub use alone::{pass_names, run_passes};
 
 pub struct Pass {
     pub name: &'static str,
@@ -26,7 +23,7 @@ pub struct Pass {
 }
 
 impl Pass {
-    fn apply(&self, module: Module) -> Result<()> {
+    pub fn apply(&self, module: Module) -> Result<()> {
         tracing::info_span!("pass", name = self.name).in_scope(|| (self.run)(module))
     }
 }
@@ -34,7 +31,6 @@ impl Pass {
 /// In the order in which they run. Afterwards there are no calls, control flow is in regions, and
 /// what a loop does not change comes from outside it.
 pub const PIPELINE: &[Pass] = &[
-    Pass { name: "tf-materialize-passthrough-op", run: passthrough::run },
     Pass { name: "tf-executor-control-flow-to-regions", run: executor::control_flow_to_regions },
     Pass { name: "tf-executor-to-functional-conversion", run: executor::to_functional },
     Pass { name: "tf-tpu-cluster-formation", run: replication::run },
@@ -46,7 +42,3 @@ pub const PIPELINE: &[Pass] = &[
     Pass { name: "tf-replicate-tensor-list-init-ops", run: list_init::run },
     Pass { name: "tf-remove-dead-code", run: dead_code::run },
 ];
-
-pub fn simplify(module: Module) -> Result<()> {
-    PIPELINE.iter().try_for_each(|pass| pass.apply(module))
-}

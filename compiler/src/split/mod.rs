@@ -15,9 +15,9 @@ use tf2hlo_program::{Plan, Port, Signature};
 use tf2hlo_tensor::DType;
 
 use crate::error::{Error, Refusal, Result};
-use crate::import::{Imported, MAIN};
+use crate::import::Imported;
 use crate::init::Resources;
-use crate::ir::{Attr, Cursor, LAUNCH, Module, Operation};
+use crate::ir::{Attr, Cursor, LAUNCH, MAIN, Module, Operation};
 use crate::passes::formation::{self, ALONE, CUT};
 use crate::passes::outlining;
 use crate::resources;

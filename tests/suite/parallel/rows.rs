@@ -54,6 +54,8 @@ fn a_proved_program_takes_any_number_of_rows() {
          s:I = Pack(four, n); y:F = Reshape(e, s)",
         "both:F = ConcatV2(x, zeros, zero); e:F = Cos(both); s:I = Pack(two, n, four); r:F = Reshape(e, s); \
          y:F = Sum(r, zero)",
+        "v:I = Pack(n); edge:I = Pack(zero, one); edges:I = Pack(edge); p:I = Pad(v, edges); w:I = Pack(zero, four); \
+         s:I = AddV2(p, w); y:F = Reshape(x, s)",
         "best:I = ArgMax(x, one); row:I = Range(zero, n, one); at:I = Pack(row, best) {axis = 1}; y:F = GatherNd(x, at)",
         "width:I = GatherV2(shape, one, zero); w:F = Cast(width); y:F = RealDiv(x, w)",
         "some:B = Greater(n, zero); check: = Assert(some, n); y:F = CheckNumerics(x) {message = \"\"}",
@@ -83,6 +85,7 @@ fn a_failed_proof_names_the_node() {
         "s:I = Pack(four, rest); bad:F = Reshape(x, s); y:F = Sum(bad, zero)",
         "row:I = Range(zero, n, one); bad:F = Cast(row); y:F = Neg(bad)",
         "count:F = Cast(n); bad:F = RealDiv(x, count); y:F = Neg(bad)",
+        "v:I = Pack(n); k:I = Pack(four); t:I = Tile(v, k); count:F = Cast(t); bad:F = Mul(x, count); y:F = Neg(bad)",
         "bad:I = AddV2(n, one); count:F = Cast(bad); y:F = Mul(x, count)",
         "bad:B = Greater(n, two); y:F = SelectV2(bad, x, zeros)",
         "bad:B = Greater(n, two); check: = Assert(bad, n); y:F = Neg(x)",

@@ -11,8 +11,10 @@ use super::{Text, bounds, normalize, outputs};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::import::Saved;
 use crate::import::allowance::Allowance;
-use crate::import::{Imported, MAIN, Source, WEIGHT, graph};
-use crate::ir::{Attr, Context, Cursor, Element, Function, Module, NewOp, Operation, Type, Value};
+use crate::import::{Imported, Source, graph};
+use crate::ir::{
+    Attr, Context, Cursor, Element, Function, MAIN, Module, NewOp, Operation, Type, Value, WEIGHT,
+};
 use crate::legalize::Contents;
 use crate::passes::inline::referenced;
 use crate::rules::OPS;

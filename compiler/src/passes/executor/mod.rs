@@ -15,7 +15,7 @@ mod units;
 
 use rustc_hash::FxHashSet;
 
-use crate::error::{Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 use crate::ir::{Block, Cursor, Module, NewOp, Operation, Type, Value};
 
 pub const GRAPH: &str = "tf_executor.graph";
@@ -72,7 +72,7 @@ fn inputs(op: Operation) -> Vec<Value> {
     op.inputs().into_iter().filter(|value| value.block() == op.block()).collect()
 }
 
-fn unstructured(op: Operation, why: impl std::fmt::Display) -> crate::Error {
+fn unstructured(op: Operation, why: impl std::fmt::Display) -> Error {
     unsupported!("node `{}` cannot be made part of a branch or a loop: {why}", op.location())
 }
 

@@ -1,18 +1,15 @@
 //! `tf-materialize-passthrough-op`: the `main` of an op's `mlir_module` takes the op's place.
 
-use super::calls::check;
-use super::executor::types;
-use super::{inline, to_regions};
+use super::mlir::{Text, normalize};
 use crate::error::{Error, Result, unsupported};
-use crate::import::MAIN;
-use crate::import::mlir::{Text, normalize};
-use crate::ir::{Attr, Cursor, Element, Module, Operation, Type, Value};
+use crate::ir::{Attr, Cursor, Element, MAIN, Module, Operation, Type, Value};
+use crate::passes::calls::check;
+use crate::passes::executor::types;
+use crate::passes::{Pass, inline, to_regions};
+
+pub const PASS: Pass = Pass { name: "tf-materialize-passthrough-op", run: |module| materialize(module, 0) };
 
 const MAX_NESTING: usize = 16;
-
-pub fn run(module: Module) -> Result<()> {
-    materialize(module, 0)
-}
 
 fn materialize(module: Module, depth: usize) -> Result<()> {
     for op in module.body.walk().into_iter().filter(|op| op.name() == "tf.MlirPassthroughOp") {

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use tf2hlo_tensor::Tensors;
 
-use super::{PIPELINE, Pass, calls, formation, outlining};
 use crate::builder::Builder;
 use crate::error::{Result, invalid};
 use crate::import::mlir::Text;
+use crate::import::passthrough;
+use crate::passes::{PIPELINE, Pass, calls, formation, outlining};
 use crate::ir::{Context, Module};
 use crate::{chlo, optimize};
 
@@ -16,8 +17,12 @@ const SPLITTING: &[Pass] = &[
     Pass { name: "tf-device-cluster-outlining", run: outlining::run },
 ];
 
+fn tf_passes() -> impl Iterator<Item = &'static Pass> {
+    [&passthrough::PASS].into_iter().chain(PIPELINE).chain(SPLITTING)
+}
+
 fn run(module: Module, name: &str) -> Result<()> {
-    if let Some(pass) = PIPELINE.iter().chain(SPLITTING).find(|pass| pass.name == name) {
+    if let Some(pass) = tf_passes().find(|pass| pass.name == name) {
         return pass.apply(module);
     }
     let mut functions = module.functions().into_iter();
@@ -36,7 +41,7 @@ fn run(module: Module, name: &str) -> Result<()> {
 
 /// The names of the passes, in the order in which a compilation runs them.
 pub fn pass_names() -> Vec<&'static str> {
-    PIPELINE.iter().chain(SPLITTING).map(|pass| pass.name).chain(optimize::pass_names()).collect()
+    tf_passes().map(|pass| pass.name).chain(optimize::pass_names()).collect()
 }
 
 /// Runs passes on a module and prints the outcome. Messages point into `text` as the file `name`.
