@@ -7,9 +7,9 @@ use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::import::{Imported};
-use crate::ir::{MAIN, WEIGHT, hlo::Opcode};
+use crate::import::Imported;
 use crate::ir::{Attr, Block, Cursor, Function, Module, NewOp, Operation, Value};
+use crate::ir::{MAIN, WEIGHT, hlo::Opcode};
 use crate::legalize::{Contents, Draft};
 use crate::mesh::Placed;
 use crate::{hlo, resources};

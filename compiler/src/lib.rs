@@ -40,6 +40,6 @@ pub use eval::interpret;
 pub use import::Selection;
 pub use inner_tensors::{Graph, Inner, Probe};
 pub use model::Model;
-pub use run_passes::{pass_names, run_passes};
 pub use pipeline::Request;
+pub use run_passes::{pass_names, run_passes};
 pub use summary::Summary;

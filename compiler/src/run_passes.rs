@@ -7,8 +7,8 @@ use crate::builder::Builder;
 use crate::error::{Result, invalid};
 use crate::import::mlir::Text;
 use crate::import::passthrough;
-use crate::passes::{PIPELINE, Pass, calls, formation, outlining};
 use crate::ir::{Context, Module};
+use crate::passes::{PIPELINE, Pass, calls, formation, outlining};
 use crate::{chlo, optimize};
 
 /// The passes that split a signature.

@@ -17,8 +17,10 @@ fn used(source: &str, depth: usize) -> Vec<String> {
     // In a module of tests, `super` is the file itself.
     let (product, tests) = source.split_once("mod tests {").unwrap_or((source, ""));
     let product = product.replace(&"super::".repeat(depth), "crate::");
-    let code = product.lines().chain(tests.lines()).filter(|line| !line.trim_start().starts_with("//")).join(" ");
-    let word = |text: &str| text.trim_start().chars().take_while(|&c| c == '_' || c.is_alphanumeric()).collect();
+    let code =
+        product.lines().chain(tests.lines()).filter(|line| !line.trim_start().starts_with("//")).join(" ");
+    let word =
+        |text: &str| text.trim_start().chars().take_while(|&c| c == '_' || c.is_alphanumeric()).collect();
     let mut names: Vec<String> = Vec::new();
     for path in code.split("crate::").skip(1) {
         names.push(word(path));

@@ -8,9 +8,9 @@ use tf2hlo_tensor::Tensors;
 
 use super::allowance::Allowance;
 use super::body::{Body, Edge};
-use super::{Imported, MAIN, WEIGHT, proto, values};
+use super::{Imported, MAIN, proto, values};
 use crate::error::{Result, invalid};
-use crate::ir::{Attr, Context, Cursor, Element, Location, Module, NewOp, Type, Value};
+use crate::ir::{Attr, Context, Cursor, Element, Location, Module, NewOp, Type, Value, WEIGHT};
 use crate::registry;
 
 /// The most bytes of a constant that are kept in the IR.

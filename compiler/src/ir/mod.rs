@@ -51,12 +51,12 @@ macro_rules! handle {
         $(#[$doc])*
         #[derive(Clone, Copy)]
         pub struct $name<'c> {
-            pub(super) context: &'c super::Context,
+            pub(super) context: &'c $crate::ir::Context,
             pub(super) raw: $raw,
         }
 
         impl<'c> $name<'c> {
-            pub(super) fn nullable(context: &'c super::Context, raw: $raw) -> Option<Self> {
+            pub(super) fn nullable(context: &'c $crate::ir::Context, raw: $raw) -> Option<Self> {
                 (!raw.ptr.is_null()).then_some(Self { context, raw })
             }
         }

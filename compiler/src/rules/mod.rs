@@ -37,12 +37,12 @@ mod prelude {
     pub use tf2hlo_host::op_table::{Domain, OnSizes, Variant};
     pub use tf2hlo_tensor::DType;
 
-    pub use super::Rules;
     pub use crate::builder::Value;
     pub use crate::error::Result;
     pub(crate) use crate::error::{ensure, invalid, unsupported};
     use crate::legalize::Rule;
     pub use crate::legalize::{Item, Lowered, Op};
+    pub use crate::rules::Rules;
 
     /// The row of an op that has a rule.
     pub const fn rule(name: &'static str, rule: Rule) -> OpRow<Rule> {
