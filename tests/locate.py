@@ -5,10 +5,13 @@ Usage: python tests/locate.py BINARY    (needs TensorFlow 2.21)
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -18,13 +21,18 @@ FIXTURES = Path(__file__).resolve().parent / "fixtures/models"
 BINARY = os.path.abspath(sys.argv[1])
 
 
-def compare(status, *arguments):
-    command = [BINARY, "compare", *map(str, arguments), "--device", "tensorflow", "--json"]
+def report(status: int, *arguments: object, device: str = "tensorflow") -> Any:
+    command = [BINARY, "compare", *map(str, arguments), "--device", device, "--json"]
     ended = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"PYTHON": sys.executable}
     )
     assert ended.returncode == status, (command, ended.stdout, ended.stderr)
-    return json.loads(ended.stdout)["comparisons"][0]
+    assert "cannot" not in ended.stderr, (command, ended.stderr)
+    return json.loads(ended.stdout)
+
+
+def compare(status, *arguments):
+    return report(status, *arguments)["comparisons"][0]
 
 
 def locate(model, against, node, *arguments):
@@ -70,7 +78,63 @@ def save_graph(path, last):
     Path(path).write_text(str(graph.as_graph_def()))
 
 
+def check_grappler() -> None:
+    """Grappler makes the logarithm of a softmax one op, which does not underflow as the two do."""
+
+    @tf.function
+    def inner(x: Any) -> Any:
+        return tf.math.log(tf.nn.softmax(x + [0.0, 0.0, 0.0, 500.0]))
+
+    signature = tf.function(lambda x: {"y": inner(x)}).get_concrete_function(tf.TensorSpec([4], name="x"))
+    tf.saved_model.save(tf.Module(), "softmax", signature)
+    plain = report(0, "softmax")
+    assert plain["tensorflow"] == {
+        "tensorflow": {"version": tf.__version__, "grappler": False, "onednn": False}
+    }
+    deployed = report(3, "softmax", "--html", "page.html", device="tensorflow:deployed")
+    assert deployed["comparisons"][0]["outputs"][0]["infinity_mismatches"] == 3
+    assert deployed["timings"][0]["tensorflow"] == deployed["tensorflow"]["tensorflow:deployed"]
+    assert f"is TensorFlow {tf.__version__}, with Grappler on and oneDNN on" in Path("page.html").read_text()
+
+
+def check_quantized() -> None:
+    """Keras numbers the second model's layers on from the first's."""
+    for path in ("floats", "quantized"):
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(16, "relu") for _ in range(5)]
+        model = keras.Sequential([keras.Input((16,), name="x"), *layers])
+        if path == "quantized":
+            for layer in layers[1:]:
+                layer.quantize("int8")
+        model.export(path, verbose=False)
+    found = locate("quantized", "floats", "")
+    assert re.search(rf"/{layers[1].name}(_1)?/", found["node"]), found
+
+
+def check_loops() -> None:
+    """The activations part at step 5, in a state and then in a list alone."""
+
+    def save(path: str, activation: Callable[[Any], Any]) -> None:
+        keras.utils.set_random_seed(0)
+        layer = keras.layers.SimpleRNN(4, activation, return_sequences=True, kernel_initializer="ones")
+        keras.Sequential([keras.Input((9, 2), name="x"), layer]).export(path, verbose=False)
+        mapped = tf.function(lambda x: {"y": tf.map_fn(activation, x[0] * 10)})
+        spec = tf.TensorSpec([1, 9, 2], name="x")
+        tf.saved_model.save(tf.Module(), f"{path}_mapped", mapped.get_concrete_function(spec))
+
+    save("bounded", tf.nn.relu6)
+    save("unbounded", tf.nn.relu)
+    np.savez("steps.npz", x=np.float32([[[5 if step == 5 else 0.01] * 2 for step in range(9)]]))
+    for suffix in ("", "_mapped"):
+        found = locate(f"bounded{suffix}", f"unbounded{suffix}", "Relu6", "--inputs", "steps.npz")
+        assert [loop["iteration"] for loop in found["loops"]] == [5], found
+
+
 def main():
+    check_grappler()
+    check_quantized()
+    check_loops()
+
     save_network("good")
     save_network("altered", altered=True)
     found = locate("altered", "good", "conv4/convolution/ReadVariableOp")

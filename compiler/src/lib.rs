@@ -38,7 +38,7 @@ pub use emit::Stage;
 pub use error::{Error, Refusal, Unknown};
 pub use eval::interpret;
 pub use import::Selection;
-pub use inner_tensors::{Graph, Inner, Probe};
+pub use inner_tensors::{Graph, Inner, Probe, Stop};
 pub use model::Model;
 pub use pipeline::Request;
 pub use run_passes::{pass_names, run_passes};

@@ -21,7 +21,7 @@ pub const WARM_UP_CALLS: u64 = 3;
 pub struct Bench {
     #[command(flatten)]
     shared: Shared,
-    /// The devices to time. Also reference, tensorflow, and DEVICE@PRECISION as in cuda@bf16
+    /// The devices to time. Also reference, tensorflow, tensorflow:deployed, and DEVICE@PRECISION as in cuda@bf16
     #[arg(long, num_args = 1.., default_value = "cpu")]
     device: Vec<DeviceName>,
     /// Batch sizes to time. The rows of --inputs are repeated or dropped to fit
@@ -129,7 +129,7 @@ impl Bench {
             .as_ref()
             .map_or(Ok(()), |path| io::replace(path, |file| Ok(trace::write(file, &timings)?)));
         let paged = self.shared.write_page(|| html::bench(&file.path.display().to_string(), &timings));
-        let printed = self.shared.print(out, &timings, text::timings(&timings));
+        let printed = self.shared.print(out, &timings, text::speed(&timings));
         traced?;
         paged.and(printed)
     }

@@ -22,8 +22,8 @@ const PAGE_CALLS: u64 = 20;
 pub struct Compare {
     #[command(flatten)]
     shared: Shared,
-    /// The devices to compare. Also reference, tensorflow, and DEVICE@PRECISION as in cuda@bf16. The baseline is
-    /// tensorflow, or else reference, or else the first [default: cpu reference]
+    /// The devices to compare. Also reference, tensorflow, tensorflow:deployed (with Grappler and oneDNN), and
+    /// DEVICE@PRECISION as in cuda@bf16. The baseline is TensorFlow, or else reference, or else the first [default: cpu reference]
     #[arg(long, num_args = 1..)]
     device: Vec<DeviceName>,
     /// Compare with saved outputs, as .npz, .npy, .safetensors or .json

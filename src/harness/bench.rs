@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::inputs::batch_size;
 use super::side::{DeviceName, ModelFile, Setup};
-use super::tensorflow::Worker;
+use super::tensorflow::{Build, Mode, Worker};
 use super::trace::{self, Span};
 use crate::{LoadedModel, Precision, Target, Tensors};
 
@@ -26,6 +26,8 @@ pub struct Calls {
 #[derive(Serialize)]
 pub struct Timing {
     pub device: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensorflow: Option<Build>,
     /// The first size of the inputs, where the model leaves it open.
     pub batch: Option<i64>,
     pub iterations: u64,
@@ -107,9 +109,9 @@ pub fn time(
     let start_up = || {
         let (start, model) = (Instant::now(), file.open()?);
         let signature = model.signature(setup.signature.as_deref())?.clone();
-        let (mut runner, start, duration) = if name.is_tensorflow() {
-            let mut worker = Worker::start(file, false)?;
-            let duration = worker.load(&signature, inputs, None)?;
+        let (mut runner, start, duration) = if let Some(mode) = name.tensorflow(Mode::Default) {
+            let mut worker = Worker::start(file, mode)?;
+            let duration = worker.load(&signature, inputs, None, &[])?;
             (Runner::TensorFlow(worker), Instant::now() - duration, duration)
         } else {
             let (device, options) = setup.open(name)?;
@@ -149,10 +151,13 @@ pub fn time(
     let [min_ms, median_ms, p90_ms, p99_ms] =
         [0, 50, 90, 99].map(|percent| sorted[sorted.len() * percent / 100]);
     let mean_ms = sorted.iter().sum::<f64>() / sorted.len() as f64;
-    let process =
-        if let Runner::TensorFlow(worker) = &runner { worker.process() } else { std::process::id() };
+    let (process, tensorflow) = match &runner {
+        Runner::TensorFlow(worker) => (worker.process(), worker.build.clone()),
+        Runner::Ours(..) => (std::process::id(), None),
+    };
     Ok(Timing {
         device: name.to_string(),
+        tensorflow,
         batch,
         iterations: calls.timed,
         load_ms,
@@ -181,8 +186,7 @@ fn peak_memory(process: u32) -> Option<u64> {
 
 /// Sets the speed-ups of timings that had the same inputs.
 pub fn relate(timings: &mut [Timing]) {
-    let baseline =
-        timings.iter().find(|timing| timing.device.ends_with(super::tensorflow::NAME)).or(timings.first());
+    let baseline = timings.iter().find(|timing| timing.tensorflow.is_some()).or(timings.first());
     let median_ms = baseline.map_or(1.0, |timing| timing.median_ms);
     timings.iter_mut().for_each(|timing| timing.speedup = median_ms / timing.median_ms);
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -11,6 +12,7 @@ use super::difference::Difference;
 use super::locate::{Finding, locate};
 use super::reference;
 use super::side::{DeviceName, ModelFile, Setup, Side};
+use super::tensorflow::{self, Build};
 use super::tolerance::{Tolerances, check_output};
 use crate::{Signature, Tensors, io};
 
@@ -42,6 +44,8 @@ pub struct Report {
     pub signature: String,
     pub passed: bool,
     pub baseline: String,
+    /// For each side that is TensorFlow.
+    pub tensorflow: IndexMap<String, Build>,
     pub comparisons: Vec<Comparison>,
     pub timings: Vec<Timing>,
 }
@@ -69,7 +73,10 @@ impl Job {
             (Baseline::Model(_), [only]) if only.is_tensorflow() => devices.insert(0, cpu),
             _ => {}
         }
-        let trust = |name: &DeviceName| (!name.is_tensorflow(), name.to_string() != reference::NAME);
+        let trust = |name: &DeviceName| {
+            [tensorflow::NAME, tensorflow::DEPLOYED, reference::NAME]
+                .map(|trusted| name.to_string() != trusted)
+        };
         let trusted = devices.iter().position_min_by_key(|name| trust(name)).unwrap_or_default();
         let mut baseline = match &self.baseline {
             Baseline::Saved(..) => None,
@@ -105,11 +112,13 @@ impl Job {
             .iter()
             .map(|side| self.compare(side, baseline, &expected, subjects.len() == 1))
             .try_collect()?;
+        let sides = baseline.into_iter().chain(subjects);
         Ok(Report {
             model: self.file.path.display().to_string(),
             signature: signature.name.clone(),
             passed: comparisons.iter().all(|comparison| comparison.passed),
             baseline: label,
+            tensorflow: sides.filter_map(|side| Some((side.label.clone(), side.tensorflow()?))).collect(),
             comparisons,
             timings: Vec::new(),
         })

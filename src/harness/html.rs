@@ -39,7 +39,8 @@ fn list(lines: &[String]) -> String {
 
 fn speed(timings: &[Timing]) -> String {
     let plots = plot::latencies(timings) + &plot::calls(timings);
-    format!("<h2>Speed</h2>\n{}<div class='plots'>{plots}</div>\n", table(&text::timings(timings)))
+    let figures = table(&text::timings(timings)) + &list(&text::timed_builds(timings));
+    format!("<h2>Speed</h2>\n{figures}<div class='plots'>{plots}</div>\n")
 }
 
 pub fn bench(model: &str, timings: &[Timing]) -> String {
@@ -47,7 +48,7 @@ pub fn bench(model: &str, timings: &[Timing]) -> String {
 }
 
 pub fn compare(report: &Report) -> String {
-    let mut body = String::new();
+    let mut body = list(&text::compared_builds(report));
     for comparison in &report.comparisons {
         let (class, verdict) =
             (if comparison.passed { "good" } else { "bad" }, text::verdict(comparison, &report.baseline));

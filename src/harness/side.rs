@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
-use tf2hlo_compiler::{Graph, Probe};
+use tf2hlo_compiler::{Graph, Probe, Stop};
 
 use super::reference::{self, open_device};
-use super::tensorflow::{self, Worker};
+use super::tensorflow::{self, Build, Mode, Worker};
 use super::tolerance::Accuracy;
 use crate::model::Kind;
 use crate::{Device, LoadOptions, Model, Precision, Selection, Signature, Target, Tensor, Tensors};
@@ -41,7 +42,16 @@ impl DeviceName {
     }
 
     pub fn is_tensorflow(&self) -> bool {
-        self.device == tensorflow::NAME
+        self.tensorflow(Mode::Plain).is_some()
+    }
+
+    /// How TensorFlow runs, if this is TensorFlow. The name `tensorflow` alone means `usual`.
+    pub fn tensorflow(&self, usual: Mode) -> Option<Mode> {
+        match self.device.as_str() {
+            tensorflow::NAME => Some(usual),
+            tensorflow::DEPLOYED => Some(Mode::Deployed),
+            _ => None,
+        }
     }
 }
 
@@ -50,7 +60,7 @@ impl FromStr for DeviceName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Some((device, precision)) = text.split_once('@') else { return Ok(Self::new(text)) };
-        if device == tensorflow::NAME {
+        if Self::new(device).is_tensorflow() {
             return Err("TensorFlow takes no precision".into());
         }
         let precision = precision.parse().map_err(|error| format!("{error}"))?;
@@ -88,6 +98,7 @@ enum Place {
     TensorFlow(RefCell<Worker>),
 }
 
+#[derive(Clone)]
 pub struct Side {
     pub label: String,
     pub name: DeviceName,
@@ -101,7 +112,7 @@ pub struct Side {
     precision: Precision,
     /// Whether the device lacks that precision, so that the model is made to round.
     pub emulates: bool,
-    place: Place,
+    place: Rc<Place>,
     steps: u64,
 }
 
@@ -118,9 +129,10 @@ impl Side {
         let signature = model.signature(setup.signature.as_deref())?.clone();
         let inputs = signature.conform(inputs).with_context(|| file.path.display().to_string())?;
         let given: Vec<_> = inputs.keys().cloned().collect();
-        let graph = model.source("").ok().map(|model| model.graph(&signature.name, &given)).transpose()?;
-        let (place, precision, emulates) = if name.is_tensorflow() {
-            (Place::TensorFlow(Worker::start(file, true)?.into()), Precision::F32, false)
+        let graph =
+            model.source("").ok().map(|model| model.graph(&signature.name, &given, &[])).transpose()?;
+        let (place, precision, emulates) = if let Some(mode) = name.tensorflow(Mode::Plain) {
+            (Place::TensorFlow(Worker::start(file, mode)?.into()), Precision::F32, false)
         } else {
             let (device, mut options) = setup.open(name)?;
             // So that random ops draw alike on every side.
@@ -145,9 +157,24 @@ impl Side {
             accuracies,
             precision,
             emulates,
-            place,
+            place: place.into(),
             steps,
         })
+    }
+
+    /// The same side with one more of its loops stopped early.
+    pub fn stopped(&self, stop: Stop) -> Result<Self> {
+        let (stops, given) =
+            ([&self.graph()?.stops[..], &[stop]].concat(), Vec::from_iter(self.inputs.keys().cloned()));
+        let graph =
+            self.file.open()?.source("locating a difference")?.graph(&self.signature.name, &given, &stops)?;
+        Ok(Self { accuracies: Accuracy::of_graph(&graph), graph: Some(graph), ..self.clone() })
+    }
+
+    /// The TensorFlow that has run here, if any.
+    pub fn tensorflow(&self) -> Option<Build> {
+        let Place::TensorFlow(worker) = &*self.place else { return None };
+        worker.borrow().build.clone()
     }
 
     /// The value of `--device` that runs a model as this side does.
@@ -188,12 +215,12 @@ impl Side {
     }
 
     fn run(&self, inner: Option<&[usize]>) -> Result<Tensors> {
-        let run = || match &self.place {
+        let run = || match &*self.place {
             Place::TensorFlow(worker) => {
-                let (mut worker, tensors) = (worker.borrow_mut(), &self.graph()?.tensors);
+                let (mut worker, Graph { tensors, stops, .. }) = (worker.borrow_mut(), self.graph()?);
                 let inner =
                     inner.map(|inner| inner.iter().map(|&tensor| (tensor, &tensors[tensor])).collect());
-                worker.load(&self.signature, &self.inputs, inner)?;
+                worker.load(&self.signature, &self.inputs, inner, stops)?;
                 Ok(worker.call(self.steps, true)?.1)
             }
             Place::Device(..) if inner.is_some() || self.emulates => {
@@ -221,7 +248,9 @@ impl Side {
 
     /// Runs any model on this side's device.
     pub fn call(&self, model: Model, signature: Option<&str>, inputs: &Tensors) -> Result<Tensors> {
-        let Place::Device(device, options) = &self.place else { anyhow::bail!("TensorFlow cannot run MLIR") };
+        let Place::Device(device, options) = &*self.place else {
+            anyhow::bail!("TensorFlow cannot run MLIR")
+        };
         let model = model.load_with(device, options);
         Ok((0..self.steps).try_fold(Tensors::new(), |_, _| model.run(signature, inputs))?)
     }

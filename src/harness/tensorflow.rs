@@ -1,5 +1,6 @@
 //! TensorFlow itself, in a Python process that runs `worker.py`.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 use std::process::{Child, Command, Stdio};
@@ -10,20 +11,49 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tf2hlo_compiler::{Inner, Probe};
+use tf2hlo_compiler::{Inner, Probe, Stop};
 
 use super::side::ModelFile;
 use crate::{Bundle, DType, Signature, Tensor, TensorType, Tensors};
 
 pub const NAME: &str = "tensorflow";
+pub const DEPLOYED: &str = "tensorflow:deployed";
+const ONEDNN: &str = "TF_ENABLE_ONEDNN_OPTS";
 const HELP: &str = "help: install TensorFlow with pip, or set PYTHON to a Python that has it";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Without Grappler and oneDNN, which leaves the kernels that tf2hlo answers like.
+    Plain,
+    /// With Grappler, and with oneDNN on the processors for which TensorFlow turns it on.
+    Default,
+    /// With both, unless the environment turns oneDNN off.
+    Deployed,
+}
+
+/// Which TensorFlow ran, as it says itself.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Build {
+    version: String,
+    grappler: bool,
+    onednn: bool,
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [grappler, onednn] = [self.grappler, self.onednn].map(|is_on| if is_on { "on" } else { "off" });
+        write!(f, "TensorFlow {}, with Grappler {grappler} and oneDNN {onednn}", self.version)
+    }
+}
 
 pub struct Worker {
     child: Child,
     /// It holds the script, and what the process prints.
     folder: TempDir,
     file: ModelFile,
-    plain: bool,
+    mode: Mode,
+    /// Known once a model has been loaded.
+    pub build: Option<Build>,
 }
 
 /// A tensor in a message. Its bytes follow in pieces: one for numbers, or one for each string.
@@ -37,14 +67,14 @@ struct Header {
 #[derive(Deserialize)]
 struct Reply {
     error: Option<String>,
+    build: Option<Build>,
     #[serde(default)]
     seconds: Vec<f64>,
     tensors: Vec<Header>,
 }
 
 impl Worker {
-    /// `plain` turns off Grappler and oneDNN, which leaves the kernels that tf2hlo answers like.
-    pub fn start(file: &ModelFile, plain: bool) -> Result<Self> {
+    pub fn start(file: &ModelFile, mode: Mode) -> Result<Self> {
         ensure!(
             !Bundle::is_bundle(&file.path) && file.path.extension().is_none_or(|kind| kind != "mlir"),
             "TensorFlow runs a SavedModel or a GraphDef, and {} is neither\n\
@@ -54,15 +84,20 @@ impl Worker {
         let (folder, python) = (tempfile::tempdir()?, std::env::var_os("PYTHON").unwrap_or("python3".into()));
         let script = folder.path().join("worker.py");
         fs::write(&script, include_str!("worker.py"))?;
+        let onednn = match mode {
+            Mode::Plain => Some("0"),
+            Mode::Default => None,
+            Mode::Deployed => std::env::var_os(ONEDNN).is_none().then_some("1"),
+        };
         let child = Command::new(&python)
             .arg(script)
-            .envs(plain.then_some(("TF_ENABLE_ONEDNN_OPTS", "0")))
+            .envs(onednn.map(|value| (ONEDNN, value)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(folder.path().join("log"))?)
             .spawn()
             .map_err(|error| anyhow!("cannot run {}: {error}\n{HELP}", python.display()))?;
-        Ok(Self { child, folder, file: file.clone(), plain })
+        Ok(Self { child, folder, file: file.clone(), mode, build: None })
     }
 
     pub fn process(&self) -> u32 {
@@ -76,6 +111,7 @@ impl Worker {
         signature: &Signature,
         inputs: &Tensors,
         inner: Option<Vec<(usize, &Inner)>>,
+        stops: &[Stop],
     ) -> Result<Duration> {
         let describe =
             |(number, it): (usize, &Inner)| json!([Probe::name(number), it.path, it.op, it.output]);
@@ -85,7 +121,8 @@ impl Worker {
             "signature": signature.name,
             "outputs": signature.outputs.iter().map(|port| &port.name).collect_vec(),
             "inner": inner.map(|inner| inner.into_iter().map(describe).collect_vec()),
-            "plain": self.plain,
+            "stops": stops.iter().map(|it| json!([it.path, it.iterations, it.loop_path().last()])).collect_vec(),
+            "plain": self.mode == Mode::Plain,
         });
         Ok(self.ask(request, inputs)?.0.into_iter().sum())
     }
@@ -100,6 +137,7 @@ impl Worker {
         if let Some(error) = reply.error {
             bail!("TensorFlow raised an error: {error}");
         }
+        self.build = reply.build;
         Ok((reply.seconds.into_iter().map(Duration::try_from_secs_f64).try_collect()?, tensors))
     }
 

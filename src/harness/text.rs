@@ -119,6 +119,21 @@ pub fn timings(timings: &[Timing]) -> Table {
     Table::new(1, headings, timings.iter().map(row))
 }
 
+/// Which TensorFlow each side of a comparison was.
+pub fn compared_builds(report: &Report) -> Vec<String> {
+    report.tensorflow.iter().map(|(side, build)| format!("{side} is {build}")).collect()
+}
+
+pub fn timed_builds(timings: &[Timing]) -> Vec<String> {
+    let line = |it: &Timing| Some(format!("{} was timed as {}", it.device, it.tensorflow.as_ref()?));
+    timings.iter().filter_map(line).unique().collect()
+}
+
+/// The table of timings and its notes, for the terminal.
+pub fn speed(all: &[Timing]) -> String {
+    timings(all).to_string() + &timed_builds(all).iter().map(|line| printable(line) + "\n").join("")
+}
+
 pub fn differences<'a>(outputs: impl IntoIterator<Item = &'a Difference>) -> Table {
     let row = |it: &Difference| {
         let is_numeric = it.mismatch.is_none() && !it.ty.starts_with("string");
@@ -180,6 +195,9 @@ pub fn verdict(comparison: &Comparison, baseline: &str) -> String {
 pub fn finding(it: &Finding) -> (String, Vec<String>) {
     let result = if it.result > 0 { format!(", result {}", it.result) } else { String::new() };
     let mut lines = Vec::from_iter(remark(&it.difference));
+    lines.extend(
+        it.loops.iter().map(|it| format!("in iteration {} of `{}`, counted from 0", it.iteration, it.node)),
+    );
     lines.extend(it.variable.iter().map(|name| format!("it reads the variable `{name}`")));
     lines.extend(it.used_by.iter().map(|name| format!("it is first used by `{name}`")));
     if it.operands_tolerance_used > 0.1 {
@@ -212,6 +230,7 @@ impl fmt::Display for Report {
                 lines.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
             }
         }
-        if self.timings.is_empty() { Ok(()) } else { write!(f, "\n{}", timings(&self.timings)) }
+        compared_builds(self).iter().try_for_each(|line| writeln!(f, "{}", printable(line)))?;
+        if self.timings.is_empty() { Ok(()) } else { write!(f, "\n{}", speed(&self.timings)) }
     }
 }

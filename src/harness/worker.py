@@ -4,6 +4,7 @@ A message in either direction is a line of JSON, followed by the bytes of the te
 A request either loads a model with its inputs, or calls the model that was loaded last.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -19,6 +20,7 @@ import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from google.protobuf import text_format  # noqa: E402
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2  # noqa: E402
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled  # noqa: E402
 
 v1 = tf.compat.v1
 DTYPES = {f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)}
@@ -26,6 +28,8 @@ DTYPES |= {f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)}
 DTYPES |= {f"f{bits}": f"float{bits}" for bits in (16, 32, 64)}
 DTYPES |= {"bf16": "bfloat16", "c64": "complex64", "c128": "complex128", "bool": "bool", "string": "object"}
 INIT = "__saved_model_init_op"
+LOOPS = ["While", "StatelessWhile"]
+INT32 = tf.int32.as_datatype_enum
 
 
 def receive(header: dict[str, Any]) -> Any:
@@ -71,40 +75,103 @@ class Scope:
     """The nodes of the graph, or of a function that only one call uses."""
 
     def __init__(self, library: Any, nodes: Any, function: Any = None) -> None:
-        self.library, self.function = library, function
+        self.library, self.listed, self.function = library, nodes, function
         self.nodes = {node.name: node for node in nodes}
         self.callees: dict[str, Scope] = {}
 
-    def expose(self, path: list[str], op: str, output: int) -> tuple[str, int] | None:
-        """The name in this scope of a tensor, and its type. Functions on the way gain a result."""
-        node = self.nodes.get(path[0])
-        if node is None or len(path) == 1:
-            return self.result(node, output) if node is not None and node.op == op else None
-        is_direct = not node.op.endswith("PartitionedCall")
+    def copy_of(self, name: str) -> Any:
+        """A new function like the library's of this name, which other calls do not share."""
+        copy = self.library.function.add()
+        copy.CopyFrom(next(it for it in self.library.function if it.signature.name == name))
+        copy.signature.name = f"{name}_probed_{len(self.library.function)}"
+        return copy
+
+    def callee(self, node: Any) -> "Scope | None":
         if node.name not in self.callees:
+            is_direct = not node.op.endswith("PartitionedCall")
             name = node.op if is_direct else node.attr["f"].func.name
-            original = next((it for it in self.library.function if it.signature.name == name), None)
-            if original is None:
+            if all(it.signature.name != name for it in self.library.function):
                 return None
-            copy = self.library.function.add()
-            copy.CopyFrom(original)
-            copy.signature.name = f"{name}_probed_{len(self.library.function)}"
+            copy = self.copy_of(name)
             if is_direct:
                 node.op = copy.signature.name
             else:
                 node.attr["f"].func.name = copy.signature.name
             node.attr.pop("_output_shapes", None)
             self.callees[node.name] = Scope(self.library, copy.node_def, copy)
-        callee = self.callees[node.name]
-        if (found := callee.expose(path[1:], op, output)) is None:
+        return self.callees[node.name]
+
+    def expose(self, path: list[str], op: str, output: int) -> tuple[str, int] | None:
+        """The name in this scope of a tensor, and its type. Functions on the way gain a result."""
+        node = self.nodes.get(path[0])
+        if node is None or len(path) == 1:
+            ops = LOOPS if op == "WhileRegion" else [op]
+            return self.result(node, output) if node is not None and node.op in ops else None
+        callee = self.callee(node)
+        if callee is None or (found := callee.expose(path[1:], op, output)) is None:
             return None
         index = len(callee.function.signature.output_arg)
         result = callee.function.signature.output_arg.add(name=f"probed_{index}", type=found[1])
         callee.function.ret[result.name] = found[0]
-        if is_direct:
+        if not node.op.endswith("PartitionedCall"):
             return self.name(node, index, result.name, 0), found[1]
         node.attr["Tout"].list.type.append(found[1])
         return self.name(node, index, "output", index), found[1]
+
+    def add(self, name: str, op: str, inputs: list[str], **types: int) -> Any:
+        node = self.nodes[name] = self.listed.add(name=name, op=op, input=inputs)
+        for key, dtype in types.items():
+            node.attr[key].type = dtype
+        return node
+
+    def constant(self, name: str, value: int) -> str:
+        node = self.add(name, "Const", [], dtype=INT32)
+        node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf.int32))
+        return self.name(node, 0, "output", 0)
+
+    def stop(self, path: list[str], iterations: int, name: str) -> None:
+        """End a loop early, and count its iterations in a last result.
+
+        If the loop gets a new `name`, a call of its body follows it under the old one.
+        """
+        node = self.nodes.get(path[0])
+        if node is not None and len(path) > 1 and (callee := self.callee(node)):
+            return callee.stop(path[1:], iterations, name)
+        if node is None or node.op not in LOOPS:
+            raise ValueError(f"`{path[0]}` is no While node; TensorFlow 1's loops cannot be stopped")
+        types, count = list(node.attr["T"].list.type), len(node.attr["T"].list.type)
+        if name != node.name:
+            node.name, self.nodes[name] = name, node
+            results = [self.name(node, index, "output", index) for index in range(count)]
+            call = self.add(path[0], "StatefulPartitionedCall", results)
+            call.attr["f"].CopyFrom(node.attr["body"])
+            for key in ("Tin", "Tout"):
+                call.attr[key].list.type.extend(types)
+
+        condition, body = (self.copy_of(node.attr[role].func.name) for role in ("cond", "body"))
+        for role, function in (("cond", condition), ("body", body)):
+            node.attr[role].func.name = function.signature.name
+            function.signature.input_arg.add(name="probed_count", type=INT32)
+            function.attr.pop("_input_shapes", None)
+        scope, flag = (
+            Scope(self.library, condition.node_def, condition),
+            condition.signature.output_arg[0].name,
+        )
+        scope.add(
+            "probed/less", "Less", ["probed_count", scope.constant("probed/limit", iterations)], T=INT32
+        )
+        scope.add("probed/both", "LogicalAnd", [condition.ret[flag], "probed/less:z:0"])
+        condition.ret[flag] = "probed/both:z:0"
+        scope = Scope(self.library, body.node_def, body)
+        scope.add("probed/next", "AddV2", ["probed_count", scope.constant("probed/one", 1)], T=INT32)
+        body.ret[body.signature.output_arg.add(name="probed_next", type=INT32).name] = "probed/next:z:0"
+
+        node.input.insert(count, self.constant(f"{name}/probed_start", 0))
+        node.attr["T"].list.type.append(INT32)
+        node.ClearField("experimental_type")
+        for key in ("output_shapes", "_output_shapes"):
+            if key in node.attr and node.attr[key].list.shape:
+                node.attr[key].list.shape.add()
 
     def name(self, node: Any, index: int, group: str, member: int) -> str:
         return f"{node.name}:{index}" if self.function is None else f"{node.name}:{group}:{member}"
@@ -136,6 +203,16 @@ def initialize(session: Any, meta: Any, folder: Path) -> None:
     session.run(targets[:1], feeds)
 
 
+def without_grappler(graph: Any, config: Any) -> None:
+    """A call carries settings of its own for the function, which the session's do not override."""
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
+    for node in itertools.chain(graph.node, *(function.node_def for function in graph.library.function)):
+        if node.op in ("PartitionedCall", "StatefulPartitionedCall"):
+            node.attr.pop("config", None)
+            node.attr["config_proto"].s = config.SerializeToString()
+
+
 def load(request: dict[str, Any], inputs: dict[str, Any]) -> tuple[Any, dict[str, str], dict[str, Any]]:
     """A session, with its fetches and feeds."""
     file = model_file(Path(request["path"]))
@@ -155,17 +232,18 @@ def load(request: dict[str, Any], inputs: dict[str, Any]) -> tuple[Any, dict[str
         fetches = {name: name if ":" in name else f"{name}:0" for name in request["outputs"]}
 
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
-    if request["plain"]:
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
     with tf.Graph().as_default():
         if request["inner"] is not None:
             fetches, scope = {}, Scope(meta.graph_def.library, meta.graph_def.node)
+            for stop in request["stops"]:
+                scope.stop(*stop)
             for name, path, op, output in request["inner"]:
                 if op == "input":
                     fetches[name] = placeholders[path[0]]
                 elif found := scope.expose(path, op, output):
                     fetches[name] = found[0]
+        if request["plain"]:
+            without_grappler(meta.graph_def, config)
         tf.graph_util.import_graph_def(meta.graph_def, name="")
         session = v1.Session(config=config)
     initialize(session, meta, file.parent)
@@ -184,7 +262,13 @@ def main() -> None:
                 else:
                     outputs = session.run(fetches, feeds)
                 times.append(time.perf_counter() - start)
-            reply({"seconds": times}, outputs if request.get("keep") else {})
+            if "calls" not in request:
+                build = {
+                    "version": tf.__version__,
+                    "grappler": not request["plain"],
+                    "onednn": IsMklEnabled(),
+                }
+            reply({"seconds": times, "build": build}, outputs if request.get("keep") else {})
         except tf.errors.OpError as error:
             # The message starts with the Python stack at which the node was made.
             reply({"error": error.message.strip().rpartition("\nNode: ")[2]}, {})

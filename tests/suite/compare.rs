@@ -114,6 +114,10 @@ fn an_altered_weight_is_located() {
     assert_eq!(found["difference"]["max_absolute"]["index"], json!([1, 1]));
     assert_eq!(found["difference"]["out_of_tolerance"], 1);
     report(&folder, "good.mlir --against good.mlir --locate", 0);
+
+    // A fault before the weight comes first.
+    folder.write("good.mlir", network("f32", 2, Fault::Root));
+    assert_eq!(located(&folder, "bad.mlir --against good.mlir")["node"], "layer2/activation");
 }
 
 #[test]
@@ -146,6 +150,74 @@ fn an_f16_overflow_is_located_and_rounding_is_not() {
         report(&folder, "bad.mlir --against good.mlir", 0)["comparisons"][0]["outputs"][0]["rtol"],
         1e-2
     );
+}
+
+/// Two nested loops that count down from `x`. The inner one adds up an `op` of its counter.
+fn nested_loops(op: &str) -> String {
+    let text = r#"
+        func.func private @below(%i: T, %x: T, %sum: T) -> tensor<i1> {
+          %limit = "tf.Const"() {value = dense<6.0> : T} : () -> T loc("limit")
+          %0 = "tf.Less"(%i, %limit) : (T, T) -> tensor<i1> loc("less")
+          return %0 : tensor<i1>
+        }
+        func.func private @inner(%i: T, %x: T, %sum: T) -> (T, T, T) {
+          %one = "tf.Const"() {value = dense<1.0> : T} : () -> T loc("one")
+          %next = "tf.AddV2"(%i, %one) : (T, T) -> T loc("next")
+          %0 = "tf.Sub"(%x, %i) : (T, T) -> T loc("left")
+          %1 = "tf.OP"(%0) : (T) -> T loc("term")
+          %2 = "tf.AddV2"(%sum, %1) : (T, T) -> T loc("sum")
+          return %next, %x, %2 : T, T, T
+        }
+        func.func private @outer(%i: T, %x: T, %sum: T) -> (T, T, T) {
+          %one = "tf.Const"() {value = dense<1.0> : T} : () -> T loc("one")
+          %next = "tf.AddV2"(%i, %one) : (T, T) -> T loc("next")
+          %0 = "tf.Sub"(%x, %i) : (T, T) -> T loc("left")
+          %1:3 = "tf.While"(%one, %0, %sum) {cond = @below, body = @inner, is_stateless = true}
+            : (T, T, T) -> (T, T, T) loc("columns")
+          return %next, %x, %1#2 : T, T, T
+        }
+        func.func @main(%x: T) -> T {
+          %zero = "tf.Const"() {value = dense<0.0> : T} : () -> T loc("zero")
+          %0:3 = "tf.While"(%zero, %x, %zero) {cond = @below, body = @outer, is_stateless = true}
+            : (T, T, T) -> (T, T, T) loc("rows")
+          return %0#2 : T
+        }"#;
+    text.replace('T', "tensor<f32>").replace("OP", op)
+}
+
+#[test]
+fn a_node_is_located_inside_loops() {
+    let folder = twins(nested_loops("Relu"), nested_loops("Abs"));
+    // 7 - row - column is first negative in row 3 and column 5, and columns start at 1.
+    folder.write("x.json", r#"{"inputs": 7}"#);
+    let arguments = "bad.mlir --against good.mlir --inputs x.json";
+    let found = located(&folder, &format!("{arguments} --reproducer ."));
+    assert_eq!(found["node"], "rows/columns/term");
+    assert_eq!(
+        found["loops"],
+        json!([{"node": "rows", "iteration": 3}, {"node": "rows/columns", "iteration": 4}])
+    );
+    assert_eq!(found["reproducer"]["ops"], 1);
+    let printed = folder.run(&format!("compare {arguments} --locate")).stdout;
+    assert!(printed.contains("in iteration 3 of `rows`, counted from 0"), "{printed}");
+
+    // Where only the number of iterations differs, the loop itself is named.
+    folder.write("bad.mlir", nested_loops("Relu").replace("tf.Less", "tf.LessEqual"));
+    assert_eq!(located(&folder, arguments)["node"], "rows/columns");
+}
+
+#[test]
+fn layers_are_paired_whatever_their_automatic_numbers() {
+    let plain = network("f32", 0, Fault::None).replace("loc(\"layer", "loc(\"dense_");
+    // Each layer ends in another op, so that only names can pair the earlier ones.
+    let other = |network: String| {
+        let renamed = (0..LAYERS).fold(network, |text, layer| {
+            text.replace(&format!("loc(\"layer{layer}\""), &format!("loc(\"dense_{}_1\"", layer + 5))
+        });
+        renamed.replace("tf.AddV2", "tf.AddN")
+    };
+    let folder = twins(plain, other(network("f32", 3, Fault::Root)));
+    assert_eq!(located(&folder, "bad.mlir --against good.mlir")["node"], "dense_8_1/activation");
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! The tensors inside a signature, and what each is computed from.
 //!
-//! Calls are entered. A branch or a loop is one node, since what is inside has no single value.
+//! Calls are entered. A branch or a loop is one node, since what is inside has no single value,
+//! but a [`Stop`] can unroll one iteration of a loop.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::DType;
 
+use super::stop::{self, Stop};
 use crate::error::Result;
 use crate::import::Imported;
 use crate::ir::{Block, Context, Cursor, Element, MAIN, Module, Operation, Value, WEIGHT};
@@ -32,13 +34,19 @@ pub struct Inner {
     pub varies: bool,
     /// Whether it is a constant, or a value of a variable that no input has changed.
     pub is_weight: bool,
+    /// Whether it is a result of a loop that has not been stopped.
+    pub is_loop: bool,
 }
 
 /// Each tensor comes after those that it depends on.
+#[derive(Clone)]
 pub struct Graph {
     pub tensors: Vec<Inner>,
     /// The tensor of each of the signature's outputs.
     pub outputs: Vec<usize>,
+    pub stops: Vec<Stop>,
+    /// The results of the last of the stopped loops, and then its count of iterations.
+    pub carried: Vec<usize>,
 }
 
 /// Where a tensor is in the IR.
@@ -75,16 +83,16 @@ impl Graph {
 
 impl Model {
     /// The graph of a signature whose calls give these inputs.
-    pub fn graph(&self, signature: &str, given: &[String]) -> Result<Graph> {
+    pub fn graph(&self, signature: &str, given: &[String], stops: &[Stop]) -> Result<Graph> {
         let (context, signature) = (Context::new(), self.signature(Some(signature))?);
         let (_, imported) =
             self.source.import(&context, &signature.name, &|name| given.iter().any(|it| it == name))?;
-        Ok(list(&imported)?.0)
+        Ok(list(&imported, stops)?.0)
     }
 }
 
 /// Inlines the calls of `main`, and numbers its tensors.
-pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
+pub fn list<'c>(imported: &Imported<'c>, stops: &[Stop]) -> Result<(Graph, Vec<Place<'c>>)> {
     passes::executor::control_flow_to_regions(imported.module)?;
     passes::executor::to_functional(imported.module)?;
     let main = imported.module.function(MAIN)?.body;
@@ -100,6 +108,7 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
         variable: None,
         varies: false,
         is_weight: false,
+        is_loop: false,
     };
     for (name, argument) in imported.inputs.iter().zip(main.arguments()) {
         numbers.insert(argument, tensors.len());
@@ -110,9 +119,13 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
         });
         places.push(Place { op: None, value: Some(argument) });
     }
-    for (path, op) in inline_calls(imported.module)? {
+    let mut carried = Vec::new();
+    for (path, op) in inline_calls(imported.module, stops)? {
         let (direct, results, facts) = (op.operands(), op.results(), OPS.facts(op.name()));
         if facts.identity && direct.len() == results.len() && !direct.iter().any(|x| x.ty().is_ref()) {
+            if stops.last().is_some_and(|stop| stop.path == path) {
+                carried = direct.iter().filter_map(|value| numbers.get(value).copied()).collect();
+            }
             op.replace_with(&direct);
             continue;
         }
@@ -125,6 +138,7 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
         node.variable = direct.first().copied().and_then(resources::name_of);
         node.varies = node.operands.iter().chain(&node.writers).any(|&source| tensors[source].varies);
         node.is_weight = (facts.constant || facts.gives_variable) && !node.varies;
+        node.is_loop = stop::is_loop(op) && !stops.iter().any(|stop| stop.loop_path() == node.path);
         if resources::has_effects(op) {
             let handles = node.operands.iter().filter(|&&operand| tensors[operand].dtype.is_none());
             last_writers.extend(handles.map(|&handle| (handle, tensors.len())));
@@ -137,7 +151,7 @@ pub fn list<'c>(imported: &Imported<'c>) -> Result<(Graph, Vec<Place<'c>>)> {
     }
     imported.module.function(MAIN)?.update_type();
     let outputs = main.yielded().iter().filter_map(|value| numbers.get(value).copied()).collect();
-    Ok((Graph { tensors, outputs }, places))
+    Ok((Graph { tensors, outputs, stops: stops.to_vec(), carried }, places))
 }
 
 fn data_type(value: Value) -> Option<DType> {
@@ -149,24 +163,34 @@ fn data_type(value: Value) -> Option<DType> {
 
 /// Returns the ops of `main` in order, each with its path. The model's own import has shown that
 /// its calls fit their callees, do not recurse, and are not too many.
-fn inline_calls(module: Module<'_>) -> Result<Vec<(Vec<String>, Operation<'_>)>> {
+fn inline_calls<'c>(module: Module<'c>, stops: &[Stop]) -> Result<Vec<(Vec<String>, Operation<'c>)>> {
     let functions: FxHashMap<_, _> = module.functions().into_iter().map(|f| (f.name(), f)).collect();
-    let inside = |caller: &[String], mut ops: Vec<_>| {
-        ops.pop();
-        let path = |op: Operation| {
-            [caller, &[op.location().node().unwrap_or_else(|| op.location().to_string())]].concat()
-        };
-        ops.into_iter().rev().map(|op| (path(op), op)).collect_vec()
+    let named = |caller: &[String], op: Operation<'c>| {
+        ([caller, &[op.location().node().unwrap_or_else(|| op.location().to_string())]].concat(), op)
     };
-    let (mut done, mut pending) = (Vec::new(), inside(&[], module.function(MAIN)?.body.operations()));
+    let inside = |caller: &[String], body: Block<'c>| {
+        body.operations().into_iter().rev().skip(1).map(|op| named(caller, op)).collect_vec()
+    };
+    let (mut done, mut pending) = (Vec::new(), inside(&[], module.function(MAIN)?.body));
     while let Some((path, op)) = pending.pop() {
+        if let Some(stop) = stops.iter().find(|stop| stop.path == path && stop::is_loop(op)) {
+            let has_regions = !op.regions().is_empty();
+            let stop::Stopped { earlier, unrolled, end } = stop::apply(module, op, stop)?;
+            done.extend(earlier.map(|op| (stop.loop_path(), op)));
+            pending.push((path.clone(), end));
+            // The call of a body stands for the loop itself.
+            let is_body = |op| !has_regions && inline::callee(op).is_some();
+            let place = |op| if is_body(op) { (path.clone(), op) } else { named(&path, op) };
+            pending.extend(unrolled.into_iter().rev().map(place));
+            continue;
+        }
         let Some(callee) = inline::callee(op).and_then(|name| functions.get(&name)) else {
             done.push((path, op));
             continue;
         };
         let copy = callee.op.copy_to(Cursor::Before(op));
         inline::inherit_device(op, copy.regions()[0]);
-        pending.extend(inside(&path, copy.regions()[0].operations()));
+        pending.extend(inside(&path, copy.regions()[0]));
         let results = copy.regions()[0].splice(Cursor::Before(op), &op.operands());
         copy.erase();
         op.replace_with(&results);

@@ -4,6 +4,7 @@
 //! runs the model runs it too.
 
 mod graph;
+mod stop;
 
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,7 @@ use crate::model::Model;
 use crate::registry;
 use crate::rules::OPS;
 pub use graph::{Graph, Inner};
+pub use stop::Stop;
 
 /// Changes to one signature. Tensors are numbered as in its [`Graph`].
 #[derive(Clone, Default)]
@@ -45,6 +47,7 @@ impl Probe {
 struct Probed {
     source: Box<dyn Source>,
     probe: Probe,
+    stops: Vec<Stop>,
     /// Those that the probe adds, and those that it puts in place of the signature's.
     inputs: Vec<Port>,
     outputs: Option<Vec<Port>>,
@@ -62,6 +65,7 @@ impl Model {
         Ok(Self::of_source(Box::new(Probed {
             source: import::open(path, selection)?,
             probe,
+            stops: graph.stops.clone(),
             inputs,
             outputs,
         })))
@@ -92,7 +96,7 @@ impl Source for Probed {
             self.source.import(context, name, &|name| probe.given.iter().any(|it| it == name))?;
         signature.inputs.extend(self.inputs.iter().cloned());
         signature.outputs = self.outputs.clone().unwrap_or(signature.outputs);
-        let (graph, places) = graph::list(&imported)?;
+        let (graph, places) = graph::list(&imported, &self.stops)?;
         let main = imported.module.function(MAIN)?;
         let value = |&tensor: &usize| places.get(tensor).and_then(|place| place.value).ok_or_else(changed);
         if let (Some(outputs), Some(end)) = (&probe.outputs, main.body.terminator()) {

@@ -13,46 +13,41 @@ const KEPT: [&str; 4] = ["device", "is_stateless", "parallel_iterations", "shape
 
 pub fn run(module: Module) -> Result<()> {
     let callees = Callees::of(module);
-    for op in module.body.walk() {
-        if !OPS.facts(op.name()).calls_functions {
-            continue;
+    let mut calling = module.body.walk().into_iter().filter(|op| OPS.facts(op.name()).calls_functions);
+    calling.try_for_each(|op| convert(&callees, op).map(drop))
+}
+
+/// Replaces a branch or a loop of functions, and returns what now stands in its place.
+pub fn convert<'c>(callees: &Callees, op: Operation<'c>) -> Result<Operation<'c>> {
+    let is_stateless = registry::lookup(op.name()).is_some_and(|definition| !definition.stateful);
+    let mut attrs = vec![("is_stateless", Attr::Bool(is_stateless))];
+    let (name, (operands, regions)) = match op.name() {
+        "tf.If" | "tf.StatelessIf" | "tf.XlaIf" => {
+            let names = [callee(op, "then_branch")?, callee(op, "else_branch")?];
+            attrs.extend(
+                ["_then_func_name", "_else_func_name"]
+                    .into_iter()
+                    .zip(names.iter().map(|name| Attr::string(name))),
+            );
+            let (condition, regions) = branches(callees, op, &names)?;
+            ("tf.IfRegion", (vec![to_bool(Cursor::Before(op), op, condition)], regions))
         }
-        let is_stateless = registry::lookup(op.name()).is_some_and(|definition| !definition.stateful);
-        let mut attrs = vec![("is_stateless", Attr::Bool(is_stateless))];
-        let (name, (operands, regions)) = match op.name() {
-            "tf.If" | "tf.StatelessIf" | "tf.XlaIf" => {
-                let names = [callee(op, "then_branch")?, callee(op, "else_branch")?];
-                attrs.extend(
-                    ["_then_func_name", "_else_func_name"]
-                        .into_iter()
-                        .zip(names.iter().map(|name| Attr::string(name))),
-                );
-                let (condition, regions) = branches(&callees, op, &names)?;
-                ("tf.IfRegion", (vec![to_bool(Cursor::Before(op), op, condition)], regions))
-            }
-            "tf.Case" | "tf.StatelessCase" => {
-                let names = op.attr("branches").map(|list| list.symbols()).filter(|names| !names.is_empty());
-                let (index, regions) =
-                    branches(&callees, op, &names.ok_or_else(|| op.error("has no branches"))?)?;
-                ("tf.CaseRegion", (vec![index], regions))
-            }
-            "tf.While" | "tf.StatelessWhile" | "tf.XlaWhile" => {
-                ("tf.WhileRegion", (op.operands(), loop_regions(&callees, op)?))
-            }
-            _ => continue,
-        };
-        let new = NewOp {
-            name,
-            operands: &operands,
-            attrs: &attrs,
-            results: &op.result_types(),
-            regions: &regions,
-        };
-        let new = module.context().create(Cursor::Before(op), op.location(), new);
-        new.copy_attrs(op, |name| name.starts_with('_') || KEPT.contains(&name));
-        op.replace_with(&new.results());
-    }
-    Ok(())
+        "tf.Case" | "tf.StatelessCase" => {
+            let names = op.attr("branches").map(|list| list.symbols()).filter(|names| !names.is_empty());
+            let (index, regions) = branches(callees, op, &names.ok_or_else(|| op.error("has no branches"))?)?;
+            ("tf.CaseRegion", (vec![index], regions))
+        }
+        "tf.While" | "tf.StatelessWhile" | "tf.XlaWhile" => {
+            ("tf.WhileRegion", (op.operands(), loop_regions(callees, op)?))
+        }
+        _ => return Ok(op),
+    };
+    let new =
+        NewOp { name, operands: &operands, attrs: &attrs, results: &op.result_types(), regions: &regions };
+    let new = op.context().create(Cursor::Before(op), op.location(), new);
+    new.copy_attrs(op, |name| name.starts_with('_') || KEPT.contains(&name));
+    op.replace_with(&new.results());
+    Ok(new)
 }
 
 fn callee(op: Operation, role: &str) -> Result<String> {
