@@ -1,13 +1,17 @@
 //! Feeds bytes to each parser, as a user's file. The fuzzer and the suite's property tests share it.
 
+#[path = "calls.rs"]
+mod calls;
+
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use tempfile::TempDir;
-use tf2hlo::{Model, Request, Stage, Tensors, io};
+use tf2hlo::{Device, LoadedModel, Model, Request, Stage, Tensors, io};
 
 /// Each parser goes by the name of a file that it reads.
-pub const FILES: [&str; 11] = [
+pub const FILES: [&str; 15] = [
     "tensors.npy",
     "tensors.npz",
     "tensors.json",
@@ -19,14 +23,23 @@ pub const FILES: [&str; 11] = [
     "saved_model.pbtxt",
     "variables.index",
     "bundle.hlopkg",
+    "plan.json",
+    "call_module.mlirbc",
+    "example.pb",
+    "image",
 ];
 
 const RESTORER: &str = include_str!("restorer.pbtxt");
 const TABLE_MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
 
+type Fed = Result<Tensors, Box<dyn std::error::Error>>;
+
 pub struct Parsers {
     fixtures: PathBuf,
     folder: TempDir,
+    device: Device,
+    /// The models that parse tf.Example, and those that decode images.
+    decoders: [OnceLock<Vec<LoadedModel>>; 2],
 }
 
 impl Parsers {
@@ -38,26 +51,36 @@ impl Parsers {
             fs::copy(file.path(), variables.join(file.file_name())).unwrap();
         }
         fs::write(model.join("saved_model.pbtxt"), RESTORER).unwrap();
-        Self { fixtures: fixtures.to_owned(), folder }
+        Self {
+            fixtures: fixtures.to_owned(),
+            folder,
+            device: Device::open("cpu").unwrap(),
+            decoders: Default::default(),
+        }
     }
 
-    /// Gives the tensors of a tensor file or a checkpoint, and none for a model.
-    pub fn feed(&self, file: &str, bytes: &[u8]) -> Result<Tensors, Box<dyn std::error::Error>> {
-        // Most mutations would otherwise stop at a checksum.
+    /// Gives the tensors of a tensor file, a checkpoint or a call, and none for a model.
+    pub fn feed(&self, file: &str, bytes: &[u8]) -> Fed {
+        let (fixtures, folder) = (&self.fixtures, self.folder.path());
         let (path, bytes) = match file {
+            "plan.json" => return calls::follow_plan(bytes, fixtures, folder, &self.device),
+            "call_module.mlirbc" => return calls::lower_module(bytes, folder),
+            "example.pb" | "image" => {
+                let load = || calls::decoders(fixtures, file, folder, &self.device);
+                return calls::decode(self.decoders[usize::from(file == "image")].get_or_init(load), bytes);
+            }
+            // Most mutations would otherwise stop at a checksum.
             "variables.index" => ("restorer/variables/variables.index", as_table(bytes)),
             "bundle.hlopkg" => (file, resealed(bytes)),
             _ => (file, bytes.to_vec()),
         };
-        let path = self.folder.path().join(path);
+        let path = folder.join(path);
         fs::write(&path, bytes).unwrap();
         if file.starts_with("tensors.") {
             return Ok(io::read(path)?);
         }
         if file == "variables.index" {
-            return Ok(Model::open(self.folder.path().join("restorer"))?
-                .emit(&Request::default(), Stage::Tf, false)?
-                .1);
+            return Ok(Model::open(folder.join("restorer"))?.emit(&Request::default(), Stage::Tf, false)?.1);
         }
         let model = Model::open(path)?;
         model.signature_names().into_iter().try_for_each(|name| model.signature(Some(name)).map(drop))?;
@@ -70,14 +93,9 @@ impl Parsers {
             names.iter().map(|name| fs::read(self.fixtures.join(name)).unwrap()).collect()
         };
         let entries = |name: &str, ending: &str| {
-            let mut archive =
-                zip::ZipArchive::new(fs::File::open(self.fixtures.join(name)).unwrap()).unwrap();
-            let entries = (0..archive.len()).filter_map(|index| {
-                let (mut entry, mut bytes) = (archive.by_index(index).unwrap(), Vec::new());
-                std::io::copy(&mut entry, &mut bytes).unwrap();
-                (entry.name().unwrap().ends_with(ending) && bytes.len() < 6000).then_some(bytes)
-            });
-            entries.collect::<Vec<_>>()
+            let mut found = entries(&self.fixtures.join(name), |path| path.ends_with(ending));
+            found.retain(|bytes| bytes.len() < 6000);
+            found
         };
         match file {
             "tensors.npy" => {
@@ -85,7 +103,7 @@ impl Parsers {
             }
             "tensors.npz" => read(&["files/compressed.npz", "files/strings.npz"]),
             "tensors.json" => vec![
-                br#"{"inputs": {"x": [[1, -2.5e3], ["NaN", 4]], "b": [true], "e": [[]]}}"#.into(),
+                br#"{"inputs": {"x": [[1, -2.5e3], ["NaN", -Infinity]], "b": [true], "e": [[]]}}"#.into(),
                 br#"{"instances": [{"s": "a\u00e9", "n": 1}, {"s": {"b64": "/w=="}, "n": 2}]}"#.into(),
             ],
             "tensors.safetensors" => read(&["formats/1/counter.safetensors", "formats/1/noise.safetensors"]),
@@ -102,9 +120,24 @@ impl Parsers {
                 vec![table[..(1..table.len()).find(ends_block).unwrap()].to_vec(), table]
             }
             "bundle.hlopkg" => read(&["formats/1/assorted.hlopkg"]),
+            "plan.json" => calls::plans(&self.fixtures),
+            "call_module.mlirbc" => calls::modules(&self.fixtures),
+            "example.pb" | "image" => calls::encoded(&self.fixtures, file),
             _ => panic!("{file} is not one of {FILES:?}"),
         }
     }
+}
+
+/// The contents of the wanted files of a zip archive.
+fn entries(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<Vec<u8>> {
+    let mut archive = zip::ZipArchive::new(fs::File::open(path).unwrap()).unwrap();
+    let count = archive.len();
+    let read = |index| {
+        let (mut entry, mut bytes) = (archive.by_index(index).unwrap(), Vec::new());
+        std::io::copy(&mut entry, &mut bytes).unwrap();
+        is_wanted(&entry.name().unwrap()).then_some(bytes)
+    };
+    (0..count).filter_map(read).collect()
 }
 
 fn checksum(block: &[u8]) -> [u8; 4] {
