@@ -27,6 +27,9 @@ struct Cli {
     /// Print how long each stage took
     #[arg(long, global = true)]
     timings: bool,
+    /// End an error's message with a line that names its kind, for tests
+    #[arg(long, global = true, hide = true)]
+    error_kind: bool,
 }
 
 #[derive(Subcommand)]
@@ -100,6 +103,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
+            if let Some(error) = error.downcast_ref::<crate::Error>().filter(|_| cli.error_kind) {
+                let _ = writeln!(io::stderr(), "{:?}", error.kind());
+            }
             1
         }
     }

@@ -3,9 +3,10 @@
   differential.py run BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR] [--unoptimized]
   differential.py record FAMILY ...    write tests/fixtures/ops/FAMILY.zip, which `cargo test` replays
 
-Each file in families/ registers generators. Where TensorFlow raises an error, tf2hlo must end with
-status 1. A draw that TensorFlow has no kernel for, or rejects as the graph is built, is skipped.
-Strings travel as JSON, so a draw that feeds them beside what JSON cannot spell is skipped too.
+Each file in families/ registers generators. Where TensorFlow raises an error, tf2hlo must say that the
+graph is invalid or that a check failed. A draw that TensorFlow has no kernel for, or rejects as the
+graph is built, is skipped. Strings travel as JSON, so a draw that feeds them beside what JSON cannot
+spell is skipped too.
 """
 
 import argparse
@@ -38,6 +39,8 @@ from draw import GENERATORS, Draw, as_array
 
 HERE = Path(__file__).parent
 RECORDED_PER_GENERATOR = 3
+# Compressed. Most layers that are large enough for the kernels take more.
+MAX_RECORDED_BYTES = 100_000
 # Both the relative and the absolute tolerance, by the type of the output.
 TOLERANCES = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 1e-4, "float64": 1e-9}
 TOLERANCES |= {"complex64": 1e-4, "complex128": 1e-9}
@@ -141,10 +144,15 @@ def draw_case(name: str, seed: int) -> Case | None:
     return case
 
 
-def draw_cases(name: str, first_seed: int, count: int) -> Iterator[Case]:
-    cases = (draw_case(name, seed) for seed in range(first_seed, first_seed + 30 * count))
+def is_small(case: Case) -> bool:
+    return len(zlib.compress(b"".join(case.files().values()))) <= MAX_RECORDED_BYTES
+
+
+def draw_cases(name: str, first_seed: int, count: int, only_small: bool = False) -> Iterator[Case]:
+    drawn = (draw_case(name, seed) for seed in range(first_seed, first_seed + 30 * count))
+    cases = (case for case in drawn if case and (not only_small or is_small(case)))
     found = 0
-    for found, case in enumerate(filter(None, cases), 1):
+    for found, case in enumerate(cases, 1):
         yield case
         if found == count:
             return
@@ -177,7 +185,7 @@ def judge(case: Case, binary: str, folder: Path, device: str = "cpu") -> tuple[s
     if strings(case.inputs):
         inputs.write_text(json.dumps({"inputs": {k: to_json(v.tolist()) for k, v in case.inputs.items()}}))
     command = [binary, "run", str(folder / "graph.pb"), "--inputs", str(inputs)]
-    command += ["--device", device, "-o", str(outputs), "--fetch", *case.fetches]
+    command += ["--error-kind", "--device", device, "-o", str(outputs), "--fetch", *case.fetches]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
     except subprocess.TimeoutExpired:
@@ -186,7 +194,9 @@ def judge(case: Case, binary: str, folder: Path, device: str = "cpu") -> tuple[s
     if done.returncode not in (0, 1):
         return "crashed", message
     if case.error is not None:
-        return ("passed", "") if done.returncode else ("wrong", f"TensorFlow fails with: {case.error}")
+        if done.returncode and done.stderr.splitlines()[-1] in ("Invalid", "Check"):
+            return "passed", ""
+        return "refused" if done.returncode else "wrong", f"{message} TensorFlow fails with: {case.error}"
     if done.returncode:
         return "refused", message
     if strings(case.expected):
@@ -231,7 +241,7 @@ def record(options: argparse.Namespace) -> int:
     for family in options.families:
         with zipfile.ZipFile(HERE.parent / "fixtures" / "ops" / f"{family}.zip", "w") as archive:
             for name in filter(lambda name: name.startswith(f"{family}/"), GENERATORS):
-                for case in draw_cases(name, 0, RECORDED_PER_GENERATOR):
+                for case in draw_cases(name, 0, RECORDED_PER_GENERATOR, only_small=True):
                     for file, data in case.files().items():
                         archive.writestr(zipfile.ZipInfo(f"{case.name}/{file}"), data, zipfile.ZIP_DEFLATED)
     return 0

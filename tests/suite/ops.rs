@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::Deserialize;
-use tf2hlo::{Device, Model, Selection, Tensor, io};
+use tf2hlo::{Device, ErrorKind, Model, Selection, Tensor, io};
 
 use crate::support::{difference, fixture};
 
@@ -14,7 +14,7 @@ use crate::support::{difference, fixture};
 struct Case {
     fetches: Vec<String>,
     tolerances: HashMap<String, f64>,
-    /// TensorFlow's message, if it raised an error.
+    /// TensorFlow's message, if it raised an error. To say that the graph is not supported is no match.
     error: Option<String>,
     #[serde(default)]
     string_inputs: Strings,
@@ -49,7 +49,10 @@ fn failure(folder: &Path, device: &Device) -> Option<String> {
             got => difference(got, want, case.tolerances[name]),
         }),
         (Err(error), None) => Some(error.to_string()),
-        (Err(_), Some(_)) => None,
+        (Err(error), Some(_)) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Check) => None,
+        (Err(error), Some(expected)) => {
+            Some(format!("{:?}: {error}, where TensorFlow fails with: {expected}", error.kind()))
+        }
     }
 }
 

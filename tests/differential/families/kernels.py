@@ -1,4 +1,4 @@
-"""Layers with fixed weights that are large enough for the CPU's kernels. None are recorded."""
+"""Layers with fixed weights that are large enough for the CPU's kernels."""
 
 import math
 
@@ -24,7 +24,8 @@ ACTIVATIONS = [
 
 
 def data(d, shape, outliers=(np.nan, np.inf, -np.inf)):
-    values = d.rng.normal(size=shape).astype("f4")
+    """In steps of 1/8, so that the recorded cases compress."""
+    values = (d.rng.normal(size=shape) * 8).round().astype("f4") / 8
     if d.chance(0.3):
         values.flat[d.rng.integers(values.size, size=2)] = d.rng.choice(outliers, 2)
     return d.feed(values)
@@ -112,8 +113,9 @@ def depthwise_filter_gradient(d):
 @generator
 def inverted_residual(d):
     """Large enough for its layers to run as one chain."""
-    x, wide, stride = image(d, 16, least=56, most=70), d.between(90, 130), d.between(1, 2)
-    y = tf.nn.relu6(tf.nn.conv2d(x, weights(d, [d.choice([1, 3]), 1, 16, wide], 16), 1, "SAME"))
+    channels, wide, stride = d.choice([3, 16]), d.between(90, 130), d.between(1, 4)
+    x, w = image(d, channels, least=56, most=70), weights(d, [d.choice([1, 3]), 1, channels, wide], channels)
+    y = tf.nn.relu6(tf.nn.conv2d(x, w, 1, "SAME"))
     if d.chance(0.2):
         return tf.nn.max_pool2d(padded(d, y), 3, stride, "VALID")
     w = weights(d, [d.choice([3, 5]), 3, wide, 1], 9)
