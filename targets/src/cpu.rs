@@ -15,6 +15,7 @@ pub const WHEELS: Wheels = Wheels {
 pub const TUNING: Tuning = Tuning {
     save_work: true,
     prepare_weights: true,
+    hide_constants: true,
     ungroup_convolutions: true,
     pointwise_as_dot: true,
     call_kernels: true,

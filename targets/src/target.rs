@@ -73,6 +73,8 @@ pub struct Tuning {
     pub save_work: bool,
     /// Fold per-channel scales into weights, and compute what depends on weights alone just once.
     pub prepare_weights: bool,
+    /// Keep XLA from replacing a constant divisor by its reciprocal, and from dropping `+ 0`.
+    pub hide_constants: bool,
     /// Write a depthwise convolution as a sum of shifted slices, and split other grouped ones.
     pub ungroup_convolutions: bool,
     /// Write a 1x1 convolution as a matrix product.

@@ -179,9 +179,10 @@ impl<'c> Value<'c> {
         self.is_nan().select(f64::NAN, self)
     }
 
-    /// A divisor that gives the same quotient of this float, and that XLA cannot replace by its reciprocal.
-    pub fn opaque_divisor(self, divisor: impl Into<Operand<'c>>) -> Self {
-        self.is_nan().select(self, divisor)
+    /// `other`, but NaN where this float is. Arithmetic on the two gives the same, and XLA cannot tell
+    /// that `other` is a constant.
+    pub fn opaque_operand(self, other: impl Into<Operand<'c>>) -> Self {
+        self.is_nan().select(self, other)
     }
 
     /// `yes` where this is true and `no` elsewhere. One of the two may be a number.

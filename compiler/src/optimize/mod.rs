@@ -66,6 +66,7 @@ pub const PASSES: &[Pass] = &[
     pass("split-convolutions", |t| t.call_kernels, |b, _| convolution::split(b)),
     pass("call-dense-kernels", |t| t.call_kernels, |b, _| kernels::select(b)),
     pass("join-kernel-calls", |t| t.call_kernels, |b, _| kernels::join(b)),
+    pass("hide-constants", |t| t.hide_constants, |b, _| rounding::hide_constants(b)),
     pass(chlo::PASS, |_| true, |b, _| chlo::legalize(b, b.entry())),
     pass("fold-selects", |_| true, |b, _| simplify::fold_selects(b)),
     pass("ungroup-convolutions", |t| t.ungroup_convolutions, |b, _| convolution::ungroup(b)),

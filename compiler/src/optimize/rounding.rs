@@ -3,7 +3,7 @@
 //! XLA fuses a product with a sum, regroups constants and divides by a constant through its
 //! reciprocal, and later passes here fold scales and fuse activations. Each changes only the last bit,
 //! but that makes `int(x / 255 * 255)` one less than `x`. So the arithmetic that reaches such an op is
-//! written with [`Value::rounded`] and [`Value::opaque_divisor`], which no such rewrite matches.
+//! written with [`Value::rounded`] and [`Value::opaque_operand`], which no such rewrite matches.
 
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -30,9 +30,8 @@ pub fn keep<'c>(b: &'c Builder<'c>) -> Result<()> {
     }
     for op in ops {
         let Some(value) = b.result(op).filter(|value| exact.contains(&value.raw())) else { continue };
-        if let Some([dividend, divisor]) = value.made_by(Div).filter(|&[_, divisor]| !replaces_nan(divisor)) {
-            b.build_before(op);
-            op.set_operand(1, dividend.opaque_divisor(divisor).raw());
+        if value.made_by(Div).is_some_and(|[_, divisor]| !replaces_nan(divisor)) {
+            hide_operand(b, op, 1)?;
         }
         let goes_on = |user: Operation<'c>| match b.result(user) {
             Some(next) => exact.contains(&next.raw()) && !is_step(next) && !replaces_nan(next),
@@ -46,6 +45,33 @@ pub fn keep<'c>(b: &'c Builder<'c>) -> Result<()> {
             uses.into_iter().for_each(|(user, index)| user.set_operand(index, rounded));
         }
     }
+    Ok(())
+}
+
+/// Hides the constants that XLA would simplify inexactly, wherever the result goes. Through a reciprocal,
+/// the mean of equal numbers is not that number. Without its `+ 0`, a -0 does not become 0.
+pub fn hide_constants<'c>(b: &'c Builder<'c>) -> Result<()> {
+    let is_power_of_two = |x: Value| uniform(x).is_some_and(|c| libm::frexp(c.to_f64()).0.abs() == 0.5);
+    let is_zero = |x: Value, zero: f64| uniform(x).is_some_and(|c| c.to_f64().total_cmp(&zero).is_eq());
+    for op in b.entry().walk().into_iter().filter(|op| matches!(op.elementwise(), Some(Div | Add | Sub))) {
+        let Hlo::Elementwise { kind, operands } = b.view(op) else { continue };
+        match (kind, operands[0], operands[1]) {
+            (_, x, _) if !x.dtype().is_float() => {}
+            (Div, _, y) if y.is_fixed() && !is_power_of_two(y) => hide_operand(b, op, 1)?,
+            (_, x, y) if x.is_fixed() == y.is_fixed() => {}
+            (Add, x, _) if is_zero(x, 0.0) => hide_operand(b, op, 0)?,
+            (Add, _, y) if is_zero(y, 0.0) => hide_operand(b, op, 1)?,
+            (Sub, _, y) if is_zero(y, -0.0) => hide_operand(b, op, 1)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn hide_operand<'c>(b: &'c Builder<'c>, op: Operation<'c>, index: usize) -> Result<()> {
+    let operands = op.operand_array::<2>()?;
+    b.build_before(op);
+    op.set_operand(index, b.value(operands[1 - index])?.opaque_operand(b.value(operands[index])?).raw());
     Ok(())
 }
 
@@ -68,9 +94,19 @@ fn decided_by(result: Value) -> Vec<Value> {
 fn is_step(result: Value) -> bool {
     match result.producer().and_then(Operation::elementwise) {
         Some(Floor | Ceil | RoundAway | RoundEven | Sign | Rem) => true,
-        Some(Convert) => result.dtype().is_integer(),
+        Some(Convert) => result.dtype().is_integer() || rounds_to_narrow_float(result),
         kind => kind.is_some_and(Elementwise::is_comparison),
     }
+}
+
+/// Whether this is a cast to a narrower float that is cast back, and so acts as a quantizer.
+fn rounds_to_narrow_float(narrow: Value) -> bool {
+    let is_wider =
+        |other: ir::Value| other.ty().dtype().is_some_and(|dtype| dtype.size() > narrow.dtype().size());
+    let widens =
+        |(user, _): (Operation, usize)| user.elementwise() == Some(Convert) && is_wider(user.results()[0]);
+    narrow.made_by(Convert).is_some_and(|[wide]| is_wider(wide.raw()))
+        && narrow.raw().uses().into_iter().any(widens)
 }
 
 /// Whether a comparison tests for NaN or infinity, or only chooses between formulas that meet at the bound.

@@ -86,6 +86,13 @@ def scales_of_zero_sums(d: Draw) -> Any:
 
 
 @generator
+def neutral_constants(d: Draw) -> Any:
+    x = d.feed(np.array([0.0, -0.0, np.nan, np.inf, -np.inf, 1.0], d.choice([np.float32, np.float64])))
+    formulas = [x + 0.0, 0.0 + x, x + -0.0, x - 0.0, x - -0.0, 0.0 - x, x * 0.0, x * 1.0, x - x, 0.0 / x]
+    return [with_zero_signs(y) for y in formulas]
+
+
+@generator
 def last_bit_decides(d: Draw) -> Any:
     """Each formula gives a whole number for real numbers."""
     count, c = 300, float(d.choice([3, 7, 41, 49, 255]))
@@ -109,7 +116,16 @@ def last_bit_decides(d: Draw) -> Any:
         tf.cast(rows * per_column, tf.int32),
         tf.cast(looped, tf.int32),
         (x / c * c) % 1.0,
+        tf.cast(tf.cast(x * tenth * 10 + 2048, tf.float16), tf.float32) - 2048,
     ]
+
+
+@generator
+def means_of_equal_numbers(d: Draw) -> Any:
+    """The mean is exact, so no deviation is left for a small epsilon to make large."""
+    x = d.feed(np.repeat(np.arange(1, 60, dtype=np.float32)[:, None], d.choice([7, 41, 47, 55]), 1))
+    deviation = x - tf.reduce_mean(x, 1, keepdims=True)
+    return deviation / (tf.abs(deviation) + 1e-12)
 
 
 @generator

@@ -21,7 +21,7 @@ impl<'c> Exact<'c> for Value<'c> {
     }
 
     fn over(self, divisor: impl Into<Operand<'c>>) -> Self {
-        (self / self.opaque_divisor(divisor)).rounded()
+        (self / self.opaque_operand(divisor)).rounded()
     }
 
     fn at_most(self, bound: impl Into<Operand<'c>>) -> Self {
