@@ -8,7 +8,7 @@ use tf2hlo_program::{Language, Plan, Program, Rows};
 use tf2hlo_runtime::{Compiler, Entry, Wanted};
 
 use crate::model::Kind;
-use crate::{Device, Error, LoadOptions, Model, Request, Result, Shape, Signature, Tensors};
+use crate::{Device, Error, LoadOptions, Model, Request, Result, Shape, Signature, Tensors, padding_test};
 
 /// Lowers whatever a call needs. A bundle has the source of its clusters, and not of whole signatures.
 pub struct Frontend {
@@ -35,6 +35,9 @@ impl Compiler for Frontend {
         let mut request = self.options.request(wanted.name, wanted.inputs);
         tune_for(wanted.device, &mut request);
         request.target = Some(wanted.device.target().clone().with_precision(self.options.precision));
+        if let Some(test) = padding_test::from_environment()? {
+            return Ok(Some(test.lower(source, request)?.into()));
+        }
         Ok(Some(lower_padded(source, &request, &wanted.changing_rows, Rows::bucket)?.into()))
     }
 }

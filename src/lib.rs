@@ -18,6 +18,7 @@ mod frontend;
 mod harness;
 mod loaded;
 mod model;
+mod padding_test;
 
 pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;

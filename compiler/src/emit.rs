@@ -79,6 +79,7 @@ pub fn program<'c>(
                 name.clone()
             }
             Argument::Seed => "seed".to_owned(),
+            Argument::Sizes => "sizes".to_owned(),
         };
         attrs.push((Function::NAME.to_owned(), Attr::string(&name)));
         let each = replication.arguments.get(&old);

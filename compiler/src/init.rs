@@ -62,6 +62,7 @@ impl Initial {
             checked: true,
             platform: None,
             mode: Default::default(),
+            open: None,
         }
     }
 

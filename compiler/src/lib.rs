@@ -4,6 +4,8 @@
 
 // Handles of the IR hash by address, whatever the context that they point to holds.
 #![allow(clippy::mutable_key_type)]
+// The builder takes any list of sizes, and `&[rows, columns]` reads like its other lists.
+#![allow(clippy::needless_borrows_for_generic_args)]
 
 mod batch_proof;
 mod builder;
@@ -21,6 +23,7 @@ mod legalize;
 mod mesh;
 mod model;
 mod optimize;
+mod padding;
 mod passes;
 mod pipeline;
 mod proto;
@@ -39,6 +42,7 @@ pub use error::{Error, Refusal, Unknown};
 pub use eval::interpret;
 pub use import::Selection;
 pub use inner_tensors::{Graph, Inner, Probe, Stop};
+pub use legalize::Open;
 pub use model::Model;
 pub use pipeline::Request;
 pub use run_passes::{pass_names, run_passes};

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Input, Plan, Port, Program, Signature};
+use tf2hlo_program::{Argument, Guard, Input, OpenSizes, Outcome, Plan, Port, Program, Region, Signature};
 use tf2hlo_targets::Target;
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
+use crate::builder::Builder;
 use crate::emit::{self, Purpose, Stage};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Context, MAIN};
-use crate::legalize::{self, Job};
+use crate::legalize::{self, Job, Open};
 use crate::model::{Model, Prepared};
 use crate::spread::Spread;
-use crate::{optimize, rewrite, split};
+use crate::{optimize, padding, rewrite, split};
 
 /// What to compile a signature for.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +40,9 @@ pub struct Request {
     /// that in `shapes` or else in `inputs`, or lowering fails with [`crate::Error::Rows`].
     #[doc(hidden)]
     pub rows: Vec<String>,
+    /// The sizes of these inputs are symbols, whatever `shapes` and `inputs` say.
+    #[doc(hidden)]
+    pub open: Option<Open>,
     /// The program's text is HLO, for a device that wants that.
     #[doc(hidden)]
     pub hlo: bool,
@@ -88,22 +92,31 @@ impl Model {
     }
 
     fn prepared_for(&self, signature: &Signature, request: &Request) -> Result<&Prepared> {
-        let given = request.inputs.keys().chain(request.shapes.keys());
+        let open = request.open.iter().flat_map(|open| &open.region.inputs).map(|(name, _)| name);
+        let given = request.inputs.keys().chain(request.shapes.keys()).chain(open);
         let given: Vec<_> = given.map(|name| signature.input(name)).try_collect()?;
         self.prepared(signature, &|name| given.iter().any(|port| port.name == name))
     }
 
-    fn lower_to(&self, request: &Request, stage: Stage, purpose: Purpose) -> Result<Program> {
-        let _span = tracing::info_span!("lower").entered();
+    /// The guards under which lowering goes as it does for the request's sample, and how that ends.
+    pub fn explore(&self, request: &Request) -> Result<(Vec<Guard>, Result<()>)> {
+        let _span = tracing::info_span!("explore").entered();
+        self.with_job(request, |job, _, _| Ok(legalize::explore(&job)))
+    }
+
+    fn with_job<T>(
+        &self,
+        request: &Request,
+        then: impl FnOnce(Job, &Signature, &Prepared) -> Result<T>,
+    ) -> Result<T> {
         let (context, signature) = (Context::new(), self.signature(request.signature.as_deref())?);
         let (bound, prepared) = (Bound::new(signature, request)?, self.prepared_for(signature, request)?);
         let (imported, contents) = (prepared.module.load(&context)?, prepared.resources(&self.initial)?);
-
         let arguments = imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments());
         let used = arguments.map(|(name, argument)| {
             argument.is_used().then(|| bound.input(signature.input(name)?)).transpose()
         });
-        let mut job = Job {
+        let job = Job {
             scope: format!("signature `{}`", signature.name),
             inputs: used.try_collect()?,
             offered: bound.values,
@@ -111,30 +124,78 @@ impl Model {
             mutable: names(self.variables()).into_iter().collect(),
             checked: !request.unchecked,
             platform: request.target.as_ref().map(Target::platform),
+            open: request.open.as_ref(),
             ..self.initial.job(&imported, contents)
         };
+        then(job, signature, prepared)
+    }
+
+    fn lower_to(&self, request: &Request, stage: Stage, purpose: Purpose) -> Result<Program> {
+        let _span = tracing::info_span!("lower").entered();
+        let program = self.with_job(request, |job, signature, prepared| {
+            let program = self.lower_job(job, request, signature, stage, purpose)?;
+            Ok(Program {
+                signature: signature.name.clone(),
+                defaulted: prepared.defaulted.clone(),
+                ..program
+            })
+        });
+        self.weights.drop_unused();
+        program
+    }
+
+    fn lower_job(
+        &self,
+        mut job: Job,
+        request: &Request,
+        signature: &Signature,
+        stage: Stage,
+        purpose: Purpose,
+    ) -> Result<Program> {
         let spread = Spread::new(request.replicas, request.partitions, &request.rows, signature, &mut job)?;
-        let program = legalize::signature(&job, |b, draft| {
+        legalize::signature(&job, |b, draft| {
             b.share_weights(&self.weights);
             rewrite::remove_dead(b.entry());
+            let open = request.open.as_ref().map(|open| pad(b, open, &draft.outcomes)).transpose()?;
             if stage != Stage::Chlo {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
                 tuning.call_kernels &= request.kernels && !spread.is_partitioned(&draft);
                 optimize::run(b, (!request.unoptimized).then_some(tuning))?;
             }
             let placed = spread.place(b, &draft)?;
-            let inputs = job.inputs.iter().flatten().cloned();
+            // An input with open sizes now has the type of its capacities.
+            let input = |argument| match b.meaning(argument)? {
+                Argument::Input { name } => {
+                    Some(Input { fixed: b.fixed_input(&name), name, ty: argument.tensor_type()?.clone() })
+                }
+                _ => None,
+            };
+            let is_own = |input: &Input| job.inputs.iter().flatten().any(|(name, _)| *name == input.name);
+            let inputs = b.entry().arguments().into_iter().filter_map(input).filter(is_own);
+            let inputs = inputs.unique_by(|input| input.name.clone()).collect();
             Ok(Program {
-                signature: signature.name.clone(),
-                inputs: inputs.map(|(name, ty)| Input { fixed: b.fixed_input(&name), name, ty }).collect(),
-                defaulted: prepared.defaulted.clone(),
+                inputs,
+                open,
                 rows: spread.rows.clone(),
                 ..emit::program(b, draft, placed, stage, purpose)?
             })
-        });
-        self.weights.drop_unused();
-        program
+        })
     }
+}
+
+/// Gives the builder's function its capacities.
+fn pad<'c>(b: &'c Builder<'c>, open: &Open, outcomes: &[Outcome]) -> Result<OpenSizes> {
+    let padding::Padding { symbols, guards, results } = padding::run(b, &open.capacities, open.poisons)?;
+    let outputs = outcomes.iter().zip(results).filter_map(|(outcome, sizes)| match outcome {
+        Outcome::Output(name) if sizes.iter().any(|size| size.as_constant().is_none()) => {
+            Some((name.clone(), sizes))
+        }
+        _ => None,
+    });
+    Ok(OpenSizes {
+        region: Region { symbols, guards, inputs: open.region.inputs.clone() },
+        outputs: outputs.collect(),
+    })
 }
 
 fn names(ports: &[Port]) -> Vec<String> {
@@ -151,7 +212,7 @@ struct Bound {
 
 impl Bound {
     fn new(signature: &Signature, request: &Request) -> Result<Self> {
-        let values = signature.conform_some(&request.inputs)?;
+        let mut values = signature.conform_some(&request.inputs)?;
         let mut shapes: FxHashMap<_, _> =
             values.iter().map(|(name, value)| (name.clone(), value.dims().to_vec())).collect();
         for (name, shape) in &request.shapes {
@@ -166,6 +227,14 @@ impl Bound {
                 "input `{}` is given two different shapes",
                 port.name
             );
+        }
+        if let Some(open) = &request.open {
+            for (name, _) in &open.region.inputs {
+                let dims =
+                    open.sample_dims(name).ok_or_else(|| invalid!("the sizes of `{name}` are too large"))?;
+                values.retain(|known, value| known != name || value.dims() == dims);
+                shapes.insert(name.clone(), dims);
+            }
         }
         let lacks_sizes =
             |port: &&Port| port.shape.static_dims().is_none() && !shapes.contains_key(&port.name);

@@ -3,15 +3,19 @@
 //! These types are serialized into bundle manifests. A change to their fields changes the bundle
 //! format.
 
+mod expr;
 mod host_op;
 mod mesh;
+mod open_sizes;
 mod plan;
 mod program;
 mod rows;
 mod signature;
 
+pub use expr::{Atom, Bounds, Expr};
 pub use host_op::{Attribute, HostOp};
 pub use mesh::{Layout, Mesh};
+pub use open_sizes::{Guard, OpenSizes, Region, Relation, Symbol};
 pub use plan::{Action, Body, Cluster, Constant, Operand, Plan, Step};
 pub use program::{Argument, Check, Input, Language, Needs, Outcome, Program, RANDOM_STATE};
 pub use rows::{RowAxis, Rows};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tf2hlo_tensor::{Tensor, TensorType, Tensors};
 
-use crate::{Mesh, Rows};
+use crate::{Mesh, OpenSizes, Rows};
 
 /// A StableHLO function with the meaning of each of its arguments and results.
 ///
@@ -35,6 +35,10 @@ pub struct Program<T = Tensor> {
     /// Present if a call may have fewer rows than the program was compiled for.
     #[serde(default)]
     pub rows: Option<Rows>,
+    /// Present if the inputs' types are capacities, and a call may have other sizes.
+    #[doc(hidden)]
+    #[serde(default)]
+    pub open: Option<OpenSizes>,
     /// Present if the program runs on several devices.
     #[serde(default)]
     pub mesh: Option<Mesh>,
@@ -77,6 +81,8 @@ pub enum Argument<T = Tensor> {
     State { name: String, initial: T },
     /// The session's random seed, a `u64` scalar.
     Seed,
+    /// The value of each of the program's symbols, as a vector of `i64`.
+    Sizes,
 }
 
 /// The prefix of the variables in which random ops count what they have drawn.
@@ -115,6 +121,7 @@ impl<T> Default for Program<T> {
             results: Vec::new(),
             checks: Vec::new(),
             rows: None,
+            open: None,
             mesh: None,
         }
     }
@@ -127,10 +134,14 @@ impl Program {
         let fits = |input: &Input, given: &Tensor| {
             let skipped = usize::from(self.has_rows(input));
             given.dtype() == input.ty.dtype
-                && given.dims().get(skipped..) == input.ty.dims.get(skipped..)
+                && (self.is_open(input) || given.dims().get(skipped..) == input.ty.dims.get(skipped..))
                 && input.fixed.as_ref().is_none_or(|fixed| fixed == given)
         };
         !overridden
+            && self
+                .open
+                .as_ref()
+                .is_none_or(|open| open.region.bind(inputs).is_some_and(|it| open.region.contains(&it)))
             && self.rows.as_ref().is_none_or(|rows| rows.count(inputs).is_some())
             && self.inputs.iter().all(|input| inputs.get(&input.name).is_some_and(|given| fits(input, given)))
     }
@@ -150,6 +161,10 @@ impl Program {
         self.mesh.clone().unwrap_or_else(|| Mesh::single(self.arguments.len(), self.results.len()))
     }
 
+    fn is_open(&self, input: &Input) -> bool {
+        self.open.iter().flat_map(|open| &open.region.inputs).any(|(name, _)| *name == input.name)
+    }
+
     fn has_rows(&self, input: &Input) -> bool {
         self.rows.as_ref().is_some_and(|rows| rows.inputs.contains(&input.name))
     }
@@ -160,7 +175,7 @@ impl Program {
             Argument::Weight { name, value } | Argument::State { name, initial: value } => {
                 Some((name, value))
             }
-            Argument::Input { .. } | Argument::Seed => None,
+            Argument::Input { .. } | Argument::Seed | Argument::Sizes => None,
         })
     }
 
@@ -203,6 +218,7 @@ impl<T> Program<T> {
                     Argument::State { name: name.clone(), initial: map(initial)? }
                 }
                 Argument::Seed => Argument::Seed,
+                Argument::Sizes => Argument::Sizes,
             });
         }
         Ok(Program {
@@ -216,6 +232,7 @@ impl<T> Program<T> {
             results: self.results.clone(),
             checks: self.checks.clone(),
             rows: self.rows.clone(),
+            open: self.open.clone(),
             mesh: self.mesh.clone(),
         })
     }

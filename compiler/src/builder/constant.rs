@@ -3,7 +3,7 @@
 use tf2hlo_program::Argument;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
-use super::{Builder, Value};
+use super::{Builder, SizedType, Sizes, Value};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::hlo::Hlo;
 
@@ -58,17 +58,23 @@ impl<'c> Builder<'c> {
     }
 
     /// A constant with one value everywhere.
-    pub fn full(&'c self, dtype: DType, dims: &[i64], value: impl Into<Scalar>) -> Result<Value<'c>> {
+    pub fn full(
+        &'c self,
+        dtype: DType,
+        sizes: impl Sizes<'c>,
+        value: impl Into<Scalar>,
+    ) -> Result<Value<'c>> {
         if dtype == DType::String {
             return Err(unsupported!("a device cannot hold strings"));
         }
-        self.op1(Hlo::Constant(scalar_tensor(dtype, value.into())), TensorType::new(dtype, dims))
+        self.open_op1(Hlo::Constant(scalar_tensor(dtype, value.into())), SizedType::new(dtype, sizes), &[])
     }
 
     /// Each element's index along `axis`.
-    pub fn iota(&'c self, dtype: DType, dims: &[i64], axis: usize) -> Result<Value<'c>> {
-        ensure!(axis < dims.len(), "shape {dims:?} has no axis {axis}");
-        self.op1(Hlo::Iota { axis }, TensorType::new(dtype, dims))
+    pub fn iota(&'c self, dtype: DType, sizes: impl Sizes<'c>, axis: usize) -> Result<Value<'c>> {
+        let sizes = sizes.to_sizes();
+        ensure!(axis < sizes.len(), "shape {sizes:?} has no axis {axis}");
+        self.open_op1(Hlo::Iota { axis }, SizedType { dtype, sizes }, &[])
     }
 }
 
@@ -79,7 +85,7 @@ impl<'c> Value<'c> {
         if self.rank() == 0 {
             return b.scalar(self.dtype(), value);
         }
-        b.unchecked(Hlo::ConstantLike { like: self, value }, self.ty.clone())
+        self.alike(Hlo::ConstantLike { like: self, value }, self.dtype())
     }
 
     /// A scalar constant of this value's element type.

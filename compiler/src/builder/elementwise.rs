@@ -4,10 +4,9 @@
 
 use std::ops;
 
-use tf2hlo_tensor::axes::broadcast_dims;
-use tf2hlo_tensor::{DType, Scalar, TensorType};
+use tf2hlo_tensor::{DType, Scalar};
 
-use super::{Builder, Value};
+use super::{Builder, Size, SizedType, Value, broadcast_sizes, same_sizes};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::hlo::Elementwise::{self, *};
 use crate::ir::hlo::Hlo;
@@ -64,7 +63,7 @@ impl<'c> Builder<'c> {
     pub fn elementwise(&'c self, kind: Elementwise, operands: &[Value<'c>], converted: DType) -> Value<'c> {
         let (name, (condition, data)) = (kind.short_name(), operands.split_at(usize::from(kind == Select)));
         let x = data[0];
-        let dims = || {
+        let sizes = || {
             for flag in condition {
                 ensure!(flag.dtype() == DType::Bool, "the condition is {flag}, expected bool");
             }
@@ -73,9 +72,11 @@ impl<'c> Builder<'c> {
                 ensure!(x.dtype() == y.dtype(), "the operands of {name} differ in type: {x} and {y}");
             }
             let mut others = data[1..].iter().chain(condition.iter().filter(|flag| flag.rank() > 0));
-            others.try_fold(None, |wider: Option<Vec<i64>>, y| match wider {
-                None if y.dims() == x.dims() => Ok(None),
-                _ => Ok(Some(broadcast_dims(wider.as_deref().unwrap_or(x.dims()), y.dims())?)),
+            others.try_fold(None, |wider: Option<Vec<Size>>, y| match wider {
+                None if y.ty.dims == x.ty.dims && (!self.is_open() || same_sizes(&y.sizes(), &x.sizes())) => {
+                    Ok(None)
+                }
+                _ => Ok(Some(broadcast_sizes(&wider.unwrap_or_else(|| x.sizes()), &y.sizes())?)),
             })
         };
         let dtype = match kind {
@@ -87,14 +88,19 @@ impl<'c> Builder<'c> {
             _ if kind.is_comparison() => DType::Bool,
             _ => x.dtype(),
         };
-        let operands = operands.to_vec();
-        match self.or_fault(dims(), || None) {
-            None => self.unchecked(Hlo::Elementwise { kind, operands }, x.with_dtype(dtype)),
-            Some(dims) => self.unchecked(
-                Hlo::Broadcasting { kind, operands, axes: Vec::new() },
-                TensorType::new(dtype, dims),
-            ),
+        let mut operands = operands.to_vec();
+        let Some(sizes) = self.or_fault(sizes(), || None) else {
+            return x.alike(Hlo::Elementwise { kind, operands }, dtype);
+        };
+        let result = [SizedType { dtype, sizes }];
+        if !operands.iter().any(|operand| operand.has_open_size()) {
+            return self.open_unchecked(Hlo::Broadcasting { kind, operands, axes: Vec::new() }, &result)[0];
         }
+        // Which open sizes are repeated is decided now, by guards.
+        for operand in &mut operands {
+            *operand = self.or_fault(operand.broadcast_to(&result[0].sizes), || *operand);
+        }
+        self.open_unchecked(Hlo::Elementwise { kind, operands }, &result)[0]
     }
 }
 
@@ -219,13 +225,16 @@ impl<'c> Value<'c> {
     pub fn bitcast(self, dtype: DType) -> Result<Self> {
         let is_real = |dtype: DType| dtype.is_integer() || dtype.is_float();
         ensure!(is_real(self.dtype()) && is_real(dtype), "cannot reinterpret {self} as {dtype}");
-        let (from, to, mut dims) = (self.dtype().size() as i64, dtype.size() as i64, self.dims().to_vec());
+        let (from, to, mut sizes) = (self.dtype().size() as i64, dtype.size() as i64, self.sizes());
         if from > to {
-            dims.push(from / to);
+            sizes.push((from / to).into());
         } else if from < to {
-            ensure!(dims.pop() == Some(to / from), "the last axis of {self} does not make one {dtype}");
+            ensure!(
+                sizes.pop().map(Size::pin) == Some(to / from),
+                "the last axis of {self} does not make one {dtype}"
+            );
         }
-        Ok(self.builder.unchecked(Hlo::Bitcast(self), TensorType::new(dtype, dims)))
+        Ok(self.builder.open_unchecked(Hlo::Bitcast(self), &[SizedType { dtype, sizes }])[0])
     }
 
     fn unary(self, kind: Elementwise) -> Self {

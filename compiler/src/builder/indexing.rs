@@ -5,46 +5,56 @@
 
 use itertools::Itertools;
 
-use super::Value;
+use super::size::samples;
+use super::{Size, Sizes, Value, same_sizes};
 use crate::error::{Result, ensure};
 use crate::ir::hlo::{Gather, Hlo, Scatter};
 
+impl Gather {
+    /// Among the slice sizes, all of an axis, whose size may then stay open.
+    pub const WHOLE: i64 = i64::MIN;
+}
+
 impl<'c> Value<'c> {
     /// The batch sizes of `indices`, whose last axis holds one component for each of `axes`.
-    fn index_batch(self, indices: Self, axes: &[usize]) -> Result<&'c [i64]> {
-        let (batch, [components]) = indices.trailing()?;
+    fn index_batch(self, indices: Self, axes: &[usize]) -> Result<Vec<Size<'c>>> {
+        let (batch, [components]) = indices.trailing_sizes()?;
         self.check_axes(axes)?;
-        let fits = indices.dtype().is_integer() && components == axes.len() as i64;
+        let fits = indices.dtype().is_integer() && components.pin() == axes.len() as i64;
         ensure!(fits, "{indices} cannot index axes {axes:?} of {self}");
         Ok(batch)
     }
 
     pub fn gather(self, indices: Self, how: &Gather) -> Result<Self> {
         let Gather { offset_dims, collapsed_slice_dims: collapsed, start_index_map, slice_sizes } = how;
-        let mut dims = self.index_batch(indices, start_index_map)?.to_vec();
+        let (mut sizes, own) = (self.index_batch(indices, start_index_map)?, self.sizes());
         self.check_axes(collapsed)?;
         let kept = self.other_axes(collapsed);
+        let slice =
+            slice_sizes.iter().zip(&own).map(|(&n, &all)| if n == Gather::WHOLE { all } else { n.into() });
+        let slice = slice.collect_vec();
         let valid = slice_sizes.len() == self.rank()
             && collapsed.is_sorted()
-            && collapsed.iter().all(|&axis| slice_sizes[axis] <= 1) // (C9)
-            && kept.iter().all(|&axis| (0..=self.dims()[axis]).contains(&slice_sizes[axis])) // (C21)
+            && collapsed.iter().all(|&axis| slice[axis].pin() <= 1) // (C9)
+            && kept.iter().all(|&axis| slice[axis] >= 0 && slice[axis] <= own[axis]) // (C21)
             && offset_dims.len() == kept.len() // (C1)
             && offset_dims.is_sorted_by(|a, b| a < b)
-            && offset_dims.iter().all(|&axis| axis < dims.len() + kept.len()); // (C5)
-        ensure!(valid, "cannot gather from {self} with {how:?}");
+            && offset_dims.iter().all(|&axis| axis < sizes.len() + kept.len()); // (C5)
+        ensure!(valid, "cannot gather slices {slice:?} from {self} with {how:?}");
         for (&at, axis) in offset_dims.iter().zip(kept) {
-            dims.insert(at, slice_sizes[axis]);
+            sizes.insert(at, slice[axis]);
         }
-        if self.count() == 0 || dims.contains(&0) {
-            return self.builder.full(self.dtype(), &dims, 0);
+        if self.is_empty() || sizes.iter().any(|&size| size == 0) {
+            return self.builder.full(self.dtype(), &sizes, 0);
         }
-        self.builder.op1(Hlo::Gather { operand: self, indices, how: how.clone() }, self.with_dims(dims))
+        let how = Gather { slice_sizes: samples(&slice), ..how.clone() };
+        self.builder.open_op1(Hlo::Gather { operand: self, indices, how }, self.with_sizes(sizes), &slice)
     }
 
     /// NumPy's `take`: the axes of `indices` replace `axis`.
     pub fn take(self, indices: Self, axis: usize) -> Result<Self> {
         self.check_axes(&[axis])?;
-        let mut slice_sizes = self.dims().to_vec();
+        let mut slice_sizes = vec![Gather::WHOLE; self.rank()];
         slice_sizes[axis] = 1;
         let offset_dims = (0..axis).chain(axis + indices.rank()..self.rank() + indices.rank() - 1).collect();
         let how = Gather {
@@ -71,53 +81,61 @@ impl<'c> Value<'c> {
         } = how;
         let batch = self.index_batch(indices, map)?;
         self.check_axes(inserted)?;
-        let (sizes, room) = (updates.dims_at(window)?, self.dims_at(&self.other_axes(inserted))?);
+        let (sizes, window_axes) = (updates.sizes_at(window)?, self.other_axes(inserted));
+        // A window may be open only where it covers a whole axis, on which no index moves it.
+        let fits = |(&size, &axis): (&Size<'c>, &usize)| {
+            let room = self.sizes()[axis];
+            !map.contains(&axis) && size.sample == room.sample && size == room || size.pin() <= room.pin()
+        };
         let valid = updates.dtype() == self.dtype()
             && window.is_sorted_by(|a, b| a < b)
             && inserted.is_sorted()
-            && updates.dims_at(&updates.other_axes(window))? == batch // (C4)
-            && sizes.len() == room.len() // (C2)
-            && sizes.iter().zip(&room).all(|(size, room)| size <= room);
+            && updates.sizes_at(&updates.other_axes(window))? == batch // (C4)
+            && sizes.len() == window_axes.len() // (C2)
+            && sizes.iter().zip(&window_axes).all(fits);
         ensure!(valid, "updates {updates} do not fit indices {indices} into {self}");
-        if self.count() == 0 || updates.count() == 0 {
+        if self.is_empty() || updates.is_empty() {
             return Ok(self);
         }
+        if map.is_empty() {
+            // There is no index by which to drop the updates that are padding.
+            self.builder.pin_sizes(indices.raw);
+        }
         let combine = self.builder.reducer(&[self], |old, new| Ok(vec![combine(old[0], new[0])?]))?;
-        self.builder
-            .op1(Hlo::Scatter { operand: self, indices, updates, how: how.clone(), combine }, self.ty.clone())
+        let scatter = Hlo::Scatter { operand: self, indices, updates, how: how.clone(), combine };
+        self.builder.open_op1(scatter, self.sized_type(), &[])
     }
 
-    fn check_block(self, starts: &[Self], sizes: &[i64]) -> Result<()> {
+    fn check_block(self, starts: &[Self], sizes: &[Size<'c>]) -> Result<()> {
         let valid = starts.len() == self.rank()
             && starts.iter().all(|start| start.rank() == 0 && start.dtype().is_integer())
             && starts.iter().map(|start| start.dtype()).all_equal();
         ensure!(valid, "({}) are not start indices into {self}", starts.iter().join(", "));
         let fits =
-            sizes.len() == self.rank() && sizes.iter().zip(self.dims()).all(|(size, room)| size <= room);
+            sizes.len() == self.rank() && sizes.iter().zip(self.sizes()).all(|(&size, room)| size <= room);
         ensure!(fits, "a block of shape {sizes:?} does not fit in {self}");
         Ok(())
     }
 
     /// A block of the given sizes, from one scalar start for each axis.
-    pub fn dynamic_slice(self, starts: &[Self], sizes: &[i64]) -> Result<Self> {
-        self.check_block(starts, sizes)?;
-        if sizes == self.dims() {
+    pub fn dynamic_slice(self, starts: &[Self], sizes: impl Sizes<'c>) -> Result<Self> {
+        let sizes = sizes.to_sizes();
+        self.check_block(starts, &sizes)?;
+        if same_sizes(&sizes, &self.sizes()) {
             return Ok(self);
         }
-        self.builder.op1(
-            Hlo::DynamicSlice { operand: self, starts: starts.to_vec(), sizes: sizes.to_vec() },
-            self.with_dims(sizes),
-        )
+        let slice = Hlo::DynamicSlice { operand: self, starts: starts.to_vec(), sizes: samples(&sizes) };
+        self.builder.open_op1(slice, self.with_sizes(&sizes), &[])
     }
 
     /// This value with a block replaced.
     pub fn dynamic_update_slice(self, update: Self, starts: &[Self]) -> Result<Self> {
-        self.check_block(starts, update.dims())?;
+        self.check_block(starts, &update.sizes())?;
         ensure!(update.dtype() == self.dtype(), "cannot write {update} into {self}"); // (C2)
-        if update.dims() == self.dims() {
+        if same_sizes(&update.sizes(), &self.sizes()) {
             return Ok(update);
         }
-        self.builder
-            .op1(Hlo::DynamicUpdateSlice { operand: self, update, starts: starts.to_vec() }, self.ty.clone())
+        let op = Hlo::DynamicUpdateSlice { operand: self, update, starts: starts.to_vec() };
+        self.builder.open_op1(op, self.sized_type(), &[])
     }
 }

@@ -62,6 +62,14 @@ impl<'c> eval::Source<'c> for Builder<'c> {
         }
     }
 
+    fn is_open(&self, value: ir::Value<'c>, estimating: bool) -> bool {
+        // An estimate that took an open size for unknown data could be too low.
+        if estimating {
+            self.pin_open_parts(value);
+        }
+        !self.open_parts(value).is_empty()
+    }
+
     fn remember(&self, value: ir::Value<'c>, tensor: &Tensor) {
         if tensor.bytes().len() <= REMEMBERED_BYTES {
             self.knowledge.values.borrow_mut().insert(value, tensor.clone());
@@ -88,6 +96,16 @@ impl<'c> Builder<'c> {
         self.knowledge.obstacles.take();
     }
 
+    pub(super) fn forget_obstacles(&self) {
+        self.knowledge.obstacles.take();
+    }
+
+    fn pin_open_parts(&self, value: ir::Value<'c>) {
+        for size in self.open_parts(value) {
+            size.pin();
+        }
+    }
+
     /// An argument of the loop behind the last [`Unknown::Loop`].
     pub fn take_blocking_loop(&self) -> Option<ir::Value<'c>> {
         self.knowledge.blocking_loop.take()
@@ -104,6 +122,7 @@ impl<'c> Builder<'c> {
             }
             let needs = match eval::Source::lookup(self, value) {
                 Some(_) => Ok(Vec::new()),
+                None if self.is_open() && !self.open_parts(value).is_empty() => Err(Blocked::Open(value)),
                 None => eval::certain_needs(value),
             };
             let found = match needs {
@@ -153,7 +172,7 @@ impl Value<'_> {
 
     /// The value, if constants and weights decide it, with work in proportion to its size.
     pub fn compute(self) -> Option<Tensor> {
-        self.builder.evaluate(self.raw, OPTIONAL_WORK + 16 * self.count() as u64).ok()
+        self.builder.evaluate(self.raw, OPTIONAL_WORK + 16 * self.ty.dims.iter().product::<i64>() as u64).ok()
     }
 
     /// A likely upper bound on a count that a loop gives, where the data decide the count itself.
@@ -172,6 +191,10 @@ impl Value<'_> {
             match b.evaluate(self.raw, knowledge.patience.get()) {
                 Ok(tensor) => return Ok(tensor),
                 Err(Blocked::Op(name)) => break Unknown::Op(name.to_owned()),
+                Err(Blocked::Open(value)) => {
+                    b.pin_open_parts(value);
+                    b.forget_obstacles();
+                }
                 Err(Blocked::TooLarge) => {
                     knowledge.patience.update(|work| (work / 4).max(OPTIONAL_WORK));
                     break Unknown::TooLarge;

@@ -7,12 +7,15 @@
 
 mod constant;
 mod contraction;
+mod elements;
 mod elementwise;
 mod indexing;
 mod known;
 mod reduction;
 mod region;
 mod shape;
+mod size;
+mod symbols;
 mod value;
 mod verify;
 mod weight_cache;
@@ -27,6 +30,9 @@ use crate::ir::hlo::Hlo;
 pub use crate::ir::hlo::{Convolution, Dot, Gather, Scatter, Window};
 use crate::ir::{self, Block, Context, Cursor, Location, Operation};
 pub use elementwise::Operand;
+pub use region::types_of;
+pub use size::{Size, SizedType, Sizes, broadcast_sizes, same_sizes};
+pub use symbols::OpenFunction;
 pub use value::Value;
 pub use verify::verify;
 pub use weight_cache::WeightCache;
@@ -42,6 +48,7 @@ pub struct Builder<'c> {
     fault: RefCell<Option<Error>>,
     ops_made: Cell<usize>,
     knowledge: known::Knowledge<'c>,
+    symbols: symbols::Symbols<'c>,
     weight_cache: RefCell<Option<std::sync::Arc<WeightCache>>>,
 }
 
@@ -58,6 +65,7 @@ impl<'c> Builder<'c> {
             fault: RefCell::default(),
             ops_made: Cell::new(0),
             knowledge: known::Knowledge::new(offered),
+            symbols: Default::default(),
             weight_cache: RefCell::default(),
         }
     }
@@ -71,9 +79,15 @@ impl<'c> Builder<'c> {
     }
 
     /// Adds an argument to the function.
-    pub fn argument(&'c self, meaning: Argument, ty: &TensorType) -> Value<'c> {
+    pub fn argument(&'c self, meaning: Argument, ty: impl Into<SizedType<'c>>) -> Value<'c> {
         self.arguments.borrow_mut().push(meaning);
-        self.typed(self.entry.add_argument(&ty.into()))
+        self.block_argument(self.entry, &ty.into())
+    }
+
+    fn block_argument(&'c self, block: Block<'c>, ty: &SizedType<'c>) -> Value<'c> {
+        let raw = block.add_argument(&(&ty.sample()).into());
+        self.set_sizes(raw, &ty.sizes);
+        self.typed(raw)
     }
 
     /// What `value` stands for, if it is an argument of the function.
@@ -97,9 +111,9 @@ impl<'c> Builder<'c> {
         if let [raw] = op.results()[..] { self.value(raw).ok() } else { None }
     }
 
-    /// An op's view, with typed operands.
+    /// An op's view, with typed operands. One whose attributes hold open sizes has none.
     pub fn view(&'c self, op: Operation<'c>) -> Hlo<'c, Value<'c>> {
-        op.view_as(|raw| self.value(raw).ok())
+        if self.details(op).is_some() { Hlo::Other } else { op.view_as(|raw| self.value(raw).ok()) }
     }
 
     pub fn ops_made(&self) -> usize {
@@ -140,10 +154,10 @@ impl<'c> Builder<'c> {
         })
     }
 
-    /// Makes any op, checking only that its results have possible sizes.
+    /// Makes any op, checking only that its results have possible sizes. It pins the sizes of the operands.
     pub fn op(&'c self, op: Hlo<'c, Value<'c>>, results: &[TensorType]) -> Result<Vec<Value<'c>>> {
         results.iter().try_for_each(|ty| ty.count().map(drop))?;
-        Ok(self.create(op, results).results().into_iter().map(|raw| self.typed(raw)).collect())
+        Ok(self.create_pinned(op, results).results().into_iter().map(|raw| self.typed(raw)).collect())
     }
 
     /// Like [`Self::op`], for one result.
@@ -154,7 +168,21 @@ impl<'c> Builder<'c> {
 
     /// Like [`Self::op1`], for a result whose sizes are an operand's, and so may be dynamic.
     pub fn unchecked(&'c self, op: Hlo<'c, Value<'c>>, result: TensorType) -> Value<'c> {
-        self.typed(self.create(op, &[result]).results()[0])
+        self.typed(self.create_pinned(op, &[result]).results()[0])
+    }
+
+    fn create_pinned(&self, op: Hlo<'c, Value<'c>>, results: &[TensorType]) -> Operation<'c> {
+        let op = self.create(op, results);
+        if self.is_open() {
+            op.operands().into_iter().for_each(|operand| self.pin_sizes(operand));
+        }
+        op
+    }
+
+    fn pin_sizes(&self, value: ir::Value<'c>) {
+        for size in self.open_sizes(value).into_iter().flatten() {
+            size.pin();
+        }
     }
 
     fn create(&self, op: Hlo<'c, Value<'c>>, results: &[TensorType]) -> Operation<'c> {

@@ -4,24 +4,24 @@
 //! inside them. An initial value must be an identity of its reducer, as XLA may use it many times.
 
 use itertools::Itertools;
-use tf2hlo_tensor::{DType, Scalar, TensorType};
+use tf2hlo_tensor::{DType, Scalar};
 
 use super::region::types_of;
-use super::{Builder, Value};
+use super::{Builder, Size, SizedType, Value};
 use crate::error::{Result, ensure};
 use crate::ir::Block;
 use crate::ir::hlo::{Hlo, Window};
 
-fn window_positions(x: Value, windows: &[Window]) -> Result<Vec<i64>> {
+fn window_positions<'c>(x: Value<'c>, windows: &[Window]) -> Result<Vec<Size<'c>>> {
     ensure!(windows.len() == x.rank(), "a window of rank {} does not fit {x}", windows.len());
-    windows.iter().zip(x.dims()).map(|(window, &size)| window.positions(size)).collect()
+    windows.iter().zip(x.sizes()).map(|(&window, size)| size.positions(window)).collect()
 }
 
 /// The scalar types of inputs that must all have one shape.
-fn element_types(inputs: &[Value]) -> Result<Vec<TensorType>> {
-    let same = inputs.iter().map(|input| input.dims()).all_equal_value().is_ok();
+fn element_types<'c>(inputs: &[Value<'c>]) -> Result<Vec<SizedType<'c>>> {
+    let same = inputs.iter().map(|input| input.sizes()).all_equal_value().is_ok();
     ensure!(same, "expected tensors of one shape, found ({})", inputs.iter().join(", "));
-    Ok(inputs.iter().map(|input| input.with_dims([])).collect())
+    Ok(inputs.iter().map(|input| input.with_sizes([])).collect())
 }
 
 impl<'c> Builder<'c> {
@@ -54,10 +54,13 @@ impl<'c> Builder<'c> {
         Self::check_initial(inputs, initial)?;
         let combine = self.reducer(inputs, combine)?;
         inputs[0].check_axes(axes)?;
-        let dims = inputs[0].dims_at(&inputs[0].other_axes(axes))?;
-        let results = inputs.iter().map(|input| input.with_dims(&*dims)).collect_vec();
+        let sizes = inputs[0].sizes_at(&inputs[0].other_axes(axes))?;
+        let results = inputs.iter().map(|input| input.with_sizes(&sizes)).collect_vec();
         let axes = axes.iter().copied().sorted().collect();
-        self.op(Hlo::Reduce { inputs: inputs.to_vec(), initial: initial.to_vec(), axes, combine }, &results)
+        self.open_op(
+            Hlo::Reduce { inputs: inputs.to_vec(), initial: initial.to_vec(), axes, combine },
+            &results,
+        )
     }
 
     /// Reduces each position of a window. Padding holds the initial values.
@@ -70,10 +73,10 @@ impl<'c> Builder<'c> {
     ) -> Result<Vec<Value<'c>>> {
         Self::check_initial(inputs, initial)?;
         let combine = self.reducer(inputs, combine)?;
-        let dims = window_positions(inputs[0], windows)?;
-        let results = inputs.iter().map(|input| input.with_dims(&*dims)).collect_vec();
+        let sizes = window_positions(inputs[0], windows)?;
+        let results = inputs.iter().map(|input| input.with_sizes(&sizes)).collect_vec();
         let (inputs, initial, windows) = (inputs.to_vec(), initial.to_vec(), windows.to_vec());
-        self.op(Hlo::ReduceWindow { inputs, initial, windows, combine }, &results)
+        self.open_op(Hlo::ReduceWindow { inputs, initial, windows, combine }, &results)
     }
 
     /// Sorts tensors of one shape together, stably. `before` gets one scalar of each, twice.
@@ -85,12 +88,12 @@ impl<'c> Builder<'c> {
     ) -> Result<Vec<Value<'c>>> {
         let pairs = element_types(inputs)?.into_iter().flat_map(|ty| [ty.clone(), ty]).collect_vec();
         inputs[0].check_axes(&[axis])?;
-        let region = self.region(&pairs, &[TensorType::new(DType::Bool, [])], |pairs| {
+        let region = self.region(&pairs, &[SizedType::new(DType::Bool, [])], |pairs| {
             let (left, right): (Vec<_>, Vec<_>) =
                 pairs.iter().copied().tuples().unzip::<Value, Value, _, _>();
             Ok(vec![before(&left, &right)?])
         })?;
-        self.op(Hlo::Sort { inputs: inputs.to_vec(), axis, before: region }, &types_of(inputs))
+        self.open_op(Hlo::Sort { inputs: inputs.to_vec(), axis, before: region }, &types_of(inputs))
     }
 }
 
@@ -171,15 +174,15 @@ impl<'c> Value<'c> {
         keep: impl FnOnce(Self, Self) -> Result<Self>,
         combine: impl FnOnce(Self, Self) -> Result<Self>,
     ) -> Result<Self> {
-        let (b, scalar) = (self.builder, self.with_dims([]));
-        let expected = self.with_dims(window_positions(self, windows)?);
-        ensure!(*source.ty == expected, "the windows of {self} give {expected}, not {source}"); // (C2)
-        ensure!(*initial.ty == scalar, "the initial value is {initial}, expected {scalar}"); // (C3)
+        let (b, scalar) = (self.builder, self.with_sizes([]));
+        let expected = self.with_sizes(window_positions(self, windows)?);
+        ensure!(source.sized_type() == expected, "the windows of {self} give {expected}, not {source}"); // (C2)
+        ensure!(initial.sized_type() == scalar, "the initial value is {initial}, expected {scalar}"); // (C3)
         ensure!(
             windows.iter().all(|w| w.dilation == 1 && w.base_dilation == 1),
             "the window cannot be dilated"
         );
-        let flag = [TensorType::new(DType::Bool, [])];
+        let flag = [SizedType::new(DType::Bool, [])];
         let keep = b.region(&[scalar.clone(), scalar], &flag, |pair| Ok(vec![keep(pair[0], pair[1])?]))?;
         let combine = b.reducer(&[self], |a, b| Ok(vec![combine(a[0], b[0])?]))?;
         let windows = windows.to_vec();

@@ -8,7 +8,9 @@ use std::ops::Range;
 use itertools::{Itertools, izip};
 use tf2hlo_tensor::axes::other_axes;
 
-use super::{Builder, Value};
+use super::size::samples;
+use super::symbols::any_open;
+use super::{Builder, Size, Sizes, Value, same_sizes};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::hlo::{Hlo, Opcode};
 
@@ -33,28 +35,32 @@ impl<'c> Value<'c> {
         axes.iter().map(|&axis| self.dim(axis)).collect()
     }
 
-    pub fn reshape(self, dims: &[i64]) -> Result<Self> {
-        if dims == self.dims() {
+    pub fn reshape(self, sizes: impl Sizes<'c>) -> Result<Self> {
+        let result = self.with_sizes(sizes);
+        if same_sizes(&result.sizes, &self.sizes()) {
             return Ok(self);
         }
-        let result = self.with_dims(dims);
-        ensure!(result.count()? as i64 == self.count(), "cannot reshape {self} to {dims:?}"); // (C2)
+        result.check()?;
+        let volume: Size = result.sizes.iter().copied().product();
+        ensure!(volume == self.volume(), "cannot reshape {self} to {:?}", result.sizes); // (C2)
         match self.operands_of(Opcode::Reshape) {
-            Some([source]) => source.reshape(dims),
-            None => self.builder.op1(Hlo::Reshape(self), result),
+            Some([source]) => source.reshape(&result.sizes),
+            None => self.builder.open_op1(Hlo::Reshape(self), result, &[]),
         }
     }
 
     /// Inserts an axis of size 1.
     pub fn expand_dims(self, axis: usize) -> Result<Self> {
         ensure!(axis <= self.rank(), "cannot insert axis {axis} into {self}");
-        self.reshape(&[&self.dims()[..axis], &[1], &self.dims()[axis..]].concat())
+        let mut sizes = self.sizes();
+        sizes.insert(axis, 1.into());
+        self.reshape(&sizes)
     }
 
     /// Removes an axis of size 1.
     pub fn squeeze(self, axis: usize) -> Result<Self> {
-        ensure!(self.dim(axis)? == 1, "axis {axis} of {self} does not have size 1");
-        self.reshape(&self.dims_at(&self.other_axes(&[axis]))?)
+        ensure!(self.size(axis)? == 1, "axis {axis} of {self} does not have size 1");
+        self.reshape(&self.sizes_at(&self.other_axes(&[axis]))?)
     }
 
     /// Axis `i` of the result is axis `permutation[i]` of this.
@@ -67,8 +73,12 @@ impl<'c> Value<'c> {
         if let Hlo::Transpose { operand, permutation: first } = self.view() {
             return operand.transpose(&permutation.iter().map(|&axis| first[axis]).collect_vec());
         }
-        let result = self.with_dims(self.dims_at(permutation)?);
-        self.builder.op1(Hlo::Transpose { operand: self, permutation: permutation.to_vec() }, result)
+        let result = self.with_sizes(self.sizes_at(permutation)?);
+        self.builder.open_op1(
+            Hlo::Transpose { operand: self, permutation: permutation.to_vec() },
+            result,
+            &[],
+        )
     }
 
     /// Moves one axis, keeping the order of the others.
@@ -79,45 +89,60 @@ impl<'c> Value<'c> {
         self.transpose(&permutation)
     }
 
-    /// Axis `i` of this becomes axis `axes[i]` of a result of shape `dims`.
-    pub fn broadcast_in_dim(self, dims: &[i64], axes: &[usize]) -> Result<Self> {
-        let fits = |(&size, &axis): (&i64, &usize)| dims.get(axis).is_some_and(|&to| size == 1 || size == to);
-        let valid =
-            axes.len() == self.rank() && axes.iter().all_unique() && self.dims().iter().zip(axes).all(fits);
-        ensure!(valid, "cannot broadcast {self} to {dims:?}"); // (C2) to (C5)
-        if dims == self.dims() && axes.is_sorted() {
-            return Ok(self);
+    /// Axis `i` of this becomes axis `axes[i]` of a result of these sizes.
+    pub fn broadcast_in_dim(self, sizes: impl Sizes<'c>, axes: &[usize]) -> Result<Self> {
+        let sizes = sizes.to_sizes();
+        // An open size that is repeated, as it is 1 in the sample, becomes the number 1.
+        let source = |(own, &axis): (Size<'c>, &usize)| {
+            let &to = sizes.get(axis)?;
+            let repeats = own.is(1) || own.sample != to.sample;
+            if repeats && own == 1 { Some(1.into()) } else { (own == to).then_some(own) }
+        };
+        let own: Option<Vec<_>> = self.sizes().into_iter().zip(axes).map(source).collect();
+        let own = own.filter(|_| axes.len() == self.rank() && axes.iter().all_unique()); // (C2) to (C5)
+        let operand = self.reshape(&own.ok_or_else(|| invalid!("cannot broadcast {self} to {sizes:?}"))?)?;
+        let is_same = |(own, to): (Size<'c>, &Size<'c>)| !own.is(1) || to.is(1);
+        if sizes.len() == self.rank()
+            && axes.is_sorted()
+            && operand.sizes().into_iter().zip(&sizes).all(is_same)
+        {
+            return Ok(operand);
         }
-        self.builder.op1(Hlo::Broadcast { operand: self, axes: axes.to_vec() }, self.with_dims(dims))
+        self.builder.open_op1(Hlo::Broadcast { operand, axes: axes.to_vec() }, self.with_sizes(sizes), &[])
     }
 
     /// Broadcasts as NumPy does, aligning the last axes.
-    pub fn broadcast_to(self, dims: &[i64]) -> Result<Self> {
-        self.broadcast_in_dim(dims, &(dims.len().saturating_sub(self.rank())..dims.len()).collect_vec())
+    pub fn broadcast_to(self, sizes: impl Sizes<'c>) -> Result<Self> {
+        let sizes = sizes.to_sizes();
+        self.broadcast_in_dim(&sizes, &(sizes.len().saturating_sub(self.rank())..sizes.len()).collect_vec())
     }
 
-    pub fn slice(self, starts: &[i64], limits: &[i64], strides: &[i64]) -> Result<Self> {
-        let complete = [starts, limits, strides].iter().all(|list| list.len() == self.rank());
-        let size = |(&start, &limit, &stride, &size): (&i64, &i64, &i64, &i64)| {
-            let valid = 0 <= start && start <= limit && limit <= size && stride > 0; // (C3), (C4)
-            valid.then(|| ((limit - start) as u64).div_ceil(stride as u64) as i64)
+    pub fn slice(self, starts: impl Sizes<'c>, limits: impl Sizes<'c>, strides: &[i64]) -> Result<Self> {
+        let (mut starts, mut limits) = (starts.to_sizes(), limits.to_sizes());
+        let complete = [starts.len(), limits.len(), strides.len()] == [self.rank(); 3];
+        let size = |(&start, &limit, &stride, size): (&Size<'c>, &Size<'c>, &i64, Size<'c>)| {
+            let valid = start >= 0 && start <= limit && limit <= size && stride > 0; // (C3), (C4)
+            valid.then(|| (limit - start).div_ceil(stride))
         };
-        let dims: Option<Vec<_>> = izip!(starts, limits, strides, self.dims()).map(size).collect();
-        let dims = (dims.filter(|_| complete))
+        let sizes: Option<Vec<_>> = izip!(&starts, &limits, strides, self.sizes()).map(size).collect();
+        let sizes = (sizes.filter(|_| complete))
             .ok_or_else(|| invalid!("cannot slice {self} from {starts:?} to {limits:?} by {strides:?}"))?;
-        if dims == self.dims() {
+        if same_sizes(&sizes, &self.sizes()) {
             return Ok(self);
         }
-        let (mut source, mut starts, mut limits) = (self, starts.to_vec(), limits.to_vec());
-        while let Some((axis, parts)) = source.parts() {
-            let wanted = starts[axis]..limits[axis];
+        let mut source = self;
+        while let Some((axis, parts)) = source.parts()
+            && let (Some(start), Some(end)) = (starts[axis].constant(), limits[axis].constant())
+        {
             let overlap = |(part, offset): (Self, i64)| {
-                let range = (wanted.start - offset).max(0)..(wanted.end - offset).min(part.dims()[axis]);
+                let range = (start - offset).max(0)..(end - offset).min(part.ty.dims[axis]);
                 (!range.is_empty()).then_some((part, range))
             };
-            let short = source.dtype().is_integer() && source.count() <= SHORT_VECTOR && strides == [1];
+            let short = source.dtype().is_integer() && strides == [1] && source.count() <= SHORT_VECTOR;
             match &parts.into_iter().filter_map(overlap).collect_vec()[..] {
-                [(part, range)] => (source, starts[axis], limits[axis]) = (*part, range.start, range.end),
+                [(part, range)] => {
+                    (source, starts[axis], limits[axis]) = (*part, range.start.into(), range.end.into())
+                }
                 pieces @ [_, ..] if short => {
                     let pieces = pieces.iter().map(|(part, range)| part.slice_axis(0, range.clone()));
                     return self.builder.concat(&pieces.collect::<Result<Vec<_>>>()?, 0);
@@ -125,94 +150,119 @@ impl<'c> Value<'c> {
                 _ => break,
             }
         }
-        if dims == source.dims() {
+        if same_sizes(&sizes, &source.sizes()) {
             return Ok(source);
         }
         // A stride past the end would overflow in XLA.
-        let strides = strides.iter().zip(source.dims()).map(|(&stride, &size)| stride.min(size.max(1)));
-        self.builder.op1(
-            Hlo::Slice { operand: source, starts, limits, strides: strides.collect() },
-            self.with_dims(dims),
-        )
+        let strides =
+            strides.iter().zip(source.sizes()).map(|(&stride, size)| stride.min(size.bounds()[1].max(1)));
+        let (limits, strides) = (samples(&limits), strides.collect());
+        let slice = Hlo::Slice { operand: source, starts: samples(&starts), limits, strides };
+        self.builder.open_op1(slice, self.with_sizes(sizes), &starts)
     }
 
-    /// If this is a concatenation, its axis and each part with its offset on that axis.
+    /// If this is a concatenation on an axis of fixed size, that axis and each part with its offset.
     pub fn parts(self) -> Option<(usize, Vec<(Self, i64)>)> {
         let Hlo::Concatenate { parts, axis } = self.view() else { return None };
-        let parts = parts.into_iter().scan(0, |end, part| {
-            let offset = *end;
-            *end += part.dims()[axis];
+        let mut end = 0;
+        let placed = |part: Self| {
+            let offset = end;
+            end += part.sizes()[axis].constant()?;
             Some((part, offset))
-        });
-        Some((axis, parts.collect()))
+        };
+        Some((axis, parts.into_iter().map(placed).collect::<Option<_>>()?))
     }
 
     /// A range of one axis.
-    pub fn slice_axis(self, axis: usize, range: Range<i64>) -> Result<Self> {
+    pub fn slice_axis(self, axis: usize, range: Range<impl Into<Size<'c>>>) -> Result<Self> {
         self.check_axes(&[axis])?;
-        let (mut starts, mut limits) = (vec![0; self.rank()], self.dims().to_vec());
-        (starts[axis], limits[axis]) = (range.start, range.end);
+        let (mut starts, mut limits) = (vec![Size::from(0); self.rank()], self.sizes());
+        (starts[axis], limits[axis]) = (range.start.into(), range.end.into());
         self.slice(&starts, &limits, &vec![1; self.rank()])
     }
 
     /// One position of an axis, which the result lacks.
-    pub fn index_axis(self, axis: usize, index: i64) -> Result<Self> {
-        self.slice_axis(axis, index..index.saturating_add(1))?.squeeze(axis)
+    pub fn index_axis(self, axis: usize, index: impl Into<Size<'c>>) -> Result<Self> {
+        let index = index.into();
+        self.slice_axis(axis, index..index + 1)?.squeeze(axis)
     }
 
     pub fn reverse(self, axes: &[usize]) -> Result<Self> {
         self.check_axes(axes)?;
-        if axes.iter().all(|&axis| self.dims()[axis] <= 1) {
+        if self.sizes_at(axes)?.iter().all(|size| size.bounds()[1] <= 1) {
             return Ok(self);
         }
-        self.builder.op1(Hlo::Reverse { operand: self, axes: axes.to_vec() }, self.ty.clone())
+        Ok(self.alike(Hlo::Reverse { operand: self, axes: axes.to_vec() }, self.dtype()))
     }
 
     /// Adds `[before, after, between]` copies of a scalar to each axis. Negative edges cut.
-    pub fn pad(self, fill: Self, padding: &[[i64; 3]]) -> Result<Self> {
-        ensure!(*fill.ty == self.with_dims([]), "cannot pad {self} with {fill}"); // (C1)
-        let size = |(&[before, after, between], &size): (&[i64; 3], &i64)| {
-            let gaps = between.checked_mul((size - 1).max(0)).filter(|_| between >= 0)?; // (C3)
-            size.checked_add(before)?.checked_add(after)?.checked_add(gaps).filter(|&size| size >= 0)
+    pub fn pad(self, fill: Self, padding: &[[impl Into<Size<'c>> + Copy; 3]]) -> Result<Self> {
+        ensure!(fill.sized_type() == self.with_sizes([]), "cannot pad {self} with {fill}"); // (C1)
+        let padding = padding.iter().map(|amounts| amounts.map(Into::into)).collect_vec();
+        let size = |(&[before, after, between], size): (&[Size<'c>; 3], Size<'c>)| {
+            let padded = size + before + after + between.pin() * (size - 1).max(0);
+            let is_sane =
+                [before, after, between].iter().all(|amount| amount.sample.unsigned_abs() < 1 << 62);
+            (is_sane && between >= 0 && padded >= 0).then_some(padded) // (C3)
         };
-        let dims: Option<Vec<_>> = padding.iter().zip(self.dims()).map(size).collect();
-        let dims = (dims.filter(|_| padding.len() == self.rank()))
+        let sizes: Option<Vec<_>> = padding.iter().zip(self.sizes()).map(size).collect();
+        let sizes = (sizes.filter(|_| padding.len() == self.rank()))
             .ok_or_else(|| invalid!("cannot pad {self} by {padding:?}"))?;
-        if padding.as_flattened().iter().all(|&amount| amount == 0) {
+        if padding.as_flattened().iter().all(|amount| amount.is(0)) {
             return Ok(self);
         }
-        self.builder.op1(Hlo::Pad { operand: self, fill, padding: padding.to_vec() }, self.with_dims(dims))
+        let is_open = any_open(padding.as_flattened()) || self.has_open_size();
+        if is_open && padding.as_flattened().iter().any(|&amount| amount < 0) {
+            // With open sizes, a pad only adds.
+            let wider =
+                self.pad(fill, &padding.iter().map(|amounts| amounts.map(|it| it.max(0))).collect_vec())?;
+            let starts = padding.iter().map(|[before, ..]| (-*before).max(0)).collect_vec();
+            let limits = starts.iter().zip(sizes).map(|(&start, size)| start + size).collect_vec();
+            return wider.slice(&starts, &limits, &vec![1; self.rank()]);
+        }
+        let before = padding.iter().map(|amounts| amounts[0]).collect_vec();
+        let padding = padding.iter().map(|amounts| amounts.map(|amount| amount.sample)).collect();
+        self.builder.open_op1(Hlo::Pad { operand: self, fill, padding }, self.with_sizes(sizes), &before)
     }
 
     /// Pads one axis.
-    pub fn pad_axis(self, fill: Self, axis: usize, before: i64, after: i64) -> Result<Self> {
+    pub fn pad_axis(
+        self,
+        fill: Self,
+        axis: usize,
+        before: impl Into<Size<'c>>,
+        after: impl Into<Size<'c>>,
+    ) -> Result<Self> {
         self.check_axes(&[axis])?;
-        let mut padding = vec![[0; 3]; self.rank()];
-        padding[axis] = [before, after, 0];
+        let mut padding = vec![[Size::from(0); 3]; self.rank()];
+        padding[axis] = [before.into(), after.into(), 0.into()];
         self.pad(fill, &padding)
     }
 
     /// The same value, which XLA computes in full before anything uses it.
     pub fn barrier(self) -> Self {
-        self.builder.unchecked(Hlo::Barrier(vec![self]), self.ty.clone())
+        self.alike(Hlo::Barrier(vec![self]), self.dtype())
     }
 }
 
 impl<'c> Builder<'c> {
     pub fn concat(&'c self, parts: &[Value<'c>], axis: usize) -> Result<Value<'c>> {
         let &first = parts.first().ok_or_else(|| invalid!("there is nothing to concatenate"))?; // (C3)
-        let (mut dims, mut length) = (first.dims().to_vec(), 0);
+        let (mut sizes, mut length) = (first.sizes(), Size::from(0));
         first.check_axes(&[axis])?;
         for &part in parts {
-            dims[axis] = part.dim(axis)?;
-            ensure!(*part.ty == first.with_dims(&*dims), "cannot join {first} and {part} on axis {axis}"); // (C2)
-            length += dims[axis];
+            sizes[axis] = part.size(axis)?;
+            let fits = part.sized_type() == first.with_sizes(&sizes);
+            ensure!(fits, "cannot join {first} and {part} on axis {axis}"); // (C2)
+            length = length + sizes[axis];
         }
-        dims[axis] = length;
-        match parts.iter().copied().filter(|part| part.dims()[axis] > 0).collect_vec().as_slice() {
+        sizes[axis] = length;
+        match parts.iter().copied().filter(|part| !part.sizes()[axis].is(0)).collect_vec().as_slice() {
             [] => Ok(first),
             [only] => Ok(*only),
-            parts => self.op1(Hlo::Concatenate { parts: parts.to_vec(), axis }, first.with_dims(dims)),
+            parts => {
+                self.open_op1(Hlo::Concatenate { parts: parts.to_vec(), axis }, first.with_sizes(sizes), &[])
+            }
         }
     }
 

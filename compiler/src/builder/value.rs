@@ -5,7 +5,7 @@ use std::fmt;
 use tf2hlo_tensor::axes::axis_in;
 use tf2hlo_tensor::{DType, TensorType};
 
-use super::Builder;
+use super::{Builder, Size, SizedType, Sizes};
 use crate::error::{Result, invalid};
 use crate::ir::hlo::{Elementwise, Hlo, Opcode};
 use crate::ir::{self, Operation};
@@ -59,7 +59,9 @@ impl<'c> Value<'c> {
         self.producer().into_iter().for_each(|op| op.replace_with(&[other.raw]));
     }
 
+    /// The type in plain numbers, which pins any open size. So do all methods that give an `i64`.
     pub fn ty(self) -> &'c TensorType {
+        self.builder.pin_sizes(self.raw);
         self.ty
     }
 
@@ -68,11 +70,11 @@ impl<'c> Value<'c> {
     }
 
     pub fn dims(self) -> &'c [i64] {
-        &self.ty.dims
+        &self.ty().dims
     }
 
     pub fn rank(self) -> usize {
-        self.dims().len()
+        self.ty.dims.len()
     }
 
     /// The number of elements.
@@ -98,7 +100,7 @@ impl<'c> Value<'c> {
 
     /// The size of an axis.
     pub fn dim(self, axis: usize) -> Result<i64> {
-        self.dims().get(axis).copied().ok_or_else(|| invalid!("{self} has no axis {axis}"))
+        self.size(axis).map(Size::pin)
     }
 
     /// This element type with other sizes.
@@ -112,6 +114,62 @@ impl<'c> Value<'c> {
     }
 }
 
+/// Sizes, which may be open.
+impl<'c> Value<'c> {
+    pub fn sizes(self) -> Vec<Size<'c>> {
+        self.builder.open_sizes(self.raw).unwrap_or_else(|| self.ty.dims.to_sizes())
+    }
+
+    pub fn size(self, axis: usize) -> Result<Size<'c>> {
+        self.sizes().get(axis).copied().ok_or_else(|| invalid!("{self} has no axis {axis}"))
+    }
+
+    pub fn sizes_at(self, axes: &[usize]) -> Result<Vec<Size<'c>>> {
+        axes.iter().map(|&axis| self.size(axis)).collect()
+    }
+
+    /// The sizes of a tensor that must have rank `N`: `let [n, h, w, c] = x.size_array()?`.
+    pub fn size_array<const N: usize>(self) -> Result<[Size<'c>; N]> {
+        self.sizes().try_into().map_err(|_| invalid!("expected a tensor of rank {N}, found {self}"))
+    }
+
+    /// The leading sizes and the last `N`.
+    pub fn trailing_sizes<const N: usize>(self) -> Result<(Vec<Size<'c>>, [Size<'c>; N])> {
+        let split = self.sizes().split_last_chunk().map(|(leading, last)| (leading.to_vec(), *last));
+        split.ok_or_else(|| invalid!("expected a tensor of rank {N} or more, found {self}"))
+    }
+
+    /// The number of elements.
+    pub fn volume(self) -> Size<'c> {
+        self.sizes().into_iter().product()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.sizes().into_iter().any(|size| size == 0)
+    }
+
+    pub fn has_open_size(self) -> bool {
+        self.builder.open_sizes(self.raw).is_some_and(|sizes| super::symbols::any_open(&sizes))
+    }
+
+    pub fn sized_type(self) -> SizedType<'c> {
+        SizedType { dtype: self.dtype(), sizes: self.sizes() }
+    }
+
+    /// This element type with other sizes.
+    pub fn with_sizes(self, sizes: impl Sizes<'c>) -> SizedType<'c> {
+        SizedType::new(self.dtype(), sizes)
+    }
+
+    /// Makes an op whose result has this value's sizes.
+    pub(super) fn alike(self, op: Hlo<'c, Self>, dtype: DType) -> Self {
+        match self.builder.open_sizes(self.raw) {
+            Some(sizes) => self.builder.open_unchecked(op, &[SizedType { dtype, sizes }])[0],
+            None => self.builder.unchecked(op, TensorType::new(dtype, &*self.ty.dims)),
+        }
+    }
+}
+
 impl<'c> From<Value<'c>> for ir::Value<'c> {
     fn from(value: Value<'c>) -> Self {
         value.raw
@@ -121,6 +179,6 @@ impl<'c> From<Value<'c>> for ir::Value<'c> {
 /// Displays the type, for messages.
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.ty.fmt(f)
+        if self.has_open_size() { self.sized_type().fmt(f) } else { self.ty.fmt(f) }
     }
 }

@@ -7,7 +7,6 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tf2hlo_tensor::{DType, TensorType};
 
-use super::region::types_of;
 use super::{Builder, Value};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::hlo::{Elementwise, Hlo, Opcode};
@@ -195,7 +194,7 @@ fn infer<'c>(
         Hlo::Barrier(values) => values,
         _ => return Ok(None),
     };
-    Ok(Some(types_of(&results)))
+    Ok(Some(results.iter().map(|value| value.ty().clone()).collect()))
 }
 
 fn widened(product: Value, found: DType) -> Value {

@@ -35,6 +35,8 @@ pub enum Blocked<'c> {
     Argument(Value<'c>),
     /// It depends on an op that is not interpreted.
     Op(&'c str),
+    /// It depends on a value whose sizes or attributes are open.
+    Open(Value<'c>),
     TooLarge,
 }
 
@@ -50,6 +52,16 @@ type Evaluated<'c, T = Tensor> = Result<T, Blocked<'c>>;
 pub trait Source<'c> {
     fn lookup(&self, value: Value<'c>) -> Option<Tensor>;
     fn remember(&self, value: Value<'c>, tensor: &Tensor);
+
+    /// Whether the value's op stands for others of other sizes, and so must not be run.
+    fn is_open(&self, _value: Value<'c>, _estimating: bool) -> bool {
+        false
+    }
+}
+
+/// Runs an op that has one result, as if that had this type.
+pub fn run_op(op: Operation, operands: &[Tensor], result: &tf2hlo_tensor::TensorType) -> Option<Tensor> {
+    step::run(op, op.view(), operands, &[result]).ok()?.pop()
 }
 
 /// The values that `value` cannot be computed without, whatever they turn out to be.
@@ -125,6 +137,9 @@ impl<'s, 'c> Evaluator<'s, 'c> {
             {
                 frame.values.borrow_mut().insert(value, guess);
                 continue;
+            }
+            if self.source.is_open(value, self.estimating) {
+                return Err(Blocked::Open(value));
             }
             let op = value.producer().ok_or(Blocked::Argument(value))?;
             let mut needs =

@@ -48,7 +48,9 @@ pub fn interpret(stablehlo: &str, arguments: &[Tensor]) -> Result<Vec<Tensor>> {
     let result = |value| {
         evaluator.demand(value, &frame).map_err(|blocked| match blocked {
             Blocked::Op(name) => unsupported!("the reference evaluator cannot run `{name}`"),
-            Blocked::Argument(_) => unsupported!("the reference evaluator cannot run this program"),
+            Blocked::Argument(_) | Blocked::Open(_) => {
+                unsupported!("the reference evaluator cannot run this program")
+            }
             Blocked::TooLarge => too_large("it does not end within the limit on work"),
         })
     };

@@ -1,6 +1,6 @@
 //! If and Case.
 //!
-//! A branch that constants decide is lowered in place. Otherwise each becomes a region, and the
+//! A branch that constants and sizes decide is lowered in place. Otherwise each becomes a region, and the
 //! regions yield just the tensors in which the branches' results and states differ.
 
 use itertools::Itertools;
@@ -35,7 +35,7 @@ impl<'c> Op<'c> {
                 usize::try_from(index.values::<i32>()?[0]).ok().and_then(|index| branches.get(index));
             self.results(lowering.block(*chosen.unwrap_or(&last), Vec::new())?)
         };
-        if let Some(index) = index.known() {
+        if let Some(index) = index.decided() {
             return take(index);
         }
         let (index, before) = (self.in_step(index)?, lowering.checkpoint());

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Item, List};
-use crate::builder::{Builder, Value};
+use crate::builder::{Builder, Value, types_of};
 use crate::error::{Error, Result, unsupported};
 
 impl<'c> Item<'c> {
@@ -45,10 +45,10 @@ impl<'c> Item<'c> {
             (Self::Undefined, _) => {
                 *self = other.clone();
                 for part in self.parts() {
-                    *part = b.full(part.dtype(), part.dims(), 0)?;
+                    *part = b.full(part.dtype(), part.sizes(), 0)?;
                 }
             }
-            (Self::Tensor(mine), Self::Tensor(theirs)) if mine.ty() == theirs.ty() => {}
+            (Self::Tensor(mine), Self::Tensor(theirs)) if mine.sized_type() == theirs.sized_type() => {}
             (Self::Tensor(mine), Self::Tensor(theirs)) => {
                 return Err(unsupported!("a value is {mine} on one path and {theirs} on another"));
             }
@@ -72,7 +72,7 @@ impl<'c> Item<'c> {
 
     /// Whether two widened items are alike in all but their parts' values.
     pub(super) fn same_form(&self, other: &Self) -> bool {
-        let types = |item: &Self| item.values().into_iter().map(Value::ty).collect_vec();
+        let types = |item: &Self| types_of(&item.values());
         let lists = |item: &Self| {
             item.clone()
                 .lists()

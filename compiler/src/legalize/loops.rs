@@ -15,7 +15,7 @@ use tf2hlo_tensor::{DType, Tensor};
 
 use super::state::STATUS;
 use super::{Item, List, Lowered, Lowering, Op, Slot};
-use crate::builder::Value;
+use crate::builder::{Value, types_of};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ir::Block;
 use crate::ir::hlo::Hlo;
@@ -206,7 +206,7 @@ impl<'c> Loop<'_, 'c> {
             item.widen(b, &self.plan.forms[place])?;
         }
         let start = self.flatten(go_on, &initial);
-        let types = start.iter().map(|value| value.ty().clone()).collect_vec();
+        let types = types_of(&start);
         let (body, lowered) = b.open_region(&types, |arguments| {
             let mut current = self.unflatten(&initial, arguments);
             current.values_mut().flat_map(Item::lists).for_each(|list| list.carried = true);
@@ -234,7 +234,7 @@ impl<'c> Loop<'_, 'c> {
         let end = self.flatten(again?, &next);
         b.inside(body, || b.yield_values(&end));
         let condition = b.region(&types, &types[..1], |arguments| Ok(vec![arguments[0]]))?;
-        let results = b.op(Hlo::While { initial: start, condition, body }, &types)?;
+        let results = b.open_op(Hlo::While { initial: start, condition, body }, &types)?;
         let mut finals = self.unflatten(&initial, &results);
         if self.make_room(&mut finals, &results)? {
             lowering.roll_back(before, []);

@@ -13,6 +13,7 @@ mod item;
 mod list;
 mod loops;
 mod op;
+mod open;
 mod replicate;
 mod retry;
 mod state;
@@ -24,10 +25,10 @@ use std::path::PathBuf;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tf2hlo_program::{Argument, Check, Outcome};
+use tf2hlo_program::{Argument, Check, Guard, Outcome};
 use tf2hlo_tensor::{DType, TensorType, Tensors};
 
-use crate::builder::Builder;
+use crate::builder::{Builder, SizedType};
 use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::ir::{self, Block, MAIN, Module, Operation};
 pub use array::Array;
@@ -36,6 +37,7 @@ pub use batch_size::{PrimeBatch, Sizes};
 pub use item::{Item, Slot, Table};
 pub use list::{List, Pushed};
 pub use op::{Lowered, Op, check_unread};
+pub use open::Open;
 pub use replicate::Replication;
 pub use state::Contents;
 pub use table::{OpTable, Rule, dtypes};
@@ -65,6 +67,7 @@ pub struct Job<'c> {
     pub checked: bool,
     pub platform: Option<tf2hlo_targets::Platform>,
     pub mode: Mode,
+    pub open: Option<&'c Open>,
 }
 
 /// How a job's rows and devices differ from the model's own.
@@ -114,45 +117,24 @@ pub fn signature<T>(
     job: &Job,
     then: impl for<'c> FnOnce(&'c Builder<'c>, Draft<'c>) -> Result<T>,
 ) -> Result<T> {
-    run(job, |lowering, outputs| {
-        let mut results = Vec::new();
-        for (name, output) in job.outputs.iter().zip(outputs) {
-            let value = lowering.dereference(output).and_then(|output| output.tensor());
-            results.push((
-                Outcome::Output(name.clone()),
-                value.map_err(|error| error.within(format!("output `{name}`")))?,
-            ));
-        }
-        let mut replication = lowering.replication.take();
-        let fetch = |(outcome, value)| {
-            let value = replication.fetch(value, matches!(outcome, Outcome::Output(_)));
-            (outcome, value)
-        };
-        let (outcomes, values): (_, Vec<_>) =
-            results.into_iter().chain(lowering.effects()?).map(fetch).unzip();
-        lowering.b.yield_values(&values);
-        then(
-            lowering.b,
-            Draft { outcomes, checks: lowering.checks.take(), sizes: lowering.sizes.as_ref(), replication },
-        )
-    })
+    let b = Builder::new(job.module.context(), job.offered.clone());
+    let lowering = Lowering::new(&b, job);
+    then(&b, lowering.finish(lowering.outputs()?)?)
+}
+
+/// The guards under which lowering `main` goes as it does for the job's sample, and how that ends.
+pub fn explore(job: &Job) -> (Vec<Guard>, Result<()>) {
+    let b = Builder::new(job.module.context(), job.offered.clone());
+    let lowering = Lowering::new(&b, job);
+    let outcome = lowering.outputs().and_then(|outputs| lowering.finish(outputs));
+    (b.guards(), outcome.map(drop))
 }
 
 /// Runs an init function, and returns what it puts into resources.
 pub fn init(job: &Job) -> Result<Vec<(String, Contents)>> {
-    run(job, |lowering, _| lowering.settle())
-}
-
-fn run<T>(job: &Job, then: impl for<'c> FnOnce(&'c Lowering<'c>, Vec<Item<'c>>) -> Result<T>) -> Result<T> {
     let b = Builder::new(job.module.context(), job.offered.clone());
     let lowering = Lowering::new(&b, job);
-    let outputs = tracing::info_span!("legalize").in_scope(|| lowering.main());
-    let refusals =
-        lowering.refusals.take().into_iter().unique_by(|refusal| format!("{refusal:?}")).collect_vec();
-    if !refusals.is_empty() {
-        return Err(Error::Nodes { scope: job.scope.clone(), refusals });
-    }
-    then(&lowering, outputs?)
+    lowering.outputs().and_then(|_| lowering.settle())
 }
 
 impl<'c> Lowering<'c> {
@@ -176,7 +158,40 @@ impl<'c> Lowering<'c> {
         }
     }
 
+    /// Lowers `main`, and gives what it returns or every node that was refused.
+    fn outputs(&'c self) -> Result<Vec<Item<'c>>> {
+        let outputs = tracing::info_span!("legalize").in_scope(|| self.main());
+        let refusals =
+            self.refusals.take().into_iter().unique_by(|refusal| format!("{refusal:?}")).collect_vec();
+        if refusals.is_empty() {
+            outputs
+        } else {
+            Err(Error::Nodes { scope: self.job.scope.clone(), refusals })
+        }
+    }
+
+    /// Makes the builder's function yield the outputs, the status and the variables that were written.
+    fn finish(&'c self, outputs: Vec<Item<'c>>) -> Result<Draft<'c>> {
+        let mut results = Vec::new();
+        for (name, output) in self.job.outputs.iter().zip(outputs) {
+            let value = self.dereference(output).and_then(|output| output.tensor());
+            results.push((
+                Outcome::Output(name.clone()),
+                value.map_err(|error| error.within(format!("output `{name}`")))?,
+            ));
+        }
+        let mut replication = self.replication.take();
+        let fetch = |(outcome, value)| {
+            let value = replication.fetch(value, matches!(outcome, Outcome::Output(_)));
+            (outcome, value)
+        };
+        let (outcomes, values): (_, Vec<_>) = results.into_iter().chain(self.effects()?).map(fetch).unzip();
+        self.b.yield_values(&values);
+        Ok(Draft { outcomes, checks: self.checks.take(), sizes: self.sizes.as_ref(), replication })
+    }
+
     fn main(&'c self) -> Result<Vec<Item<'c>>> {
+        let open = self.job.open.map(|open| open.declare(self.b)).unwrap_or_default();
         let argument = |input: &Option<(String, TensorType)>| match input {
             Some((name, ty)) if ty.dtype == DType::String => {
                 let error = unsupported!("a device cannot take strings");
@@ -187,7 +202,11 @@ impl<'c> Lowering<'c> {
                 });
                 Item::Failed
             }
-            Some((name, ty)) => self.b.argument(Argument::Input { name: name.clone() }, ty).into(),
+            Some((name, ty)) => {
+                let sizes = open.iter().find(|(open, _)| open == name).map(|(_, sizes)| sizes);
+                let ty = sizes.map_or_else(|| ty.into(), |sizes| SizedType::new(ty.dtype, sizes));
+                self.b.argument(Argument::Input { name: name.clone() }, ty).into()
+            }
             None => Item::Failed,
         };
         self.block(self.job.module.function(MAIN)?.body, self.job.inputs.iter().map(argument).collect())

@@ -4,11 +4,11 @@ use std::cell::RefCell;
 
 use itertools::Itertools;
 use tf2hlo_host::op_table::Variant;
-use tf2hlo_tensor::{DType, Tensor, TensorType};
+use tf2hlo_tensor::{DType, Tensor};
 
 use super::attrs::FromAttr;
 use super::{Item, Lowering};
-use crate::builder::{Builder, Value};
+use crate::builder::{Builder, Size, Value};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::ir::{Attr, Operation, Type};
 use crate::registry::{self, OpDef};
@@ -95,6 +95,11 @@ impl<'c> Op<'c> {
             tensor.ty()
         );
         Ok(tensor.scalars().map(|scalar| scalar.to_i128().min(i64::MAX.into()) as i64).collect())
+    }
+
+    /// Like [`Self::ints`], for integers that may be open sizes.
+    pub fn sizes(&self, index: usize) -> Result<Vec<Size<'c>>> {
+        self.input(index)?.require_sizes(&self.input_name(index))
     }
 
     /// Like [`Self::ints`], for exactly `N` of them.
@@ -209,15 +214,24 @@ impl<'c> Op<'c> {
         );
         for (declared, result) in declared.iter().zip_eq(&results) {
             if let (Type::Tensor(element, shape), Item::Tensor(value)) = (declared.ty(), result) {
-                let TensorType { dtype, dims } = value.ty();
+                let (sizes, dims) = (value.sizes(), shape.dims());
+                let admits = |dims: &[i64]| {
+                    dims.len() == sizes.len()
+                        && dims.iter().zip(&sizes).all(|(&dim, &size)| dim < 0 || size == dim)
+                };
                 ensure!(
-                    element.dtype() == Some(*dtype) && (self.lowering.job.mode.resized || shape.admits(dims)),
+                    element.dtype() == Some(value.dtype())
+                        && (self.lowering.job.mode.resized || dims.is_none_or(admits)),
                     "it gives {value}, but declares {}",
                     declared.ty()
                 );
             }
         }
-        Ok(results)
+        let simplified = |result| match result {
+            Item::Tensor(value) => value.simplify_sizes().map(Item::Tensor),
+            other => Ok(other),
+        };
+        results.into_iter().map(simplified).collect()
     }
 }
 

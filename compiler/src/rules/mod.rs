@@ -37,7 +37,7 @@ mod prelude {
     pub use tf2hlo_host::op_table::{Domain, OnSizes, Variant};
     pub use tf2hlo_tensor::DType;
 
-    pub use crate::builder::Value;
+    pub use crate::builder::{Size, Sizes, Value};
     pub use crate::error::Result;
     pub(crate) use crate::error::{ensure, invalid, unsupported};
     use crate::legalize::Rule;

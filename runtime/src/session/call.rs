@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
-use tf2hlo_program::{Argument, Outcome, Program};
+use tf2hlo_program::{Argument, Input, OpenSizes, Outcome, Program};
 use tf2hlo_tensor::strided;
 use tf2hlo_tensor::{Tensor, Tensors};
 
@@ -24,16 +24,19 @@ impl Transaction<'_> {
             let expected = program.describe_inputs();
             return Err(Error::Input(format!("the program was compiled for {expected}")));
         }
+        if let Some(open) = &program.open {
+            return self.call_padded(executable, open, inputs);
+        }
         let counted = program.rows.as_ref().and_then(|rows| Some((rows, rows.count(inputs)?)));
         let Some((rows, count)) = counted.filter(|(rows, count)| *count < rows.capacity) else {
-            return self.call_exactly(executable, inputs);
+            return self.call_exactly(executable, inputs, &[]);
         };
         let mut padded = inputs.clone();
         for name in &rows.inputs {
             // Zeros could fail a check that the real rows pass.
             padded[name] = strided::repeat_last_row(&inputs[name], rows.capacity)?;
         }
-        let mut outputs = self.call_exactly(executable, &padded)?;
+        let mut outputs = self.call_exactly(executable, &padded, &[])?;
         for place in &rows.outputs {
             let Some(output) = outputs.get_mut(&place.output) else { continue };
             let mut dims = output.dims().to_vec();
@@ -43,12 +46,42 @@ impl Transaction<'_> {
         Ok(outputs)
     }
 
-    fn call_exactly(&mut self, executable: &Executable, inputs: &Tensors) -> Result<Tensors> {
+    /// Fills the inputs up to the program's capacities, and cuts the outputs to their true sizes.
+    fn call_padded(
+        &mut self,
+        executable: &Executable,
+        open: &OpenSizes,
+        inputs: &Tensors,
+    ) -> Result<Tensors> {
+        let unfit = || Error::Input("the inputs' sizes do not fit the program".to_owned());
+        let resized = |x: &Tensor, dims: &[i64]| match x.dims() == dims {
+            true => Ok(x.clone()),
+            false => strided::block(x, &vec![0; dims.len()], dims),
+        };
+        let (symbols, mut padded) = (open.region.bind(inputs).ok_or_else(unfit)?, Tensors::new());
+        for Input { name, ty, .. } in &executable.program.inputs {
+            padded.insert(name.clone(), resized(inputs.get(name).ok_or_else(unfit)?, &ty.dims)?);
+        }
+        let mut outputs = self.call_exactly(executable, &padded, &symbols)?;
+        for (name, sizes) in &open.outputs {
+            let dims: Option<Vec<_>> = sizes.iter().map(|size| size.evaluate(&symbols)).collect();
+            let (output, dims) = outputs.get_mut(name).zip(dims).ok_or_else(unfit)?;
+            *output = resized(output, &dims)?;
+        }
+        Ok(outputs)
+    }
+
+    fn call_exactly(
+        &mut self,
+        executable: &Executable,
+        inputs: &Tensors,
+        symbols: &[i64],
+    ) -> Result<Tensors> {
         let Executable { program, mesh, engine, .. } = executable;
         if program.results.iter().any(|(outcome, _)| matches!(outcome, Outcome::State(_))) {
             self.start_writing()?;
         }
-        let results = self.with_arguments(executable, inputs, |buffers| {
+        let results = self.with_arguments(executable, inputs, symbols, |buffers| {
             let _in_order = (mesh.devices.len() > 1).then(|| COLLECTIVES.lock());
             engine.execute(&executable.code, buffers)
         })?;
@@ -80,7 +113,7 @@ impl Transaction<'_> {
 
     /// For each device, the bytes of each buffer that it is given in a call with full rows.
     pub fn footprint(&mut self, executable: &Executable, inputs: &Tensors) -> Result<Vec<Vec<u64>>> {
-        self.with_arguments(executable, inputs, |buffers| {
+        self.with_arguments(executable, inputs, &[], |buffers| {
             let sizes =
                 |device: &[&Object]| device.iter().map(|buffer| executable.engine.bytes(buffer)).collect();
             buffers.chunks(executable.arity[0].max(1)).map(sizes).collect()
@@ -92,6 +125,7 @@ impl Transaction<'_> {
         &mut self,
         executable: &Executable,
         inputs: &Tensors,
+        symbols: &[i64],
         then: impl FnOnce(&[&Object]) -> Result<T>,
     ) -> Result<T> {
         let Executable { program, mesh, engine, .. } = executable;
@@ -105,6 +139,9 @@ impl Transaction<'_> {
                 Argument::Seed => {
                     let seed = Tensor::new(&[], &[self.session.seed.load(Ordering::Relaxed)])?;
                     Array::new(engine, &seed, layout)?
+                }
+                Argument::Sizes => {
+                    Array::new(engine, &Tensor::new(&[symbols.len() as i64], symbols)?, layout)?
                 }
                 Argument::Weight { .. } => {
                     weights.next().and_then(|weight| weight.array.get()).ok_or_else(missing)?.clone()

@@ -21,7 +21,7 @@ fn bisect<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Resul
     ensure!(length < i32::MAX.into(), "{sorted} is too long to search");
     let whole = [b.full(DType::I32, values.dims(), 0)?, b.full(DType::I32, values.dims(), length)?];
     let steps = i64::BITS - length.leading_zeros();
-    let narrowed = b.for_loop(steps.into(), &whole, |_, range| {
+    let narrowed = b.for_loop(i64::from(steps), &whole, |_, range| {
         let (start, end) = (range[0], range[1]);
         let middle = start + (end - start).shift_right_logical(1);
         let element = take_batched(sorted, middle, batch.len(), batch.len())?;

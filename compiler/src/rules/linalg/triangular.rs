@@ -15,7 +15,7 @@ fn or_recompute<'c>(
     sound: Value<'c>,
     careful: impl FnOnce() -> Result<Value<'c>>,
 ) -> Result<Value<'c>> {
-    let (b, types) = (fast.builder(), std::slice::from_ref(fast.ty()));
+    let (b, types) = (fast.builder(), &[fast.sized_type()]);
     let branches =
         [b.region(&[], types, |_| Ok(vec![careful()?]))?, b.region(&[], types, |_| Ok(vec![fast]))?];
     Ok(b.case(sound.all(&[0, ROWS, COLUMNS])?.convert(DType::I32), &branches)?[0])

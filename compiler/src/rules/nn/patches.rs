@@ -84,7 +84,7 @@ fn add_along<'c>(sums: Value<'c>, axis: usize, indices: Value<'c>, updates: Valu
 
 /// A tensor of shape `dims` that sums the updates at their row-major indices.
 pub fn add_at<'c>(dims: &[i64], indices: Value<'c>, updates: Value<'c>) -> Result<Value<'c>> {
-    let zeros = updates.builder().full(updates.dtype(), &[dims.iter().product()], 0)?;
+    let zeros = updates.builder().full(updates.dtype(), &[dims.iter().product::<i64>()], 0)?;
     add_along(zeros, 0, indices, updates.reshape(&[updates.count()])?)?.reshape(dims)
 }
 

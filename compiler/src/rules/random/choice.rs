@@ -54,8 +54,9 @@ fn trace_swaps(partners: Value) -> Result<Value> {
     // the loop doubles how far these chains have been followed.
     let visitors = none.scatter(partners.expand_dims(1)?, places, &how, |old, new| Ok(old.max(new)))?;
     let links = visitors.lt(0).select(places, visitors);
-    let given =
-        b.for_loop((size.ilog2() + 1).into(), &[links], |_, links| Ok(vec![links[0].take(links[0], 0)?]))?[0];
+    let given = b
+        .for_loop(i64::from(size.ilog2() + 1), &[links], |_, links| Ok(vec![links[0].take(links[0], 0)?]))?
+        [0];
     // A place gets what the previous visitor of its partner gave away, or else the partner's own.
     let sorted = b.sort(&[partners, places], 0, |one, other| Ok(one[0].lt(other[0])))?;
     let previous = |i: usize| sorted[i].pad_axis(places.scalar_like(-1), 0, 1, -1);

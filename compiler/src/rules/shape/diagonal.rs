@@ -151,7 +151,7 @@ fn diag_part(op: &Op) -> Lowered {
     let x = op.input(0)?;
     let (dims, again) = x.dims().split_at(x.rank() / 2);
     ensure!(x.rank() > 0 && dims == again, "{x} does not have the same axes twice");
-    let square = x.reshape(&[dims.iter().product(); 2])?;
+    let square = x.reshape(&[dims.iter().product::<i64>(); 2])?;
     op.result(Band::MAIN.read(square, x.scalar_like(0))?.reshape(dims)?)
 }
 

@@ -3,7 +3,7 @@
 use tf2hlo_tensor::Scalar;
 
 use super::position::difference;
-use super::size::{int_list, int_vector};
+use super::size::{int_vector, size_list};
 use crate::rules::control;
 use crate::rules::prelude::*;
 
@@ -19,7 +19,7 @@ fn constant_scalar(op: &Op, index: usize) -> Result<Scalar> {
 }
 
 fn fill(op: &Op) -> Lowered {
-    op.result(scalar_input(op, 1)?.broadcast_to(&int_list(op, 0)?)?)
+    op.result(scalar_input(op, 1)?.broadcast_to(&size_list(op, 0)?)?)
 }
 
 /// Zeros, whether or not `init` asks for them.

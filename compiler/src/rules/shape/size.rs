@@ -5,35 +5,36 @@ use tf2hlo_tensor::axes::{axis_in, broadcast_dims};
 use crate::rules::prelude::*;
 
 /// The sizes of an input of any kind. A handle and a list are scalars.
-fn dims_of(op: &Op, index: usize) -> Result<Vec<i64>> {
+fn sizes_of<'c>(op: &Op<'c>, index: usize) -> Result<Vec<Size<'c>>> {
     match op.value_item(index)? {
-        Item::Strings(strings) => Ok(strings.dims().to_vec()),
+        Item::Strings(strings) => Ok(strings.dims().to_sizes()),
         Item::Handle(_) | Item::List(_) => Ok(Vec::new()),
-        other => Ok(other.tensor()?.dims().to_vec()),
+        other => Ok(other.tensor()?.sizes()),
     }
 }
 
 /// Gives sizes as result `index`, whose type must hold them.
-fn give_sizes(op: &Op, index: usize, dims: &[i64], sizes: &[i64]) -> Lowered {
+fn give_sizes<'c>(op: &Op<'c>, index: usize, dims: &[i64], sizes: &[Size<'c>]) -> Lowered {
     let dtype = op.result_dtype(index)?;
-    let fits = |&size: &i64| dtype.integer_range().is_some_and(|(_, most)| i128::from(size) <= most);
+    let most = dtype.integer_range().map(|(_, most)| most.min(i64::MAX.into()) as i64);
+    let fits = |&size: &Size| most.is_some_and(|most| size <= most);
     ensure!(sizes.iter().all(fits), "{sizes:?} does not fit in {dtype}");
-    op.result(op.b.array(dtype, dims, sizes.iter().copied())?)
+    op.result(op.b.sizes_tensor(dtype, dims, sizes)?)
 }
 
 fn shape(op: &Op) -> Lowered {
     (0..op.input_count()).try_for_each(|index| {
-        let dims = dims_of(op, index)?;
-        give_sizes(op, index, &[dims.len() as i64], &dims)
+        let sizes = sizes_of(op, index)?;
+        give_sizes(op, index, &[sizes.len() as i64], &sizes)
     })
 }
 
 fn size(op: &Op) -> Lowered {
-    give_sizes(op, 0, &[], &[dims_of(op, 0)?.iter().product()])
+    give_sizes(op, 0, &[], &[sizes_of(op, 0)?.into_iter().product()])
 }
 
 fn rank(op: &Op) -> Lowered {
-    give_sizes(op, 0, &[], &[dims_of(op, 0)?.len() as i64])
+    give_sizes(op, 0, &[], &[(sizes_of(op, 0)?.len() as i64).into()])
 }
 
 /// The elements of an integer vector that must be known at compile time.
@@ -46,6 +47,13 @@ pub fn int_vector(op: &Op, index: usize) -> Result<Vec<i64>> {
 /// Like [`int_vector`], but a scalar stands for a vector of one element.
 pub fn int_list(op: &Op, index: usize) -> Result<Vec<i64>> {
     if op.input(index)?.rank() == 0 { op.ints(index) } else { int_vector(op, index) }
+}
+
+/// Like [`int_list`], for integers that may be open sizes.
+pub fn size_list<'c>(op: &Op<'c>, index: usize) -> Result<Vec<Size<'c>>> {
+    let list = op.input(index)?;
+    ensure!(list.rank() <= 1, "{} is {list}, expected a vector", op.input_name(index));
+    op.sizes(index)
 }
 
 fn broadcast_args(op: &Op) -> Lowered {
