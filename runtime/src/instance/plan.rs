@@ -9,6 +9,9 @@ use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use crate::{Error, Result};
 
+/// Far more values than any graph has. Each call makes room for all of a plan's.
+const MAX_SLOTS: usize = 1 << 24;
+
 /// A plan with its kernels and tables made.
 pub struct Launcher {
     plan: Arc<Plan>,
@@ -37,6 +40,9 @@ fn failure(op: &HostOp, message: impl ToString) -> Error {
 impl Launcher {
     pub fn new(plan: Arc<Plan>) -> Result<Self> {
         let _span = tracing::info_span!("prepare host ops").entered();
+        if plan.slots > MAX_SLOTS {
+            return Err(damaged());
+        }
         let tensor = |index: usize| plan.tensors.get(index).ok_or_else(damaged);
         let constant = |constant: &Constant| match *constant {
             Constant::Tensor(index) => Ok(tensor(index)?.clone().into()),

@@ -46,6 +46,16 @@ fn no_parser_panics_on_a_mutated_file() {
 }
 
 #[test]
+fn a_plan_cannot_ask_for_all_the_memory() {
+    let parsers = Parsers::new(&fixture(""));
+    let mut plan: serde_json::Value = serde_json::from_slice(&parsers.seeds("plan.json")[0]).unwrap();
+    parsers.feed("plan.json", plan.to_string().as_bytes()).unwrap();
+    plan["slots"] = (1_u64 << 40).into();
+    let error = parsers.feed("plan.json", plan.to_string().as_bytes()).unwrap_err();
+    assert_eq!(error.to_string(), "the plan is not valid");
+}
+
+#[test]
 fn a_changed_byte_never_changes_what_a_checksummed_file_holds() {
     let parsers = Parsers::new(&fixture(""));
     for (file, sample) in [
