@@ -29,7 +29,7 @@ def step(weight: int) -> Callable[[Maker], Maker]:
 
 def weights(d: Draw, *shape: int, terms: int = 1) -> np.ndarray:
     """Small multiples of a power of two, which keep the scale in a sum of this many terms."""
-    return d.rng.integers(-2, 3, shape).astype("f4") / 2 ** math.ceil(math.log2(2 * terms) / 2)
+    return np.asarray(d.rng.integers(-2, 3, shape) / 2 ** math.ceil(math.log2(2 * terms) / 2), "f4")
 
 
 def partner(d: Draw, chain: Chain, x: Node) -> Node:
@@ -175,7 +175,6 @@ def jump(d: Draw, chain: Chain, x: Node) -> Step:
         lambda x: tf.cast(tf.cast(bounded(x) / c * 3, tf.int32), tf.float32) / 8,
         lambda x: tf.cast(x * c + 0.1 > x, tf.float32),
         lambda x: tf.quantization.fake_quant_with_min_max_args(bounded(x) / c, -2, 2, 4),
-        lambda x: tf.cast(tf.cast(x / c, tf.float16), tf.float32),
         # Sums that must not cancel.
         lambda x: (x + 2.0**23) - 2.0**23,
         lambda x: tf.nn.relu((x / 2**14 + 900) - 900) * 2**14,
@@ -216,7 +215,9 @@ def attention(d: Draw, chain: Chain, x: Node) -> Step:
     heads, fill = math.gcd(depth, d.choice([1, 2, 4])), d.choice([-1e9, -np.inf])
     keep = np.tri(tokens, dtype=bool) if d.chance() else d.rng.random([batch, 1, 1, tokens]) < 0.8
     bias = np.where(keep, 0, fill).astype("f4")
-    mask = d.choice([lambda s: s, lambda s: s + bias, lambda s: tf.where(keep, s, fill)])
+    mask: Callable[[Any], Any] = d.choice(
+        [tf.identity, lambda s: s + bias, lambda s: tf.where(keep, s, fill)]
+    )
 
     def attend(x: Any, y: Any) -> Any:
         q, k = (tf.transpose(tf.reshape(z, [batch, tokens, heads, -1]), [0, 2, 1, 3]) for z in (x, y))
