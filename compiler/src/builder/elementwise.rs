@@ -11,16 +11,23 @@ use crate::error::{Result, ensure, invalid};
 use crate::ir::hlo::Elementwise::{self, *};
 use crate::ir::hlo::Hlo;
 
-/// A value, or a number that takes its type and shape from a value beside it.
+/// A value, or a number or size that takes its type and shape from a value beside it.
 #[derive(Clone, Copy)]
 pub enum Operand<'c> {
     Value(Value<'c>),
     Number(Scalar),
+    Size(Size<'c>),
 }
 
 impl<'c> From<Value<'c>> for Operand<'c> {
     fn from(value: Value<'c>) -> Self {
         Self::Value(value)
+    }
+}
+
+impl<'c> From<Size<'c>> for Operand<'c> {
+    fn from(size: Size<'c>) -> Self {
+        size.constant().map_or(Self::Size(size), Self::from)
     }
 }
 
@@ -35,6 +42,10 @@ impl<'c> Operand<'c> {
         match self {
             Self::Value(value) => value,
             Self::Number(number) => peer.constant_like(number),
+            Self::Size(size) => {
+                let scalar = peer.builder.size_scalar(peer.dtype(), size);
+                peer.builder.or_fault(scalar.broadcast_to(peer.sizes()), || scalar)
+            }
         }
     }
 }

@@ -38,12 +38,12 @@ impl<'c> Term<'c> {
         let batch = batch.ok_or_else(|| invalid!("{value} has too few axes for `{subscript}`"))?;
         let mut labels = labels(subscript, batch)?;
         while let Some((first, second)) = repetition(&labels) {
-            let (n, others) = (value.dim(first)?, value.other_axes(&[first, second]));
-            ensure!(value.dim(second)? == n, "axes of {value} that share a label differ in size");
-            let flat = [vec![n * n], value.dims_at(&others)?].concat();
+            let (n, others) = (value.size(first)?, value.other_axes(&[first, second]));
+            ensure!(value.size(second)? == n, "axes of {value} that share a label differ in size");
+            let flat = [vec![n * n], value.sizes_at(&others)?].concat();
             let order = [vec![first, second], others].concat();
             let mut strides = vec![1; flat.len()];
-            strides[0] = n + 1;
+            strides[0] = n.pin() + 1;
             value = value.transpose(&order)?.reshape(&flat)?.slice(&vec![0; flat.len()], &flat, &strides)?;
             labels = order[1..].iter().map(|&axis| labels[axis]).collect();
         }
@@ -54,8 +54,8 @@ impl<'c> Term<'c> {
         self.labels.iter().position(|&own| own == label)
     }
 
-    fn size(&self, label: Label) -> Option<i64> {
-        self.axis(label).map(|axis| self.value.dims()[axis])
+    fn size(&self, label: Label) -> Option<Size<'c>> {
+        self.axis(label).map(|axis| self.value.sizes()[axis])
     }
 
     fn axes(&self, wanted: impl Fn(Label) -> bool) -> Vec<usize> {
@@ -79,10 +79,12 @@ impl<'c> Term<'c> {
     /// Drops the axes that would broadcast against `other`. They become free axes of `other`, so
     /// nothing is copied.
     fn unbroadcast(&self, other: &Self) -> Result<Self> {
-        let stretches =
-            |label| self.size(label) == Some(1) && other.size(label).is_some_and(|size| size != 1);
+        let stretches = |label| {
+            let sizes = self.size(label).zip(other.size(label));
+            sizes.is_some_and(|(own, other)| !other.is(1) && (own.is(1) || own != other && own == 1))
+        };
         let axes = self.axes(|label| matches!(label, Label::Batch(_)) && stretches(label));
-        Ok(self.without(&axes, self.value.reshape(&self.value.dims_at(&self.value.other_axes(&axes))?)?))
+        Ok(self.without(&axes, self.value.reshape(&self.value.sizes_at(&self.value.other_axes(&axes))?)?))
     }
 
     /// Contracts the shared labels that are not in `output`.
@@ -110,7 +112,7 @@ impl<'c> Term<'c> {
             return self.value.transpose(&order.ok_or_else(|| invalid!("an output label is in no input"))?);
         };
         let x = self.arrange(&[&output[..second], &output[second + 1..]].concat())?;
-        let dims = [&x.dims()[..second], &[x.dim(first)?], &x.dims()[second..]].concat();
+        let dims = [&x.sizes()[..second], &[x.size(first)?], &x.sizes()[second..]].concat();
         let index = |axis| x.builder().iota(DType::I64, &dims, axis);
         Ok(index(first)?.eq(index(second)?).select(x.expand_dims(second)?.broadcast_to(&dims)?, 0))
     }

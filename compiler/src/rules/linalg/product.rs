@@ -27,7 +27,7 @@ fn fused_mat_mul(op: &Op) -> Lowered {
     op.ignore(&["epsilon"]);
     let ([a, b, bias], alpha) = (op.inputs()?, op.attr::<f64>("leakyrelu_alpha")?);
     let product = plain_product(op, a, b)?;
-    ensure!(bias.dims() == &product.dims()[1..], "the bias {bias} does not fit the product {product}");
+    ensure!(bias.sizes() == product.sizes()[1..], "the bias {bias} does not fit the product {product}");
     let x = product.widen() + bias.widen();
     let y = match op.attr::<Vec<String>>("fused_ops")?.join("+").as_str() {
         "BiasAdd" => x,
@@ -57,7 +57,10 @@ fn batch_mat_mul(op: &Op) -> Lowered {
 
 fn batch_mat_mul_v1(op: &Op) -> Lowered {
     let [x, y] = op.inputs()?;
-    ensure!(x.trailing::<2>()?.0 == y.trailing::<2>()?.0, "the batch sizes of {x} and {y} differ");
+    ensure!(
+        x.trailing_sizes::<2>()?.0 == y.trailing_sizes::<2>()?.0,
+        "the batch sizes of {x} and {y} differ"
+    );
     batch_mat_mul(op)
 }
 

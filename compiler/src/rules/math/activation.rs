@@ -55,8 +55,8 @@ fn channel_axis(op: &Op, x: Value) -> Result<usize> {
 fn bias_add(op: &Op) -> Lowered {
     let [x, bias] = op.inputs()?;
     let axis = channel_axis(op, x)?;
-    ensure!(bias.dims() == [x.dim(axis)?], "the bias {bias} does not fit axis {axis} of {x}");
-    op.result(x + bias.broadcast_in_dim(x.dims(), &[axis])?)
+    ensure!(bias.sizes() == [x.size(axis)?], "the bias {bias} does not fit axis {axis} of {x}");
+    op.result(x + bias.broadcast_in_dim(x.sizes(), &[axis])?)
 }
 
 fn bias_add_grad(op: &Op) -> Lowered {

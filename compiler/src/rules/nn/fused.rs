@@ -33,7 +33,7 @@ fn fused(op: &Op, rank: usize) -> Lowered {
             "FusedBatchNorm" => (normalize(y, channel_vectors(op, next, y)?, op.attr("epsilon")?), 4),
             "Add" => {
                 let addend = layout.inward(op.input(next)?)?;
-                expect_shape("the addend", addend, y.dims())?;
+                expect_shape("the addend", addend, y.sizes())?;
                 (y + addend, 1)
             }
             activation => (activate(op, activation, y)?, 0),

@@ -6,10 +6,14 @@ use crate::builder::Window;
 use crate::rules::prelude::*;
 
 /// `N` inputs from `first` on, each with one element for each channel of `x`, and in its type.
-pub fn channel_vectors<'c, const N: usize>(op: &Op<'c>, first: usize, x: Value) -> Result<[Value<'c>; N]> {
-    let ((_, channels), vectors) = (x.trailing::<1>()?, op.input_range(first..first + N)?);
+pub fn channel_vectors<'c, const N: usize>(
+    op: &Op<'c>,
+    first: usize,
+    x: Value<'c>,
+) -> Result<[Value<'c>; N]> {
+    let ((_, channels), vectors) = (x.trailing_sizes::<1>()?, op.input_range(first..first + N)?);
     for (index, &vector) in (first..).zip(&vectors) {
-        expect_shape(&op.input_name(index), vector, &channels)?;
+        expect_shape(&op.input_name(index), vector, channels)?;
     }
     Ok(std::array::from_fn(|index| vectors[index].convert(x.dtype())))
 }
@@ -35,8 +39,8 @@ fn total(x: Value) -> Result<Value> {
 }
 
 /// The number of elements in each channel.
-fn population(x: Value) -> f64 {
-    x.dims().iter().rev().skip(1).map(|&size| size as f64).product()
+fn population(x: Value) -> Size {
+    x.sizes().into_iter().rev().skip(1).product()
 }
 
 /// The normalized batch, then the running mean and variance, then the batch's own.
@@ -46,7 +50,11 @@ fn train<'c>(op: &Op<'c>, x: Value<'c>, epsilon: f64, rate: f64) -> Result<(Valu
     let centered = x - mean;
     let variance = total(centered * centered)? / count;
     let y = centered * ((variance + epsilon).rsqrt() * scale) + offset;
-    let mut running = [mean, variance * (count / (count - 1.0).max(1.0))];
+    let unbiased = match count.constant() {
+        Some(count) => variance * (count as f64 / (count - 1).max(1) as f64),
+        None => variance * (op.b.size_scalar(x.dtype(), count) / (count - 1).max(1)),
+    };
+    let mut running = [mean, unbiased];
     if rate != 1.0 {
         let old: [_; 2] = channel_vectors(op, 3, x)?;
         running = [0, 1].map(|i| (1.0 - rate) * old[i] + rate * running[i]);
@@ -64,11 +72,11 @@ fn batch_norm(op: &Op) -> Lowered {
         let vectors @ [_, _, mean, variance] = channel_vectors(op, 1, x)?;
         (normalize(x, vectors, epsilon), [mean, variance, mean, variance])
     };
-    if x.count() == 0 {
+    if x.is_empty() {
         moments = moments.map(|moment| moment.constant_like(f64::NAN));
     }
     for side in op.input_range(5..op.input_count())? {
-        expect_shape("`side_input`", side, input.dims())?;
+        expect_shape("`side_input`", side, input.sizes())?;
         y = y + layout.inward(side)?.widen();
     }
     if let Some(activation) = op.optional_attr::<String>("activation_mode")? {
@@ -84,13 +92,13 @@ fn batch_norm(op: &Op) -> Lowered {
 /// In training the moments depend on `x`, which takes from `dy` its mean and its part along `x`.
 fn batch_norm_gradient(op: &Op) -> Lowered {
     let [dy, input] = op.inputs()?;
-    expect_shape("`y_backprop`", dy, input.dims())?;
+    expect_shape("`y_backprop`", dy, input.sizes())?;
     let layout = batch_layout(op, input)?;
     let (dy, x) = (layout.inward(dy)?.widen(), layout.inward(input)?.widen());
     let [scale, mean, variance] = channel_vectors(op, 2, x)?;
     let (centered, inverse) = (x - mean, (variance + op.attr::<f64>("epsilon")?).rsqrt());
     let (d_offset, along) = (total(dy)?, total(dy * centered)?);
-    let d_scale = if x.count() == 0 { along } else { along * inverse };
+    let d_scale = if x.is_empty() { along } else { along * inverse };
     let free = match op.attr("is_training")? {
         true => dy - d_offset / population(x) - centered * (d_scale * inverse / population(x)),
         false => dy,
@@ -103,9 +111,9 @@ fn batch_norm_gradient(op: &Op) -> Lowered {
 
 /// The sum over the channels within `depth_radius` of each.
 fn nearby_sum<'c>(op: &Op, x: Value<'c>) -> Result<Value<'c>> {
-    let ([.., channels], radius) = (x.shape::<4>()?, op.attr::<i64>("depth_radius")?);
+    let ([.., channels], radius) = (x.size_array::<4>()?, op.attr::<i64>("depth_radius")?);
     ensure!((0..i32::MAX.into()).contains(&radius), "`depth_radius` {radius} is out of range");
-    let radius = radius.min(channels);
+    let radius = radius.min(channels.bounds()[1]);
     let window = Window { size: 2 * radius + 1, padding: [radius; 2], ..Window::UNIT };
     x.reduce_window(&[Window::UNIT, Window::UNIT, Window::UNIT, window], 0, |a, b| a + b)
 }
@@ -123,8 +131,8 @@ fn lrn(op: &Op) -> Lowered {
 fn lrn_gradient(op: &Op) -> Lowered {
     let (inputs, alpha, beta) = (op.inputs()?, op.attr::<f64>("alpha")?, op.attr::<f64>("beta")?);
     let [dy, x, y] = inputs.map(Value::widen);
-    expect_shape("`input_grads`", dy, x.dims())?;
-    expect_shape("`output_image`", y, x.dims())?;
+    expect_shape("`input_grads`", dy, x.sizes())?;
+    expect_shape("`output_image`", y, x.sizes())?;
     let norm = response(op, x)?;
     let dx = dy * norm.pow(-beta) - 2.0 * alpha * beta * x * nearby_sum(op, dy * y / norm)?;
     op.result(dx.convert(inputs[0].dtype()))

@@ -116,8 +116,9 @@ pub fn transposed(window: Window, length: i64, positions: i64) -> Window {
     Window { stride: 1, base_dilation: window.stride, padding, ..window }
 }
 
-pub fn expect_shape(name: &str, value: Value, dims: &[i64]) -> Result<()> {
-    ensure!(value.dims() == dims, "{name} is {value}, expected shape {dims:?}");
+pub fn expect_shape<'c>(name: &str, value: Value<'c>, sizes: impl Sizes<'c>) -> Result<()> {
+    let sizes = sizes.to_sizes();
+    ensure!(value.sizes() == sizes, "{name} is {value}, expected shape {sizes:?}");
     Ok(())
 }
 
