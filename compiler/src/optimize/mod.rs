@@ -158,3 +158,30 @@ impl Pass {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::{Context, MAIN};
+
+    #[test]
+    fn the_verifier_names_the_pass_that_broke_the_program() {
+        let text = r#"module { func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+            %0 = "stablehlo.tanh"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+            %1 = "stablehlo.negate"(%0) : (tensor<2xf32>) -> tensor<2xf32>
+            return %1 : tensor<2xf32>
+        } }"#;
+        let erases_a_used_op = pass(
+            "careless",
+            |_| true,
+            |b, _| {
+                b.entry().operations()[0].erase();
+                Ok(())
+            },
+        );
+        let context = Context::new();
+        let main = context.parse(text, "test").unwrap().function(MAIN).unwrap();
+        let message = erases_a_used_op.apply_alone(main).unwrap_err().to_string();
+        assert!(message.contains("`careless` broke") && message.contains("not defined before"), "{message}");
+    }
+}
