@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tf2hlo_compiler::Model as Source;
-use tf2hlo_program::{Action, Plan};
-use tf2hlo_runtime::{Compiler, Entry, Instance, Wanted};
+use tf2hlo_program::{Action, Plan, Region};
+use tf2hlo_runtime::{Compiler, Entry, Fit, Instance, Wanted};
 
 use crate::frontend::{Clusters, tune_for};
-use crate::{Device, Error, ErrorKind, Request, Result, Signature, Tensor, Tensors};
+use crate::{DType, Device, Error, ErrorKind, Request, Result, Signature, Tensor, TensorType, Tensors};
 
 /// What the caller wants after it has seen the inputs of a cluster.
 pub enum Next {
@@ -86,7 +86,9 @@ impl Compiler for Follower<'_, '_> {
     }
 
     fn compile(&self, wanted: &Wanted) -> std::result::Result<Option<Entry>, Ended> {
-        let Some((plan, index)) = wanted.cluster else { return Ok(None) };
+        let Some((plan, index)) = wanted.cluster.filter(|_| wanted.fit == Fit::Exact) else {
+            return Ok(None);
+        };
         let (cluster, mut request) = (self.clusters.get(plan, index)?, self.request.clone());
         (request.signature, request.shapes, request.inputs) =
             (None, Default::default(), wanted.inputs.clone());
@@ -108,4 +110,42 @@ impl Compiler for Follower<'_, '_> {
             _ => Err(Ended::Early),
         }
     }
+}
+
+/// Inputs whose sizes are at the ends of their ranges or between them. Their elements are zeros, ones,
+/// and those of the request's examples, since the elements too may decide what reaches a cluster.
+pub fn trials(signature: &Signature, request: &Request, region: &Region) -> Result<Vec<Tensors>> {
+    let examples = signature.conform_some(&request.inputs)?;
+    let ends = |end: usize| region.symbols.iter().map(|symbol| symbol.range[end]).collect::<Vec<_>>();
+    let between = region.symbols.iter().enumerate().map(|(index, symbol)| {
+        let mut sizes = ends(1);
+        sizes[index] = symbol.range[0].midpoint(symbol.range[1]);
+        sizes
+    });
+    let mut trials = Vec::new();
+    for sizes in [ends(0)].into_iter().chain(between).chain([ends(1)]) {
+        for fill in [Some(0), Some(1), None] {
+            let mut inputs = Tensors::new();
+            for (name, shape) in &region.inputs {
+                let dims: Vec<_> = shape.iter().filter_map(|size| size.evaluate(&sizes)).collect();
+                let ty = TensorType::new(signature.input(name)?.dtype, dims);
+                let (count, example) = (ty.count()?, examples.get(name).filter(|x| x.count() > 0));
+                let input = match (fill, example) {
+                    (None, Some(x)) if ty.dtype == DType::String => Tensor::from_strings(
+                        &ty.dims,
+                        x.strings().iter().cycle().take(count).cloned().collect(),
+                    )?,
+                    (None, Some(x)) => Tensor::from_scalars(ty, x.scalars().cycle().take(count))?,
+                    (Some(1), _) if ty.dtype == DType::String => {
+                        Tensor::from_strings(&ty.dims, vec![b"1".to_vec(); count])?
+                    }
+                    (Some(1), _) => Tensor::from_scalars(ty, std::iter::repeat_n(1, count))?,
+                    _ => Tensor::zeros(ty)?,
+                };
+                inputs.insert(name.clone(), input);
+            }
+            trials.extend(Some(inputs).filter(|inputs| !trials.contains(inputs)));
+        }
+    }
+    Ok(trials)
 }

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 
 use once_map::OnceMap;
+use parking_lot::Mutex;
 use tf2hlo_compiler::Model as Source;
-use tf2hlo_program::{Language, Plan, Program, Rows};
-use tf2hlo_runtime::{Compiler, Entry, Wanted};
+use tf2hlo_program::{Language, Plan};
+use tf2hlo_runtime::{Compiler, Entry, Fit, Wanted};
 
 use crate::model::Kind;
-use crate::{Device, Error, LoadOptions, Model, Request, Result, Shape, Signature, Tensors, padding_test};
+use crate::sizes_seen::SizesSeen;
+use crate::{Device, Error, LoadOptions, Model, Request, Result, Signature, Tensors, padding_test};
 
 /// Lowers whatever a call needs. A bundle has the source of its clusters, and not of whole signatures.
 pub struct Frontend {
     pub model: Model,
     pub options: LoadOptions,
     pub clusters: Clusters,
+    /// By the name of the signature or cluster.
+    pub seen: OnceMap<String, Box<Mutex<SizesSeen>>>,
 }
 
 impl Compiler for Frontend {
@@ -36,9 +40,23 @@ impl Compiler for Frontend {
         tune_for(wanted.device, &mut request);
         request.target = Some(wanted.device.target().clone().with_precision(self.options.precision));
         if let Some(test) = padding_test::from_environment()? {
-            return Ok(Some(test.lower(source, request)?.into()));
+            // No failure is to be hidden by a second try.
+            return (wanted.fit == Fit::Exact).then(|| Ok(test.lower(source, request)?.into())).transpose();
         }
-        Ok(Some(lower_padded(source, &request, &wanted.changing_rows, Rows::bucket)?.into()))
+        let seen = self.seen.insert(wanted.name.to_owned(), |_| Box::default());
+        // Replicas open the batch themselves, and the reference device is there to be the plainest.
+        let may_pad = request.replicas.max(request.partitions) <= 1
+            && !request.unoptimized
+            && std::env::var_os("TF2HLO_PADDING").is_none_or(|value| value != "0");
+        if wanted.fit != Fit::Exact {
+            let mut seen = seen.lock();
+            seen.add(wanted.inputs);
+            let Some(open) = seen.open(wanted.fit == Fit::Roomy).filter(|_| may_pad) else { return Ok(None) };
+            request.open = Some(open);
+        }
+        let program = source.lower(&request)?;
+        seen.lock().add_settings(&program);
+        Ok(Some(program.into()))
     }
 }
 
@@ -59,27 +77,4 @@ pub fn tune_for(device: &Device, request: &mut Request) {
     request.kernels = device.wants_kernels();
     request.hlo = device.language() == Language::Hlo;
     request.unoptimized = device.is_reference();
-}
-
-/// A program for the request's inputs. If the rows of the inputs `padded` are proved to be
-/// independent, it takes any number of them up to the `capacity` for the number at hand.
-pub fn lower_padded(
-    source: &Source,
-    request: &Request,
-    padded: &[String],
-    capacity: fn(i64) -> i64,
-) -> Result<Program> {
-    let try_padding = || {
-        let mut wider = request.clone();
-        for name in padded {
-            let mut dims = request.inputs.get(name)?.dims().to_vec();
-            let count = dims.first_mut().filter(|count| **count > 0)?;
-            *count = capacity(*count);
-            wider.shapes.insert(name.clone(), Shape::new(&dims));
-        }
-        wider.rows = Some(padded.to_vec()).filter(|rows| !rows.is_empty())?;
-        // Whatever fails here either fails again for the exact shapes, or was due to the padding.
-        source.lower(&wider).ok().filter(|program| program.accepts(&request.inputs))
-    };
-    Ok(try_padding().map_or_else(|| source.lower(request), Ok)?)
 }

@@ -1,5 +1,7 @@
 //! A model on a device.
 
+use std::sync::Arc;
+
 use tf2hlo_runtime::Instance;
 
 use crate::frontend::Frontend;
@@ -49,24 +51,34 @@ impl LoadOptions {
 }
 
 /// A model that is ready to be called, from any number of threads.
-pub struct LoadedModel(Instance<Frontend>);
+pub struct LoadedModel(Arc<Instance<Frontend>>);
 
 impl LoadedModel {
     pub(crate) fn new(model: Model, device: &Device, options: &LoadOptions) -> Self {
         let (variables, bundle) = (model.variables().to_vec(), model.bundle().cloned());
-        let frontend = Frontend { model, options: options.clone(), clusters: Default::default() };
+        let frontend = Frontend {
+            model,
+            options: options.clone(),
+            clusters: Default::default(),
+            seen: Default::default(),
+        };
         let mut instance = match &bundle {
             Some(bundle) => Instance::of_bundle(frontend, device, bundle),
             None => Instance::new(frontend, device, &variables),
         };
         instance.map_devices(options.device_map.iter().map(|(_, device)| device));
         options.seed.inspect(|&seed| instance.session().set_seed(seed));
-        Self(instance)
+        Self(instance.with_background())
     }
 
     /// The signature of this name, or else `serving_default`, or else the only one.
     pub fn signature(&self, name: Option<&str>) -> Result<&Signature> {
         self.0.compiler().model.signature(name)
+    }
+
+    /// The bundle, if the model is one.
+    pub fn bundle(&self) -> Option<&crate::Bundle> {
+        self.0.compiler().model.bundle()
     }
 
     /// Calls a signature. If the call fails, the variables stay as they were.

@@ -10,7 +10,7 @@ use tf2hlo_runtime::Backend;
 use crate::cluster_inputs::{self, Next};
 use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
-    Target, Tensors, bundling,
+    Target, Tensors, bundling, ranges,
 };
 
 /// A SavedModel, a GraphDef, TF-dialect MLIR or a bundle.
@@ -92,6 +92,12 @@ impl Model {
     /// The MLIR text of a stage, and the weights that it names unless they are embedded.
     pub fn emit(&self, request: &Request, stage: Stage, embed_weights: bool) -> Result<(String, Tensors)> {
         let model = self.source("printing a stage")?;
+        let (mut request, region) =
+            ranges::resolve(model.signature(request.signature.as_deref())?, request, false)?;
+        if let Some(region) = region {
+            request.open = Some(ranges::with_sample(model, &request, region)?.0);
+        }
+        let request = &request;
         model.emit(request, stage, embed_weights).map_err(|error| match model.plan(request, Vec::new()) {
             Ok(Some(plan)) if matches!(error, tf2hlo_compiler::Error::Nodes { .. }) => {
                 tf2hlo_compiler::Error::Unsupported(format!("{error}\n{}", how_to_feed(&plan))).into()
@@ -111,6 +117,11 @@ impl Model {
         let model = self.source("printing a stage")?;
         let missing = |why: &str| {
             tf2hlo_compiler::Error::Invalid(format!("there is no cluster {index} to print: {why}"))
+        };
+        let (request, None) =
+            &ranges::resolve(model.signature(request.signature.as_deref())?, request, false)?
+        else {
+            return Err(missing("a cluster's text needs fixed sizes").into());
         };
         let plan = model.plan(request, Vec::new())?.ok_or_else(|| missing("the signature is one program"))?;
         if index >= plan.clusters.len() {
@@ -155,7 +166,8 @@ impl Model {
         bundling::compile(model, &backends, requests)
     }
 
-    /// Binds the model to a device. It is compiled for each shape when that is first run.
+    /// Binds the model to a device. It is compiled when it is first run, and again only for sizes that no
+    /// program of its own takes.
     pub fn load(self, device: &Device) -> LoadedModel {
         self.load_with(device, &LoadOptions::default())
     }

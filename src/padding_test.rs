@@ -15,10 +15,10 @@ const VARIABLE: &str = "TF2HLO_TEST_PADDING";
 pub struct PaddingTest {
     room: i64,
     opens_all: bool,
-    poisons: bool,
+    pub poisons: bool,
 }
 
-pub fn from_environment() -> Result<Option<PaddingTest>> {
+pub fn from_environment() -> std::result::Result<Option<PaddingTest>, tf2hlo_compiler::Error> {
     let Ok(text) = std::env::var(VARIABLE) else { return Ok(None) };
     let words = text.split(',').collect_vec();
     let is_valid = words[1..].iter().all(|word| ["all", "clean"].contains(word));

@@ -1,11 +1,14 @@
 //! The stages from a model to a program, in order.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Argument, Guard, Input, OpenSizes, Outcome, Plan, Port, Program, Region, Signature};
+use tf2hlo_program::{
+    Argument, Guard, Input, OpenShape, OpenSizes, Outcome, Plan, Port, Program, Region, Signature,
+};
 use tf2hlo_targets::Target;
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
@@ -26,6 +29,10 @@ pub struct Request {
     pub signature: Option<String>,
     /// Inputs' shapes, by name. An input whose shape the signature fixes needs none.
     pub shapes: IndexMap<String, Shape>,
+    /// Like `shapes`, for shapes in which sizes have names. In both, a `*` in an input's name is any text.
+    pub open_shapes: IndexMap<String, OpenShape>,
+    /// The values that each of those names may have. A bundle needs them all, and exported text none.
+    pub ranges: IndexMap<String, RangeInclusive<i64>>,
     /// Example inputs. They give shapes too, and their values are used where an op needs one.
     pub inputs: Tensors,
     /// The target to tune for. Without one, the StableHLO is plain.
@@ -192,10 +199,7 @@ fn pad<'c>(b: &'c Builder<'c>, open: &Open, outcomes: &[Outcome]) -> Result<Open
         }
         _ => None,
     });
-    Ok(OpenSizes {
-        region: Region { symbols, guards, inputs: open.region.inputs.clone() },
-        outputs: outputs.collect(),
-    })
+    Ok(OpenSizes { region: Region { symbols, guards, ..open.region.clone() }, outputs: outputs.collect() })
 }
 
 fn names(ports: &[Port]) -> Vec<String> {

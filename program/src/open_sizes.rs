@@ -16,6 +16,12 @@ pub struct Symbol {
     pub range: Bounds,
 }
 
+/// The room that a size is given: a power of two up to 256, and then two sizes for each doubling.
+pub fn capacity_for(size: i64) -> i64 {
+    let (size, power) = (size.max(1) as u64, (size as u64).next_power_of_two());
+    (if power <= 256 { power } else { size.next_multiple_of(power / 4) }) as i64
+}
+
 /// What the compiler took for granted about the symbols.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guard {
@@ -52,6 +58,8 @@ pub struct Region {
     pub symbols: Vec<Symbol>,
     /// The sizes of the inputs that have a symbol. Each is a number or a symbol.
     pub inputs: Vec<(String, Vec<Expr>)>,
+    /// The same for the elements of small integer inputs that decide sizes by their values.
+    pub values: Vec<(String, Vec<Expr>)>,
     pub guards: Vec<Guard>,
 }
 
@@ -60,15 +68,23 @@ impl Region {
     /// not looked at, and a symbol that no input has takes its least value.
     pub fn bind(&self, inputs: &Tensors) -> Option<Vec<i64>> {
         let mut values = vec![None; self.symbols.len()];
-        for (name, sizes) in &self.inputs {
-            let dims = Some(inputs.get(name)?.dims()).filter(|dims| dims.len() == sizes.len())?;
-            for (size, &given) in sizes.iter().zip(dims) {
+        let mut bind = |sizes: &[Expr], numbers: &[i64]| {
+            for (size, &given) in sizes.iter().zip(numbers) {
                 let expected = match size.as_symbol() {
                     Some(index) => *values.get_mut(index)?.get_or_insert(given),
                     None => size.as_constant()?,
                 };
                 (expected == given).then_some(())?;
             }
+            (sizes.len() == numbers.len()).then_some(())
+        };
+        for (name, sizes) in &self.inputs {
+            bind(sizes, inputs.get(name)?.dims())?;
+        }
+        for (name, sizes) in &self.values {
+            let elements =
+                inputs.get(name)?.scalars().take(sizes.len() + 1).map(|it| it.to_i128().try_into().ok());
+            bind(sizes, &elements.collect::<Option<Vec<_>>>()?)?;
         }
         Some(values.into_iter().zip(&self.symbols).map(|(value, it)| value.unwrap_or(it.range[0])).collect())
     }

@@ -146,16 +146,6 @@ impl Program {
             && self.inputs.iter().all(|input| inputs.get(&input.name).is_some_and(|given| fits(input, given)))
     }
 
-    /// Whether it accepts these inputs with no more padding than their [`Rows::bucket`] has.
-    #[doc(hidden)]
-    pub fn fits(&self, inputs: &Tensors) -> bool {
-        let pads_little = |rows: &Rows| {
-            rows.count(inputs)
-                .is_some_and(|count| rows.capacity < Rows::bucket(count) + self.devices() as i64)
-        };
-        self.accepts(inputs) && self.rows.as_ref().is_none_or(pads_little)
-    }
-
     #[doc(hidden)]
     pub fn mesh_or_single(&self) -> Mesh {
         self.mesh.clone().unwrap_or_else(|| Mesh::single(self.arguments.len(), self.results.len()))
@@ -186,13 +176,18 @@ impl Program {
 
     /// The inputs that the program takes, as in `x: f32[1,3], n = i32[] 5`.
     pub fn describe_inputs(&self) -> String {
+        let open = self.open.as_ref().map(|open| open.region.shapes()).unwrap_or_default();
         let describe = |input: &Input| match &input.fixed {
             Some(value) => format!("{} = {value}", input.name),
             None if self.has_rows(input) => format!("{}: {} or fewer rows", input.name, input.ty),
-            None => format!("{}: {}", input.name, input.ty),
+            None => match open.shapes.get(&input.name) {
+                Some(shape) => format!("{}: {}{shape}", input.name, input.ty.dtype),
+                None => format!("{}: {}", input.name, input.ty),
+            },
         };
         let absent = self.defaulted.iter().map(|name| format!("no {name}"));
-        self.inputs.iter().map(describe).chain(absent).collect::<Vec<_>>().join(", ")
+        let ranges = open.ranges.iter().map(|(name, it)| format!("{name}={}..{}", it.start(), it.end()));
+        self.inputs.iter().map(describe).chain(absent).chain(ranges).collect::<Vec<_>>().join(", ")
     }
 }
 

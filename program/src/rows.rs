@@ -24,13 +24,6 @@ pub struct RowAxis {
 }
 
 impl Rows {
-    /// What a number of rows is padded to: a power of two up to 16, and then two sizes for each doubling.
-    #[doc(hidden)]
-    pub fn bucket(rows: i64) -> i64 {
-        let power = (rows as u64).next_power_of_two();
-        (if power <= 16 { power } else { (rows as u64).next_multiple_of(power / 4) }) as i64
-    }
-
     /// The number of rows in a call, if all inputs have the same and it is within the capacity.
     pub fn count(&self, inputs: &Tensors) -> Option<i64> {
         let mut counts = self.inputs.iter().map(|name| inputs.get(name)?.dims().first().copied());

@@ -3,12 +3,14 @@
 mod arrays;
 mod errors;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tf2hlo::{Device, LoadOptions, LoadedModel, Model, Precision, Request, Selection, Shape, Target};
+use tf2hlo::{
+    Device, Dim, LoadOptions, LoadedModel, Model, OpenShape, Precision, Request, Selection, Target,
+};
 
 use arrays::{Given, Returned};
 use errors::{CheckError, Error, detached};
@@ -72,6 +74,11 @@ impl Loaded {
         detached(py, || Ok(serde_json::json!(self.model.signature(name)?).to_string()))
     }
 
+    /// The shapes that a bundle takes, as JSON.
+    fn input_shapes(&self, name: &str) -> String {
+        serde_json::json!(self.model.bundle().map(|bundle| bundle.input_shapes(name))).to_string()
+    }
+
     fn run<'py>(&self, py: Python<'py>, name: &str, inputs: Vec<Given>) -> PyResult<Vec<Returned<'py>>> {
         let inputs = arrays::tensors(py, inputs)?;
         Ok(arrays::arrays(py, detached(py, || self.model.run(Some(name), &inputs))?))
@@ -96,6 +103,7 @@ impl Loaded {
 #[pyo3(from_item_all)]
 struct Build {
     targets: Vec<String>,
+    ranges: HashMap<String, (i64, i64)>,
     replicas: usize,
     partitions: usize,
     plugin: Option<PathBuf>,
@@ -105,7 +113,13 @@ struct Build {
 
 /// A signature's name, and shapes and example values of its inputs.
 #[derive(FromPyObject)]
-struct Wanted(Option<String>, HashMap<String, Vec<i64>>, Vec<Given>);
+struct Wanted(Option<String>, BTreeMap<String, Vec<Size>>, Vec<Given>);
+
+#[derive(FromPyObject)]
+enum Size {
+    Fixed(i64),
+    Named(String),
+}
 
 #[pyfunction]
 fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, build: Build) -> PyResult<()> {
@@ -113,7 +127,17 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
     for Wanted(signature, shapes, inputs) in programs {
         let mut request = Request::default();
         (request.signature, request.inputs) = (signature, arrays::tensors(py, inputs)?);
-        request.shapes = shapes.into_iter().map(|(name, dims)| (name, Shape::new(&dims))).collect();
+        for (name, sizes) in shapes {
+            let dims = sizes.into_iter().map(|size| match size {
+                Size::Fixed(size) => Dim::Fixed(size),
+                Size::Named(name) => Dim::Named(name),
+            });
+            request.open_shapes.insert(name, OpenShape(dims.collect()));
+        }
+        let is_named =
+            |name: &String| request.open_shapes.values().any(|it| it.0.contains(&Dim::Named(name.clone())));
+        let ranges = build.ranges.iter().filter(|(name, _)| is_named(name));
+        request.ranges = ranges.map(|(name, (least, most))| (name.clone(), *least..=*most)).collect();
         request.unchecked = build.unchecked;
         (request.replicas, request.partitions) = (build.replicas, build.partitions);
         requests.push(request);

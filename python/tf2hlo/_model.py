@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal
 
@@ -23,6 +24,21 @@ def _port(port: dict[str, Any]) -> Port:
     return Port(DTYPES[port["dtype"]], shape, port["optional"])
 
 
+@dataclass(frozen=True)
+class InputShapes:
+    """Sizes of inputs that a bundle takes. `ranges` has the least and greatest value of each name."""
+
+    shapes: dict[str, tuple[int | str, ...]]
+    ranges: dict[str, tuple[int, int]]
+
+
+def _input_shapes(described: dict[str, Any]) -> InputShapes:
+    return InputShapes(
+        {name: tuple(shape) for name, shape in described["shapes"].items()},
+        {name: (ends["start"], ends["end"]) for name, ends in described["ranges"].items()},
+    )
+
+
 class Signature:
     """One way to call a model. Any number of threads may call it at once."""
 
@@ -32,6 +48,9 @@ class Signature:
         self.name: str = described["name"]
         self.inputs: dict[str, Port] = {port["name"]: _port(port) for port in described["inputs"]}
         self.outputs: dict[str, Port] = {port["name"]: _port(port) for port in described["outputs"]}
+        takes = json.loads(loaded.input_shapes(self.name))
+        self.takes: list[InputShapes] | None = None if takes is None else [_input_shapes(it) for it in takes]
+        """What a bundle was compiled for. Any other model takes whatever its inputs allow."""
 
     def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
         """Takes the inputs by keyword. A signature's only input may go without its name."""
@@ -123,7 +142,7 @@ def load(
 ) -> Model:
     """Opens a SavedModel, a GraphDef, TF-dialect MLIR or a bundle on a device.
 
-    The options are those of `tf2hlo run`. A model is compiled for each shape when that is first called.
+    The options are those of `tf2hlo run`. A model is compiled when it is first called.
     """
     options: dict[str, object] = {
         "device": device,

@@ -14,6 +14,7 @@ mod device;
 mod entry;
 mod environment;
 mod error;
+mod exit;
 mod instance;
 mod machine;
 mod pjrt;
@@ -25,13 +26,13 @@ pub use bundle::{Bundle, Compiled, LoadedBundle};
 pub use device::Device;
 use error::Result;
 pub use error::{Error, ErrorKind};
-pub use tf2hlo_program::{Port, Signature};
+pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};
 pub use tf2hlo_tensor::{DType, Tensor, Tensors, io};
 #[doc(hidden)]
 pub use {
     backend::Backend,
     device::{Description, Engine, Object},
     entry::Entry,
-    instance::{Compiler, Instance, Wanted},
+    instance::{Compiler, Fit, Instance, Wanted},
     session::{Executable, Session},
 };

@@ -46,7 +46,7 @@ pub struct Shared {
     #[command(flatten)]
     call: CallOptions,
     /// Without --inputs, the shape of an input that is drawn at random
-    #[arg(long, num_args = 1.., value_parser = named_shape, value_name = "NAME=1x224x224x3", conflicts_with = "inputs")]
+    #[arg(long, num_args = 1.., value_parser = named_shape::<Shape>, value_name = "NAME=1x224x224x3", conflicts_with = "inputs")]
     shape: Vec<(String, Shape)>,
     /// Print JSON
     #[arg(long)]

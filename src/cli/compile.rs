@@ -1,15 +1,18 @@
 //! `tf2hlo compile`.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use crate::{Model, Request, Shape, Signature, Stage, Target, io};
+use crate::{Dim, Model, OpenShape, Request, Signature, Stage, Target, io, ranges};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::options::{ModelOptions, PluginOption, PrecisionOption, SpreadOptions, named_shape, read_inputs};
+use super::options::{
+    ModelOptions, PluginOption, PrecisionOption, SpreadOptions, named_range, named_shape, read_inputs,
+};
 use super::report;
 
 #[derive(Args)]
@@ -19,9 +22,13 @@ pub struct Compile {
     /// The signature to compile; repeat it for several [default: serving_default, or the only one]
     #[arg(long, value_name = "NAME")]
     signature: Vec<String>,
-    /// An input's shape. Naming an input again adds a program for that shape
-    #[arg(long, num_args = 1.., value_parser = named_shape, value_name = "NAME=1x224x224x3")]
-    shape: Vec<(String, Shape)>,
+    /// An input's shape. NAME may have a *, and sizes between commas may be names, as in
+    /// 'input_*=batch,length'. Naming an input again adds a program for that shape
+    #[arg(long, num_args = 1.., value_parser = named_shape::<OpenShape>, value_name = "NAME=1x224x224x3")]
+    shape: Vec<(String, OpenShape)>,
+    /// The values that a named size may have, with both ends. A bundle needs one for each name
+    #[arg(long, num_args = 1.., value_parser = named_range, value_name = "SIZE=1..512")]
+    range: Vec<(String, RangeInclusive<i64>)>,
     /// Example inputs, which give shapes, and values where ops need them. Each file adds a program
     #[arg(long, value_name = "FILE")]
     inputs: Vec<PathBuf>,
@@ -171,13 +178,35 @@ impl Compile {
             names.into_iter().map(|name| model.signature(name.map(String::as_str))).try_collect()?;
         // Each signature takes the inputs that it has, and one that none has is an error.
         let is_for = |signature: &Signature, name: &str| {
-            signature.input(name).is_ok() || signatures.iter().all(|other| other.input(name).is_err())
+            let has = |signature: &Signature| ranges::inputs_named(signature, name).is_ok();
+            has(signature) || !signatures.iter().any(|other| has(other))
         };
+        let named = self.shape.iter().flat_map(|(_, shape)| &shape.0).collect_vec();
+        for (index, (name, _)) in self.range.iter().enumerate() {
+            ensure!(
+                named.contains(&&Dim::Named(name.clone())),
+                "--range names `{name}`, and no --shape has that size"
+            );
+            ensure!(
+                self.range[..index].iter().all(|(other, _)| other != name),
+                "--range {name} is given twice"
+            );
+        }
+        for dim in named.iter().filter(|_| matches!(self.emit, Emit::Bundle)) {
+            if let Dim::Named(name) = dim {
+                let has_range = self.range.iter().any(|(known, _)| known == name);
+                ensure!(
+                    has_range,
+                    "a bundle needs a range for the size `{name}`\nhelp: add --range {name}=1..64"
+                );
+            }
+        }
         let mut requests = Vec::new();
         for signature in &signatures {
-            let mut shapes: IndexMap<&String, Vec<&Shape>> = IndexMap::new();
+            let mut shapes: IndexMap<&String, Vec<&OpenShape>> = IndexMap::new();
             for (name, shape) in self.shape.iter().filter(|(name, _)| is_for(signature, name)) {
-                shapes.entry(&signature.input(name)?.name).or_default().push(shape);
+                let name = if name.contains('*') { name } else { &signature.input(name)?.name };
+                shapes.entry(name).or_default().push(shape);
             }
             let count = shapes.values().map(Vec::len).chain([self.inputs.len(), 1]).max().unwrap_or(1);
             for index in 0..count {
@@ -185,11 +214,16 @@ impl Compile {
                 (request.signature, request.unchecked) = (Some(signature.name.clone()), self.unchecked);
                 (request.replicas, request.partitions) = self.spread.get();
                 for (&name, shapes) in &shapes {
-                    request.shapes.insert(
-                        name.clone(),
-                        (*nth(shapes, index, count, &format!("--shape {name}"))?).clone(),
-                    );
+                    let shape = *nth(shapes, index, count, &format!("--shape {name}"))?;
+                    match shape.fixed() {
+                        Some(fixed) => drop(request.shapes.insert(name.clone(), fixed)),
+                        None => drop(request.open_shapes.insert(name.clone(), shape.clone())),
+                    }
                 }
+                let is_named = |name: &String| {
+                    request.open_shapes.values().any(|it| it.0.contains(&Dim::Named(name.clone())))
+                };
+                request.ranges = self.range.iter().filter(|(name, _)| is_named(name)).cloned().collect();
                 if !self.inputs.is_empty() {
                     request.inputs = read_inputs(nth(&self.inputs, index, count, "--inputs")?, signature)?;
                     request.inputs.retain(|name, _| is_for(signature, name));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use crate::{Model, Port, Shape, TensorType};
+use crate::{InputShapes, Model, Port, Shape, TensorType, ranges};
 use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
@@ -46,6 +46,17 @@ struct SignatureReport<'m> {
     clusters: Vec<String>,
     /// What a bundle was compiled for.
     programs: Vec<String>,
+    /// The shapes and ranges of sizes that a bundle takes.
+    takes: Vec<InputShapes>,
+    /// The axes that a model leaves open.
+    open_sizes: Vec<OpenAxis>,
+}
+
+#[derive(Serialize)]
+struct OpenAxis {
+    axis: String,
+    /// The node that needs it as a fixed number, if one does.
+    pinned_by: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -93,8 +104,13 @@ impl<'m> SignatureReport<'m> {
                 .map(|it| Unsupported { node: it.node, op: it.op, reason: it.error.to_string() })
                 .collect();
             (self.ops, self.clusters) = (summary.ops, summary.clusters);
+            if self.unsupported.is_empty() && self.clusters.is_empty() {
+                let axes = ranges::open_axes(model.source("listing open sizes")?, signature)?.into_iter();
+                self.open_sizes = axes.map(|(axis, pinned_by)| OpenAxis { axis, pinned_by }).collect();
+            }
             return summary.weights.iter().try_for_each(|(name, ty)| self.add_weight(name, ty));
         };
+        self.takes = bundle.input_shapes(self.name);
         let plans = bundle.plans().iter().filter(|plan| plan.signature == self.name).collect_vec();
         self.clusters = plans.iter().flat_map(|plan| plan.describe()).collect();
         let clusters =
@@ -144,6 +160,12 @@ impl Report<'_> {
                 )],
             )?;
             rows("cluster", signature.clusters.clone())?;
+            let size = |OpenAxis { axis, pinned_by }: &OpenAxis| match pinned_by {
+                Some(node) => format!("{axis} is pinned by node `{node}`, so each value is compiled"),
+                None => format!("{axis} can stay open"),
+            };
+            rows("size", signature.open_sizes.iter().map(size).collect())?;
+            rows("takes", signature.takes.iter().map(InputShapes::to_string).collect())?;
             rows("compiled", signature.programs.clone())?;
             let ops = signature
                 .ops

@@ -1,12 +1,14 @@
 //! Options that several commands share.
 
+use std::fmt::Display;
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use crate::io::{self, Format};
 use crate::{
-    DType, Device, LoadOptions, Model, Port, Precision, Selection, Shape, Signature, Tensor, TensorType,
-    Tensors,
+    DType, Device, LoadOptions, Model, Port, Precision, Selection, Signature, Tensor, TensorType, Tensors,
 };
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -165,8 +167,19 @@ pub fn from_json(tensor: &Tensor, port: &Port) -> Result<Tensor> {
     Ok(tensor.convert(dtype)?.reshape(&dims)?)
 }
 
+/// Parses `NAME=1..512`, which includes both ends.
+pub fn named_range(text: &str) -> Result<(String, RangeInclusive<i64>), &'static str> {
+    let parse = || {
+        let (name, range) = text.split_once('=')?;
+        let (least, most) = range.split_once("..")?;
+        let [least, most] = [least, most.trim_start_matches('=')].map(|end| end.trim().parse().ok());
+        Some((name.trim().to_owned(), least?..=most?))
+    };
+    parse().ok_or("expected a name and both ends, as in length=1..512")
+}
+
 /// Parses `NAME=1x224x224x3`. The name may be left out for a model with one input.
-pub fn named_shape(text: &str) -> Result<(String, Shape), String> {
+pub fn named_shape<S: FromStr<Err: Display>>(text: &str) -> Result<(String, S), String> {
     let (name, shape) = text.rsplit_once('=').unwrap_or((io::UNNAMED, text));
     Ok((name.to_owned(), shape.parse().map_err(|error| format!("{error}"))?))
 }

@@ -25,10 +25,10 @@ use std::path::PathBuf;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tf2hlo_program::{Argument, Check, Guard, Outcome};
+use tf2hlo_program::{Check, Guard, Outcome};
 use tf2hlo_tensor::{DType, TensorType, Tensors};
 
-use crate::builder::{Builder, SizedType};
+use crate::builder::Builder;
 use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::ir::{self, Block, MAIN, Module, Operation};
 pub use array::Array;
@@ -191,7 +191,8 @@ impl<'c> Lowering<'c> {
     }
 
     fn main(&'c self) -> Result<Vec<Item<'c>>> {
-        let open = self.job.open.map(|open| open.declare(self.b)).unwrap_or_default();
+        let symbols = self.job.open.map(|open| open.declare(self.b)).unwrap_or_default();
+        let open = self.job.open.cloned().unwrap_or_default();
         let argument = |input: &Option<(String, TensorType)>| match input {
             Some((name, ty)) if ty.dtype == DType::String => {
                 let error = unsupported!("a device cannot take strings");
@@ -200,16 +201,13 @@ impl<'c> Lowering<'c> {
                     op: "input".to_owned(),
                     error,
                 });
-                Item::Failed
+                Ok(Item::Failed)
             }
-            Some((name, ty)) => {
-                let sizes = open.iter().find(|(open, _)| open == name).map(|(_, sizes)| sizes);
-                let ty = sizes.map_or_else(|| ty.into(), |sizes| SizedType::new(ty.dtype, sizes));
-                self.b.argument(Argument::Input { name: name.clone() }, ty).into()
-            }
-            None => Item::Failed,
+            Some((name, ty)) => Ok(open.input(self.b, &symbols, name, ty)?.into()),
+            None => Ok(Item::Failed),
         };
-        self.block(self.job.module.function(MAIN)?.body, self.job.inputs.iter().map(argument).collect())
+        let arguments = self.job.inputs.iter().map(argument).collect::<Result<_>>()?;
+        self.block(self.job.module.function(MAIN)?.body, arguments)
     }
 
     /// Lowers the ops of a block at the builder's cursor, and returns what it yields.

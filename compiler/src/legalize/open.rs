@@ -1,8 +1,10 @@
 //! Which sizes of the inputs are symbols.
 
-use tf2hlo_program::Region;
+use tf2hlo_program::{Argument, Expr, Region};
+use tf2hlo_tensor::TensorType;
 
-use crate::builder::{Builder, Size};
+use crate::builder::{Builder, Size, SizedType, Sizes, Value};
+use crate::error::Result;
 
 /// Asks for a program whose inputs have open sizes.
 #[derive(Clone, Debug, Default)]
@@ -24,17 +26,30 @@ impl Open {
         sizes.iter().map(|size| size.evaluate(&self.sample)).collect()
     }
 
-    /// Declares the symbols, and gives the sizes of each input that has one.
-    pub(super) fn declare<'c>(&self, b: &'c Builder<'c>) -> Vec<(&str, Vec<Size<'c>>)> {
-        let symbols = b.open_symbols(&self.region.symbols, &self.sample);
-        let size = |size: &tf2hlo_program::Expr| match size.as_symbol() {
-            Some(index) => symbols[index],
-            None => size.as_constant().unwrap_or_default().into(),
+    /// Declares the symbols, and gives their sizes.
+    pub(super) fn declare<'c>(&self, b: &'c Builder<'c>) -> Vec<Size<'c>> {
+        b.open_symbols(&self.region.symbols, &self.sample)
+    }
+
+    /// Makes an input an argument of the function. One whose elements are symbols is those.
+    pub(super) fn input<'c>(
+        &self,
+        b: &'c Builder<'c>,
+        symbols: &[Size<'c>],
+        name: &str,
+        ty: &TensorType,
+    ) -> Result<Value<'c>> {
+        let size =
+            |size: &Expr| size.as_symbol().map_or(size.as_constant().unwrap_or(0).into(), |at| symbols[at]);
+        let among = |inputs: &[(String, Vec<Expr>)]| {
+            inputs
+                .iter()
+                .find(|(open, _)| open == name)
+                .map(|(_, sizes)| sizes.iter().map(size).collect::<Vec<_>>())
         };
-        self.region
-            .inputs
-            .iter()
-            .map(|(name, sizes)| (name.as_str(), sizes.iter().map(size).collect()))
-            .collect()
+        let sizes = among(&self.region.inputs).unwrap_or_else(|| ty.dims.to_sizes());
+        let argument = b.argument(Argument::Input { name: name.to_owned() }, SizedType::new(ty.dtype, sizes));
+        among(&self.region.values)
+            .map_or(Ok(argument), |elements| b.sizes_tensor(ty.dtype, &ty.dims, &elements))
     }
 }

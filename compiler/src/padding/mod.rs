@@ -74,14 +74,22 @@ pub fn run<'c>(b: &'c Builder<'c>, capacities: &[i64], poisons: bool) -> Result<
 impl<'c> Padder<'c> {
     /// Rewrites a block, so that its arguments and what it yields are laid out plainly.
     fn region(&self, block: Block<'c>, yielded: &[Vec<Expr>]) -> Result<()> {
+        let ops = block.operations();
+        // In the function itself, sizes are computed before the first op.
+        let first = ops.iter().find(|&&op| !matches!(self.start, Cursor::Before(start) if start == op));
+        let first = first.map_or(Cursor::End(block), |&op| Cursor::Before(op));
         for argument in block.arguments().into_iter().filter(|value| self.is_open(*value)) {
             let axes = self.sizes(argument).iter().map(|size| self.plain(size)).collect_vec();
             let ty = self.b.value(argument)?.with_dims(axes.iter().map(Axis::capacity).collect_vec());
             ty.count()?;
             argument.set_type(&(&ty).into());
-            self.padded.borrow_mut().insert(argument, Padded { value: self.b.value(argument)?, axes });
+            let padded = Padded { value: self.b.value(argument)?, axes };
+            self.b.set_cursor(first);
+            self.padded
+                .borrow_mut()
+                .insert(argument, if self.poisons { self.poison(padded)? } else { padded });
         }
-        for op in block.operations() {
+        for op in ops {
             self.b.build_before(op);
             let rewritten = self.op(op, yielded).and_then(|()| self.b.take_fault());
             rewritten.map_err(|error| error.within(format!("node `{}`, with open sizes", op.location())))?;

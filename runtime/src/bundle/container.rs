@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 pub const MAGIC: &[u8; 8] = b"\x89HLOPKG\n";
-/// Format 2 adds plans and programs for several devices, and reads format 1 as it is.
-const VERSION: u64 = 2;
+/// Format 2 adds plans and programs for several devices, and format 3 open sizes. Older ones load as they are.
+const VERSION: u64 = 3;
 const ALIGNMENT: usize = 64;
 const CHECKSUM_AT: usize = 32;
 const BODY_AT: usize = 40;

@@ -7,7 +7,9 @@ mod stored;
 use std::path::Path;
 use std::sync::Arc;
 
-use tf2hlo_program::{Plan, Port, Program, Signature, choose_signature};
+use tf2hlo_program::{
+    Dim, InputShapes, OpenShape, Plan, Port, Program, Ranges, Region, Signature, choose_signature,
+};
 use tf2hlo_targets::Target;
 use tf2hlo_tensor::{Tensors, io};
 
@@ -25,6 +27,7 @@ pub struct Bundle {
     /// The programs of signatures, and of the clusters of plans.
     entries: Vec<Entry>,
     plans: Vec<Arc<Plan>>,
+    ranges: Vec<Ranges>,
 }
 
 /// One program of a bundle.
@@ -40,7 +43,7 @@ impl Bundle {
     /// A bundle with no programs yet. `variables` are those that the model's signatures write.
     #[doc(hidden)]
     pub fn new(signatures: Vec<Signature>, variables: Vec<Port>) -> Self {
-        Self { signatures, variables, entries: Vec::new(), plans: Vec::new() }
+        Self { signatures, variables, entries: Vec::new(), plans: Vec::new(), ranges: Vec::new() }
     }
 
     /// Adds what a [`crate::Backend`] has compiled.
@@ -49,12 +52,12 @@ impl Bundle {
         self.entries.push(entry);
     }
 
-    /// The program of a signature or a cluster that fits these inputs on a target.
+    /// The program of a signature or a cluster that takes these inputs on a target.
     #[doc(hidden)]
     pub fn find(&self, name: &str, target: &Target, inputs: &Tensors) -> Option<&Entry> {
         self.entries.iter().find(|Entry { program, code }| {
             let is_for_target = code.as_ref().is_some_and(|code| code.target == target.to_string());
-            program.signature == name && is_for_target && program.fits(inputs)
+            program.signature == name && is_for_target && program.accepts(inputs)
         })
     }
 
@@ -77,6 +80,42 @@ impl Bundle {
     #[doc(hidden)]
     pub fn plans(&self) -> &[Arc<Plan>] {
         &self.plans
+    }
+
+    #[doc(hidden)]
+    pub fn add_ranges(&mut self, ranges: Ranges) {
+        self.ranges.push(ranges);
+    }
+
+    pub(crate) fn ranges(&self) -> &[Ranges] {
+        &self.ranges
+    }
+
+    /// The shapes that a signature was compiled for. One with host ops lists only those with ranges, and
+    /// without any takes what its clusters do.
+    pub fn input_shapes(&self, signature: &str) -> Vec<InputShapes> {
+        let programs =
+            || self.entries.iter().map(|entry| &entry.program).filter(|it| it.signature == signature);
+        let ranges = self.ranges.iter().filter(|ranges| ranges.name == signature).map(|it| &it.region);
+        // The programs for some ranges are told apart from others by their inputs.
+        let is_for = |program: &Program, region: &Region| {
+            program.open.as_ref().is_some_and(|it| it.region.inputs == region.inputs)
+        };
+        let alone = programs().filter(|program| !ranges.clone().any(|region| is_for(program, region)));
+        let ranged =
+            ranges.clone().map(|region| (programs().find(|program| is_for(program, region)), Some(region)));
+        let mut all = Vec::new();
+        for (program, region) in
+            ranged.chain(alone.map(|it| (Some(it), it.open.as_ref().map(|open| &open.region))))
+        {
+            let mut shapes = region.map(Region::shapes).unwrap_or_default();
+            for input in program.iter().flat_map(|program| &program.inputs) {
+                let fixed = || OpenShape(input.ty.dims.iter().copied().map(Dim::Fixed).collect());
+                shapes.shapes.entry(input.name.clone()).or_insert_with(fixed);
+            }
+            all.extend(Some(shapes).filter(|shapes| !all.contains(shapes)));
+        }
+        all
     }
 
     /// Whether a file is meant as a bundle, by its name or its first bytes.

@@ -4,7 +4,7 @@ use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tf2hlo_program::{Needs, Plan, Port, Program, Signature};
+use tf2hlo_program::{Needs, Plan, Port, Program, Ranges, Signature};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::Bundle;
@@ -23,13 +23,16 @@ struct Manifest {
     /// Format 1 has none.
     #[serde(default)]
     plans: Vec<StoredPlan>,
+    /// Formats 1 and 2 have none.
+    #[serde(default)]
+    ranges: Vec<Ranges>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct StoredEntry {
     program: Program<StoredTensor>,
     stablehlo: Blob,
-    /// Older bundles do not say.
+    /// Formats 1 and 2 do not say.
     needs: Option<Needs>,
     target: String,
     machine: Machine,
@@ -47,6 +50,7 @@ pub fn read(reader: &Reader) -> Result<Bundle, String> {
     let manifest: Manifest = serde_json::from_slice(reader.manifest())
         .map_err(|error| format!("its manifest is not valid: {error}"))?;
     let mut bundle = Bundle::new(manifest.signatures, manifest.variables);
+    bundle.ranges = manifest.ranges;
     for stored in manifest.programs {
         let mut program = stored.program.map_tensors(|stored| read_tensor(reader, stored))?;
         program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
@@ -73,6 +77,7 @@ pub fn write(bundle: &Bundle, mut writer: Writer<impl Write + Seek>) -> io::Resu
         variables: bundle.variables.clone(),
         programs: Vec::new(),
         plans: Vec::new(),
+        ranges: bundle.ranges.clone(),
     };
     for Entry { program, code } in &bundle.entries {
         let code = code.as_ref().ok_or_else(|| io::Error::other("a program has not been compiled"))?;

@@ -3,30 +3,42 @@
 
 mod plan;
 mod programs;
+mod waste;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use itertools::Itertools;
 use once_map::OnceMap;
-use tf2hlo_program::{Plan, Port, Signature};
+use tf2hlo_program::{Check, Plan, Port, Ranges, Signature};
 use tf2hlo_tensor::Tensors;
 
 use crate::session::Transaction;
 use crate::{Bundle, Device, Entry, Error, Session};
 use plan::Launcher;
-use programs::Programs;
+use programs::{Programs, Slot};
 
 /// A program that an instance lacks.
 pub struct Wanted<'a> {
     /// The name of the signature or of the cluster.
     pub name: &'a str,
     /// For a cluster, its plan and its index there.
-    pub cluster: Option<(&'a Plan, usize)>,
+    pub cluster: Option<(&'a Arc<Plan>, usize)>,
     pub device: &'a Device,
     pub inputs: &'a Tensors,
-    /// The inputs whose number of rows keeps changing, so that it pays to pad them.
-    pub changing_rows: Vec<String>,
+    pub fit: Fit,
+}
+
+/// How closely a program is to fit the inputs at hand.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fit {
+    /// A call is waiting. Sizes that have changed before stay open, with room for the earlier calls too.
+    Roomy,
+    /// Those sizes stay open, with the least capacities that hold these inputs.
+    Tight,
+    Exact,
 }
 
 /// What makes the plans and programs that an instance does not start with.
@@ -38,7 +50,8 @@ pub trait Compiler {
         Ok(None)
     }
 
-    /// A program that accepts the wanted inputs, unless this compiler has no source for it.
+    /// A program that accepts the wanted inputs, unless this compiler has no source for it, or has no
+    /// size to leave open though that is wanted.
     fn compile(&self, _wanted: &Wanted) -> Result<Option<Entry>, Self::Error> {
         Ok(None)
     }
@@ -59,10 +72,43 @@ pub struct Instance<C> {
     variables: Vec<Port>,
     /// The plans that came with a bundle.
     plans: Vec<Arc<Plan>>,
+    /// The ranges of sizes that a bundle was compiled for.
+    ranges: Vec<Ranges>,
+    /// Runs a task on a thread of its own, unless one is running, and says whether it did.
+    background: Option<Box<Background<C>>>,
     /// By the signature's name and by which of its inputs a call gives. None is one program.
     launchers: OnceMap<(String, Vec<bool>), Box<Option<Launcher>>>,
     /// By the name of the signature or cluster.
     programs: OnceMap<String, Box<Programs>>,
+}
+
+type Task<C> = Box<dyn FnOnce(&Instance<C>) + Send>;
+type Background<C> = dyn Fn(Task<C>) -> bool + Send + Sync;
+
+impl<C: Compiler + Send + Sync + 'static> Instance<C> {
+    /// Lets the instance compile programs that fit better in the background, one at a time.
+    pub fn with_background(self) -> Arc<Self> {
+        Arc::new_cyclic(|this| {
+            let (this, is_busy) = (this.clone(), Arc::new(AtomicBool::new(false)));
+            let start = move |task: Task<C>| {
+                let Some(this) = this.upgrade().filter(|_| !is_busy.swap(true, Ordering::SeqCst)) else {
+                    return false;
+                };
+                let (is_busy, subscriber) = (is_busy.clone(), tracing::dispatcher::get_default(Clone::clone));
+                let work = move || {
+                    tracing::dispatcher::with_default(&subscriber, || task(&this));
+                    is_busy.store(false, Ordering::SeqCst);
+                };
+                // Lowering recurses as deeply as the model's control flow nests.
+                std::thread::Builder::new()
+                    .name("tf2hlo-compile".into())
+                    .stack_size(8 << 20)
+                    .spawn(work)
+                    .is_ok()
+            };
+            Self { background: Some(Box::new(start)), ..self }
+        })
+    }
 }
 
 impl<C: Compiler> Instance<C> {
@@ -74,6 +120,8 @@ impl<C: Compiler> Instance<C> {
             mapped: HashMap::new(),
             variables: variables.to_vec(),
             plans: Vec::new(),
+            ranges: Vec::new(),
+            background: None,
             launchers: OnceMap::new(),
             programs: OnceMap::new(),
         }
@@ -81,8 +129,11 @@ impl<C: Compiler> Instance<C> {
 
     /// An instance that starts with a bundle's plans and programs.
     pub fn of_bundle(compiler: C, device: &Device, bundle: &Bundle) -> Self {
-        let instance =
-            Self { plans: bundle.plans().to_vec(), ..Self::new(compiler, device, bundle.variables()) };
+        let instance = Self {
+            plans: bundle.plans().to_vec(),
+            ranges: bundle.ranges().to_vec(),
+            ..Self::new(compiler, device, bundle.variables())
+        };
         for (name, entries) in bundle.entries().iter().into_group_map_by(|entry| &entry.program.signature) {
             instance.programs.insert(name.clone(), |_| Box::new(Programs::stored(entries, device)));
         }
@@ -129,6 +180,7 @@ impl<C: Compiler> Instance<C> {
         let Some(launcher) = self.launcher(signature, inputs)? else {
             return self.launch(&signature.name, None, self.session.device(), inputs, transaction);
         };
+        self.check_ranges(&signature.name, inputs)?;
         let plan = launcher.plan();
         if plan.clusters.iter().any(|cluster| cluster.writes_state) {
             transaction.start_writing()?;
@@ -157,7 +209,7 @@ impl<C: Compiler> Instance<C> {
     fn launch(
         &self,
         name: &str,
-        cluster: Option<(&Plan, usize)>,
+        cluster: Option<(&Arc<Plan>, usize)>,
         device: &Device,
         inputs: &Tensors,
         transaction: &mut Transaction,
@@ -168,25 +220,70 @@ impl<C: Compiler> Instance<C> {
             Some(slot) => slot,
             None => {
                 transaction.let_others_write();
-                let compile = |changing_rows| {
-                    self.compiler.compile(&Wanted { name, cluster, device, inputs, changing_rows })
+                let compile = |fit| self.compile(&Wanted { name, cluster, device, inputs, fit });
+                // Whatever fails with open sizes either fails again without, or was due to them.
+                let compile = || match compile(Fit::Roomy) {
+                    Ok(Some(slot)) => Ok(Some(slot)),
+                    _ => compile(Fit::Exact),
                 };
-                let slot = programs.find_or_compile(inputs, compile)?;
-                slot.ok_or_else(|| not_compiled(programs, inputs, cluster.is_some()))?
+                match programs.find_or_compile(inputs, compile)? {
+                    Some(slot) => slot,
+                    None => return Err(self.not_compiled(name, programs, inputs, cluster.is_some()).into()),
+                }
             }
         };
-        Ok(transaction.call(slot.load(&self.session, device)?, inputs)?)
+        let (executable, start) = (slot.load(&self.session, device)?, Instant::now());
+        let outputs = transaction.call(executable, inputs)?;
+        let Some(background) = &self.background else { return Ok(outputs) };
+        programs.count_call(&slot, inputs, start.elapsed(), |fit| {
+            let (name, device, inputs) = (name.to_owned(), device.clone(), inputs.clone());
+            let plan = cluster.map(|(plan, index)| (plan.clone(), index));
+            background(Box::new(move |this| {
+                let cluster = plan.as_ref().map(|(plan, index)| (plan, *index));
+                // If this fails, calls go on with the program that they have.
+                let slot =
+                    this.compile(&Wanted { name: &name, cluster, device: &device, inputs: &inputs, fit });
+                if let (Ok(Some(slot)), Some(programs)) = (slot, this.programs.get(&name)) {
+                    programs.add(slot);
+                }
+            }))
+        });
+        Ok(outputs)
     }
-}
 
-fn not_compiled(programs: &Programs, inputs: &Tensors, is_cluster: bool) -> Error {
-    let help = match is_cluster {
-        true => "run the bundle with `tf2hlo` or its library, which compile such a cluster when they need to",
-        false => "compile the model again with these inputs' --shape, or with --inputs",
-    };
-    let given = inputs.iter().map(|(name, x)| format!("{name}: {}", x.ty())).join(", ");
-    Error::Input(format!(
-        "the bundle was not compiled for {given}; expected one of:\n  {}\nhelp: {help}",
-        programs.describe_stored().unique().join("\n  ")
-    ))
+    fn compile(&self, wanted: &Wanted) -> Result<Option<Arc<Slot>>, C::Error> {
+        Slot::compile(&self.session, wanted.device, || self.compiler.compile(wanted))
+    }
+
+    /// Refuses a call that is outside all the ranges that there are for a signature or a cluster.
+    fn check_ranges(&self, name: &str, inputs: &Tensors) -> Result<(), Error> {
+        let own = || self.ranges.iter().filter(|ranges| ranges.name == name);
+        let misfits: Option<Vec<_>> = own().map(|ranges| ranges.misfit(inputs)).collect();
+        let Some(why) = misfits.and_then(|all| all.into_iter().next()) else { return Ok(()) };
+        let takes = own().map(|ranges| ranges.region.shapes()).join(" or ");
+        Err(Error::Input(format!(
+            "{why}; the bundle's `{name}` takes {takes}\nhelp: compile it again for these sizes"
+        )))
+    }
+
+    fn not_compiled(&self, name: &str, programs: &Programs, inputs: &Tensors, is_cluster: bool) -> Error {
+        let mut own = self.ranges.iter().filter(|ranges| ranges.name == name);
+        if let Some(Check { node, op, message }) = own.find_map(|ranges| ranges.rejection(inputs)) {
+            return Error::Check { node, op, message };
+        }
+        if let Some(error) = self.check_ranges(name, inputs).err().filter(|_| !is_cluster) {
+            return error;
+        }
+        let help = match is_cluster {
+            true => {
+                "run the bundle with `tf2hlo` or its library, which compile such a cluster when they need to"
+            }
+            false => "compile the model again with these inputs' --shape, with --range, or with --inputs",
+        };
+        let given = inputs.iter().map(|(name, x)| format!("{name}: {}", x.ty())).join(", ");
+        Error::Input(format!(
+            "the bundle was not compiled for {given}; expected one of:\n  {}\nhelp: {help}",
+            programs.describe_stored().unique().join("\n  ")
+        ))
+    }
 }

@@ -55,7 +55,7 @@ impl Launcher {
         Ok(Self { constants, kernels: Kernels::of(&plan.body)?, plan })
     }
 
-    pub fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
 

@@ -5,29 +5,55 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use once_cell::sync::OnceCell;
 use parking_lot::{Condvar, Mutex};
-use tf2hlo_program::Program;
 use tf2hlo_tensor::{TensorType, Tensors};
 
+use super::Fit;
+use super::waste::Waste;
 use crate::{Device, Entry, Executable, Result, Session};
 
 /// The most compiled programs that are kept. The least recently used goes first.
 const MAX_COMPILED: usize = 32;
-/// So many are compiled for exact shapes before rows are padded, which costs time in every call.
-const EXACT_PROGRAMS: usize = 4;
 
 /// A program, which is put on its device by the first call that needs it.
 pub struct Slot {
     entry: Entry,
     executable: OnceCell<Executable>,
+    /// Less for a program that pads less.
+    room: (usize, bool, i64),
+    /// How long it took to compile, unless it came with a bundle.
+    cost: Option<Duration>,
 }
 
 impl Slot {
-    fn new(entry: Entry) -> Arc<Self> {
-        Arc::new(Self { entry, executable: OnceCell::new() })
+    fn new(entry: Entry) -> Self {
+        let program = &entry.program;
+        let elements = program.inputs.iter().map(|input| input.ty.count().unwrap_or(0)).sum();
+        let symbols = program.open.iter().flat_map(|open| &open.region.symbols);
+        let capacity = symbols.map(|symbol| symbol.range[1]).fold(1, i64::saturating_mul);
+        Self {
+            room: (elements, program.open.is_some(), capacity),
+            entry,
+            executable: OnceCell::new(),
+            cost: None,
+        }
+    }
+
+    /// Compiles a program and puts it on its device.
+    pub fn compile<E: From<crate::Error>>(
+        session: &Session,
+        device: &Device,
+        lower: impl FnOnce() -> Result<Option<Entry>, E>,
+    ) -> Result<Option<Arc<Self>>, E> {
+        let (start, _running) = (Instant::now(), crate::exit::delay());
+        let Some(mut slot) = lower()?.map(Self::new) else { return Ok(None) };
+        slot.load(session, device)?;
+        slot.cost = Some(start.elapsed());
+        Ok(Some(Arc::new(slot)))
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -35,7 +61,10 @@ impl Slot {
     }
 
     pub fn load(&self, session: &Session, device: &Device) -> Result<&Executable> {
-        self.executable.get_or_try_init(|| session.load(device, &self.entry))
+        self.executable.get_or_try_init(|| {
+            let _running = crate::exit::delay();
+            session.load(device, &self.entry)
+        })
     }
 }
 
@@ -44,43 +73,43 @@ pub struct Programs {
     /// Those of a bundle: first the ones that suit the device best, and of those the least padded.
     stored: Vec<Arc<Slot>>,
     compiled: Mutex<Compiled>,
-    lowering_ended: Condvar,
+    compile_ended: Condvar,
 }
 
 #[derive(Default)]
 struct Compiled {
     /// The most recently used comes first.
     slots: VecDeque<Arc<Slot>>,
-    /// The inputs for which a thread is lowering a program now.
-    lowering: Vec<InputTypes>,
+    /// The inputs for which a call is compiling a program now.
+    compiling: Vec<InputTypes>,
+    calls: u64,
+    waste: Waste,
 }
 
 type InputTypes = Vec<(String, TensorType)>;
 
 impl Programs {
-    pub fn stored(mut entries: Vec<&Entry>, device: &Device) -> Self {
-        entries.sort_by_cached_key(|entry| {
-            let distance = entry.code.as_ref().map(|code| code.machine.distance(&device.machine));
-            (distance, entry.program.rows.as_ref().map(|rows| rows.capacity))
+    pub fn stored(entries: Vec<&Entry>, device: &Device) -> Self {
+        let slots = entries.into_iter().cloned().map(Slot::new).sorted_by_cached_key(|slot| {
+            (slot.entry.code.as_ref().map(|code| code.machine.distance(&device.machine)), slot.room)
         });
-        Self { stored: entries.into_iter().cloned().map(Slot::new).collect(), ..Self::default() }
+        Self { stored: slots.map(Arc::new).collect(), ..Self::default() }
     }
 
     pub fn describe_stored(&self) -> impl Iterator<Item = String> {
         self.stored.iter().map(|slot| slot.entry.program.describe_inputs())
     }
 
-    /// A bundle's program that takes these inputs, or else a compiled one that pads them little.
+    /// A bundle's program that takes these inputs, or else the compiled one that pads them least.
     pub fn find(&self, inputs: &Tensors) -> Option<Arc<Slot>> {
         let stored = self.stored.iter().find(|slot| slot.entry.program.accepts(inputs));
         stored.cloned().or_else(|| self.compiled.lock().find(inputs))
     }
 
-    /// `compile` is told which inputs keep changing their number of rows.
     pub fn find_or_compile<E>(
         &self,
         inputs: &Tensors,
-        compile: impl FnOnce(Vec<String>) -> Result<Option<Entry>, E>,
+        compile: impl FnOnce() -> Result<Option<Arc<Slot>>, E>,
     ) -> Result<Option<Arc<Slot>>, E> {
         if let Some(slot) = self.find(inputs) {
             return Ok(Some(slot));
@@ -88,63 +117,55 @@ impl Programs {
         let types = inputs.iter().map(|(name, x)| (name.clone(), x.ty().clone()));
         let types = types.sorted_by(|a, b| a.0.cmp(&b.0)).collect_vec();
         let mut compiled = self.compiled.lock();
-        self.lowering_ended.wait_while(&mut compiled, |compiled| compiled.lowering.contains(&types));
+        self.compile_ended.wait_while(&mut compiled, |compiled| compiled.compiling.contains(&types));
         if let Some(slot) = compiled.find(inputs) {
             return Ok(Some(slot));
         }
-        let changing_rows = compiled.changing_rows(inputs);
-        compiled.lowering.push(types.clone());
+        compiled.compiling.push(types.clone());
         drop(compiled);
 
-        let _lowering = Lowering(self, types);
-        let Some(slot) = compile(changing_rows)?.map(Slot::new) else { return Ok(None) };
-        // Freeing a program takes a while, so `_evicted` outlives the lock.
-        let _evicted = self.compiled.lock().add(slot.clone());
-        Ok(Some(slot))
+        let _compiling = Compiling(self, types);
+        Ok(compile()?.inspect(|slot| self.add(slot.clone())))
+    }
+
+    pub fn add(&self, slot: Arc<Slot>) {
+        let mut compiled = self.compiled.lock();
+        compiled.slots.push_front(slot);
+        let evicted = compiled.slots.remove(MAX_COMPILED);
+        if evicted.is_some() {
+            compiled.waste = Waste::default();
+        }
+        // Freeing a program takes a while, so the lock goes first.
+        drop(compiled);
+    }
+
+    /// Counts a call that has ended. `start` is asked to begin compiling a program that would suit such
+    /// calls better, once that is worth it, and says whether it has.
+    pub fn count_call(&self, slot: &Slot, inputs: &Tensors, took: Duration, start: impl FnOnce(Fit) -> bool) {
+        if let Some((open, cost)) = slot.entry.program.open.as_ref().zip(slot.cost) {
+            let compiled = &mut *self.compiled.lock();
+            compiled.waste.count(&open.region, inputs, compiled.calls, took.div_duration_f64(cost), start);
+        }
     }
 }
 
-/// Wakes the threads that wait for a lowering, however it ends.
-struct Lowering<'p>(&'p Programs, InputTypes);
+/// Wakes the threads that wait for a compile, however it ends.
+struct Compiling<'p>(&'p Programs, InputTypes);
 
-impl Drop for Lowering<'_> {
+impl Drop for Compiling<'_> {
     fn drop(&mut self) {
-        self.0.compiled.lock().lowering.retain(|types| *types != self.1);
-        self.0.lowering_ended.notify_all();
+        self.0.compiled.lock().compiling.retain(|types| *types != self.1);
+        self.0.compile_ended.notify_all();
     }
 }
 
 impl Compiled {
     fn find(&mut self, inputs: &Tensors) -> Option<Arc<Slot>> {
-        let fitting = self.slots.iter().enumerate().filter(|(_, slot)| slot.entry.program.fits(inputs));
-        let (index, _) = fitting.find_or_first(|(_, slot)| slot.is_loaded())?;
+        let by_room = self.slots.iter().enumerate().sorted_by_key(|(_, slot)| slot.room);
+        let (index, _) = by_room.into_iter().find(|(_, slot)| slot.entry.program.accepts(inputs))?;
         let slot = self.slots.remove(index)?;
         self.slots.push_front(slot.clone());
+        self.calls += 1;
         Some(slot)
     }
-
-    /// Returns the program that had to make room.
-    fn add(&mut self, slot: Arc<Slot>) -> Option<Arc<Slot>> {
-        self.slots.push_front(slot);
-        self.slots.remove(MAX_COMPILED)
-    }
-
-    fn changing_rows(&self, inputs: &Tensors) -> Vec<String> {
-        let earlier = self.slots.iter().filter(|_| self.slots.len() >= EXACT_PROGRAMS);
-        let changed = earlier.filter_map(|slot| changed_rows(&slot.entry.program, inputs));
-        changed.max_by_key(Vec::len).unwrap_or_default()
-    }
-}
-
-/// The inputs whose number of rows is not what `earlier` was compiled for, unless more differs.
-fn changed_rows(earlier: &Program, inputs: &Tensors) -> Option<Vec<String>> {
-    let mut changed = Vec::new();
-    for input in &earlier.inputs {
-        let (dims, before) = (inputs.get(&input.name)?.dims(), &input.ty.dims);
-        if dims.get(1..) != before.get(1..) {
-            return None;
-        }
-        changed.extend((dims != before).then(|| input.name.clone()));
-    }
-    Some(changed)
 }
