@@ -12,7 +12,7 @@ import venv
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["models", "stream", "growth"]
+PARTS = ["models", "stream", "shapes", "growth"]
 
 
 def parse() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def parse() -> argparse.Namespace:
     add("--cache", type=Path, default=cache, help="for the peers, converted models and results.json")
     add("--keep", action="store_true", help="keep the last run's results of what is not measured now")
     add("--built", type=Path, help="a folder with tf2hlo and examples/worker (default: build them)")
-    add("--page", type=Path, help="put the results between the markers of this Markdown file")
+    add("--page", type=Path, help="put each part's results between its markers in this Markdown file")
     return parser.parse_args()
 
 

@@ -13,11 +13,10 @@ from typing import Any
 
 import growth
 import report
+import shapes
 import stream
 import zoo
 from workers import Refused, Setup
-
-MARKED = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
 
 
 def machine() -> str:
@@ -48,11 +47,15 @@ def main(options: Namespace) -> None:
         others = sorted({path.parent.name for path in options.zoo.glob("*/model.json")} - {*zoo.CONVERTED})
         for name in options.models or zoo.CONVERTED + others:
             record(results["models"], name, partial(zoo.Model(setup, name).measure, options.batches))
-    for name, measure in [("stream", stream.measure), ("growth", growth.measure)]:
+    for name, measure in [("stream", stream.measure), ("shapes", shapes.measure), ("growth", growth.measure)]:
         if name in options.parts:
             record(results, name, partial(measure, setup))
 
-    text = report.markdown(results)
-    print(text)
-    if options.page:
-        options.page.write_text(MARKED.sub(lambda _: text, options.page.read_text()))
+    for part, text in report.markdown(results).items():
+        print(text)
+        if options.page:
+            marked = rf"<!-- {part} -->\n.*<!-- end of {part} -->"
+            before, after = re.split(marked, options.page.read_text(), flags=re.DOTALL)
+            options.page.write_text(f"{before}<!-- {part} -->\n{text}<!-- end of {part} -->{after}")
+    if results["failures"]:
+        raise SystemExit("\n".join(f"{name} failed: {why}" for name, why in results["failures"].items()))

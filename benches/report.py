@@ -1,6 +1,6 @@
 """The benchmark's results as Markdown, with a verdict on each target that was measured."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean
 from typing import Any
 
@@ -12,7 +12,7 @@ Results = dict[str, Any]
 Verdict = tuple[str, str, bool]
 
 # Growth counts as linear if the cost of one unit rises by at most this factor.
-LINEAR = 1.25
+LINEAR = 1.2
 SERIES = {"nodes": "nodes", "weights": "MB of weights", "tokens": "LSTM steps", "nesting": "nested loops"}
 
 
@@ -24,7 +24,7 @@ def cell(value: object) -> str:
 
 def table(title: str, header: str, rows: Iterable[Iterable[object]]) -> str:
     lines = [f"| {' | '.join(map(cell, row))} |" for row in rows]
-    head = [f"## {title}", "", f"| {header} |", "|" + "---|" * (header.count("|") + 1)]
+    head = [*([f"### {title}", ""] if title else []), f"| {header} |", "|" + "---|" * (header.count("|") + 1)]
     return "\n".join(head + lines) if lines else ""
 
 
@@ -88,7 +88,7 @@ def model_verdicts(models: Results) -> Iterator[Verdict]:
 
     calls = {f"{name}, batch {n}": ms for n in BATCHES for name, ms in at_batch(models, n).items()}
     ratios = {name: over_tensorflow(ms) for name, ms in calls.items()}
-    yield from worst("1. Each model's speed-up over the better TensorFlow", ratios, 1 / 1.05)
+    yield from worst("Each model's speed-up over the better TensorFlow", ratios, 1 / 1.05)
 
     for batch in BATCHES:
         converted = [ms for ms in at_batch(models, batch).values() if "onnx" in ms]
@@ -98,7 +98,7 @@ def model_verdicts(models: Results) -> Iterator[Verdict]:
         ]:
             if converted:
                 mean = geometric_mean(ratio(ms) or 0 for ms in converted)
-                target = f"2. Mean speed-up over {peer} at batch {batch}: at least {least}"
+                target = f"Mean speed-up over {peer} at batch {batch}: at least {least}"
                 yield target, f"{cell(mean)} ({len(converted)} of {len(CONVERTED)} models)", mean >= least
 
     for target, peer, source, field, least in [
@@ -109,10 +109,10 @@ def model_verdicts(models: Results) -> Iterator[Verdict]:
     ]:
         starts = {name: model["start"] for name, model in models.items() if peer in model["start"]}
         ratios = {name: start[peer][field] / start[source][field] for name, start in starts.items()}
-        yield from worst(f"3. {target}", ratios, least)
+        yield from worst(f"{target}", ratios, least)
 
     if ms := calls.get("tiny_mlp, batch 1"):
-        yield from worst("4. Speed-up of a tiny call", {"tiny_mlp": over_tensorflow(ms)}, 10)
+        yield from worst("Speed-up of a tiny call", {"tiny_mlp": over_tensorflow(ms)}, 10)
 
 
 def growth_table(growth: Results) -> str:
@@ -121,7 +121,7 @@ def growth_table(growth: Results) -> str:
         return [f"{run['size']:,.0f} {unit}", run["before_ms"], run["megabytes"], pjrt]
 
     rows = (row(SERIES[kind], run) for kind, runs in growth.items() for run in runs)
-    return table("Growth", "size | before PJRT, ms | peak memory, MB | PJRT compile, ms", rows)
+    return table("", "size | before PJRT, ms | peak memory, MB | PJRT compile, ms", rows)
 
 
 def growth_verdicts(growth: Results) -> Iterator[Verdict]:
@@ -129,7 +129,7 @@ def growth_verdicts(growth: Results) -> Iterator[Verdict]:
         small, large = growth[kind]
         size, time, memory = (large[field] / small[field] for field in ["size", "before_ms", "megabytes"])
         most = LINEAR * size
-        target = f"5. Growth of time and of memory with {size:.0f} times the {kind}: at most {most:.3g}"
+        target = f"Growth of time and of memory with {size:.0f} times the {kind}: at most {most:.3g}"
         yield target, f"{cell(time)} and {cell(memory)}", max(time, memory) <= most
 
 
@@ -142,7 +142,7 @@ def stream_table(stream: Results) -> str:
     ]
     ours, theirs = (stream["latency"][name] for name in ["tf2hlo", "tensorflow"])
     return (
-        f"{table('Requests of changing sizes', header, rows)}\n\n"
+        f"{table('', header, rows)}\n\n"
         f"The median request takes {cell(ours['median'])} ms, and {cell(theirs['median'])} ms in TensorFlow. "
         f"The 99th percentiles, with compiles,\nare {cell(ours['p99'])} and {cell(theirs['p99'])} ms."
     )
@@ -152,26 +152,33 @@ def stream_verdicts(stream: Results) -> Iterator[Verdict]:
     blocks, latency = stream["blocks"], stream["latency"]
     half, last = blocks[len(blocks) // 2 - 1], blocks[-1]
     compiles, grown = last["compiles"] - half["compiles"], last["megabytes"] / half["megabytes"] - 1
-    yield "Requests: outputs match TensorFlow's", f"{stream['differing']} differ", not stream["differing"]
-    target = "Requests: in the second half, no compile and under 5% more memory"
+    yield "Outputs match TensorFlow's", f"{stream['differing']} differ", not stream["differing"]
+    target = "In the second half, no compile and under 5% more memory"
     yield target, f"{compiles} compiles, {grown:+.1%}", compiles == 0 and grown < 0.05
     ratio = latency["tensorflow"]["median"] / latency["tf2hlo"]["median"]
-    yield "Requests: speed-up of the median, above 1", cell(ratio), ratio > 1
+    yield "Speed-up of the median, above 1", cell(ratio), ratio > 1
 
 
-def markdown(results: Results) -> str:
-    verdicts: list[Verdict] = []
-    tables: list[str] = []
-    if models := results.get("models"):
-        verdicts += model_verdicts(models)
-        tables += model_tables(models)
-    if growth := results.get("growth"):
-        verdicts += growth_verdicts(growth)
-        tables.append(growth_table(growth))
-    if stream := results.get("stream"):
-        verdicts += stream_verdicts(stream)
-        tables.append(stream_table(stream))
-    verdicts += [(f"{part} runs", " ".join(why.split()), False) for part, why in results["failures"].items()]
-    rows = ([target, measured, "met" if met else "**missed**"] for target, measured, met in verdicts)
-    parts = [results["machine"], table("Targets", "target | measured | verdict", rows), *tables]
-    return "\n\n".join(filter(None, parts)) + "\n"
+def shapes_verdicts(shapes: Results) -> Iterator[Verdict]:
+    share = shapes["each"] / shapes["weights"]
+    measured = f"{share:.1%} ({cell(shapes['each'])} MB, over {shapes['shapes']} shapes)"
+    yield "Memory for each further exact shape: at most 5% of the weights", measured, share <= 0.05
+    measured = f"{shapes['compiles']}; {cell(shapes['warm'])} s to the first result, {cell(shapes['cold'])} s without"
+    yield "Compiles in a second process with the cache on disk: none", measured, not shapes["compiles"]
+
+
+def markdown(results: Results) -> dict[str, str]:
+    """The text of each part that was measured."""
+    parts: list[tuple[str, str, Callable[[Results], Iterable[Verdict]], Callable[[Results], Iterable[str]]]] = [
+        ("models", "Fixed shapes", model_verdicts, model_tables),
+        ("stream", "Requests with host ops", stream_verdicts, lambda stream: [stream_table(stream)]),
+        ("shapes", "Further shapes and second starts of minilm", shapes_verdicts, lambda _: []),
+        ("growth", "Growth of compiling", growth_verdicts, lambda growth: [growth_table(growth)]),
+    ]
+    texts = {}
+    for part, title, verdicts, tables in parts:
+        if found := results.get(part):
+            rows = ([target, figure, "met" if met else "**missed**"] for target, figure, met in verdicts(found))
+            blocks = [f"## {title}", results["machine"], table("", "target | measured | verdict", rows), *tables(found)]
+            texts[part] = "\n\n".join(filter(None, blocks)) + "\n"
+    return texts

@@ -39,11 +39,16 @@ class Refused(Exception):
 
 
 class Worker:
-    def __init__(self, *command: object) -> None:
+    def __init__(self, *command: object, **variables: str) -> None:
         self.log = tempfile.TemporaryFile("w+")
         self.started = time.perf_counter()
         self.process = subprocess.Popen(
-            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True
+            list(map(str, command)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.log,
+            text=True,
+            env=os.environ | {"TF2HLO_CACHE": "off"} | variables,
         )
         self.compiles = 0
 
@@ -96,8 +101,8 @@ class Setup:
     rounds: int
     seconds: float
 
-    def tf2hlo(self, model: Path, signature: str) -> Worker:
-        return Worker(self.built / "examples" / "worker", model, signature)
+    def tf2hlo(self, model: Path, signature: str, **variables: str) -> Worker:
+        return Worker(self.built / "examples" / "worker", model, signature, **variables)
 
     def peer(self, model: Path, signature: str) -> Worker:
         return Worker(sys.executable, HERE / "peer.py", model, signature, len(os.sched_getaffinity(0)))

@@ -20,7 +20,7 @@ fn load(path: &Path) -> LoadedModel {
     Model::open(path).unwrap().load(&Device::open("cpu").unwrap())
 }
 
-fn read(path: &Path, ports: &[Port]) -> Tensors {
+pub fn read(path: &Path, ports: &[Port]) -> Tensors {
     let tensors = io::read(path).unwrap();
     ports.iter().map(|port| (port.name.clone(), tensors[&port.name].convert(port.dtype).unwrap())).collect()
 }

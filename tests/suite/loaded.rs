@@ -2,7 +2,7 @@
 
 mod cache;
 mod files;
-mod threads;
+pub mod threads;
 
 use itertools::Itertools;
 use tf2hlo::{Bundle, Device, ErrorKind, LoadedModel, Model, Request, Shape, Tensor, Tensors, io};
@@ -10,7 +10,7 @@ use tf2hlo::{Bundle, Device, ErrorKind, LoadedModel, Model, Request, Shape, Tens
 use crate::cli::Folder;
 use crate::support::fixture;
 
-fn load(folder: &Folder, name: &str) -> LoadedModel {
+pub fn load(folder: &Folder, name: &str) -> LoadedModel {
     Model::open(folder.path(name)).unwrap().load(&Device::open("cpu").unwrap())
 }
 

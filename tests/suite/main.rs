@@ -20,6 +20,7 @@ mod parallel;
 mod passes;
 mod patterns;
 mod released;
+mod sizes;
 mod support;
 mod targets;
 mod usage;

@@ -25,13 +25,13 @@ impl<S: tracing::Subscriber, F: Fn(&str) + 'static> Layer<S> for OnSpan<F> {
     }
 }
 
-fn watching<T>(on_span: impl Fn(&str) + Send + Sync + 'static, work: impl FnOnce() -> T) -> T {
+pub fn watching<T>(on_span: impl Fn(&str) + Send + Sync + 'static, work: impl FnOnce() -> T) -> T {
     tracing::subscriber::with_default(tracing_subscriber::registry().with(OnSpan(on_span)), work)
 }
 
 /// Runs `held` on another thread, stops it as its `nth` span that starts with `stage` begins, and
 /// lets it go on once `meanwhile` has returned.
-fn holding<T: Send, U>(
+pub fn holding<T: Send, U>(
     (stage, nth): (&'static str, usize),
     held: impl FnOnce() -> T + Send,
     meanwhile: impl FnOnce() -> U,
