@@ -26,7 +26,7 @@ pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};
 pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};
-pub use tf2hlo_runtime::{Bundle, Compiled, Device, ErrorKind};
+pub use tf2hlo_runtime::{Bundle, Compiled, Device, ErrorKind, LoadedBundle};
 pub use tf2hlo_targets::{Precision, Target};
 pub use tf2hlo_tensor::{DType, Shape, Tensor, TensorType, Tensors, io};
 
