@@ -7,7 +7,6 @@
 // The builder takes any list of sizes, and `&[rows, columns]` reads like its other lists.
 #![allow(clippy::needless_borrows_for_generic_args)]
 
-mod batch_proof;
 mod builder;
 mod chlo;
 mod domains;

@@ -43,10 +43,6 @@ pub struct Request {
     pub replicas: usize,
     /// Shards the weights, and what XlaSharding annotates, over this many devices. Zero means one.
     pub partitions: usize,
-    /// The inputs whose first axis is the batch. The program then takes any number of rows up to
-    /// that in `shapes` or else in `inputs`, or lowering fails with [`crate::Error::Rows`].
-    #[doc(hidden)]
-    pub rows: Vec<String>,
     /// The sizes of these inputs are symbols, whatever `shapes` and `inputs` say.
     #[doc(hidden)]
     pub open: Option<Open>,
@@ -159,7 +155,7 @@ impl Model {
         stage: Stage,
         purpose: Purpose,
     ) -> Result<Program> {
-        let spread = Spread::new(request.replicas, request.partitions, &request.rows, signature, &mut job)?;
+        let spread = Spread::new(request.replicas, request.partitions, signature, &mut job)?;
         legalize::signature(&job, |b, draft| {
             b.share_weights(&self.weights);
             rewrite::remove_dead(b.entry());
@@ -180,12 +176,7 @@ impl Model {
             let is_own = |input: &Input| job.inputs.iter().flatten().any(|(name, _)| *name == input.name);
             let inputs = b.entry().arguments().into_iter().filter_map(input).filter(is_own);
             let inputs = inputs.unique_by(|input| input.name.clone()).collect();
-            Ok(Program {
-                inputs,
-                open,
-                rows: spread.rows.clone(),
-                ..emit::program(b, draft, placed, stage, purpose)?
-            })
+            Ok(Program { inputs, open, ..emit::program(b, draft, placed, stage, purpose)? })
         })
     }
 }
@@ -227,7 +218,7 @@ impl Bound {
             port.check_shape(dims)?;
             let example = shapes.insert(port.name.clone(), dims.to_vec());
             ensure!(
-                example.is_none_or(|example| example == dims || request.rows.contains(name)),
+                example.is_none_or(|example| example == dims),
                 "input `{}` is given two different shapes",
                 port.name
             );

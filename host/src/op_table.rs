@@ -43,25 +43,6 @@ pub enum Variant {
     PerChannel,
 }
 
-/// What an op does with the size of the batch, or with an axis of that size.
-#[derive(Clone, Copy, Debug)]
-pub enum OnSizes {
-    /// It applies this elementwise formula, which is monotonic in each argument.
-    Formula(fn(f64, f64) -> f64),
-    /// It tests elements for equality.
-    Equality,
-    /// It broadcasts two shapes.
-    Broadcast,
-    /// It multiplies out the elements of its first operand.
-    Product,
-    /// It clamps the ends of a slice to the axes.
-    ClampsEnds,
-    /// It drops every axis of size 1, unless this attribute lists some.
-    DropsUnitAxes(&'static str),
-    /// It may compute anything from the shapes of its operands.
-    Unknown,
-}
-
 /// The values that an operand may hold. Most are indices, and say what they must stay below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Domain {
@@ -94,11 +75,10 @@ macro_rules! facts {
         pub struct Facts {
             $($(#[$flag_doc])* pub $flag: bool,)*
             $($(#[$value_doc])* pub $value: $ty,)*
-            pub on_sizes: Option<OnSizes>,
         }
 
         impl Facts {
-            pub const NONE: Self = Self { $($flag: false,)* $($value: $default,)* on_sizes: None };
+            pub const NONE: Self = Self { $($flag: false,)* $($value: $default,)* };
         }
 
         impl<F> OpRow<F> {
@@ -146,8 +126,6 @@ facts! {
         gives_variable,
         /// It gives a list that has no elements yet.
         makes_list,
-        /// Its results are sizes of its operands.
-        gives_sizes,
         /// TensorFlow's registry lacks it, since it exists only in MLIR.
         unregistered,
     }
@@ -160,8 +138,6 @@ facts! {
         sized_by_elements: &'static str = "",
         /// The attribute that, if set, pads the results to a size that no element changes.
         padded_if: &'static str = "",
-        /// The operands that may hold the size of the batch, as a size of the result or of a list's elements.
-        batch_size_in: &'static str = "",
         /// The operands whose elements reach no result.
         ignores_elements: &'static str = "",
         /// The operands whose elements become those of the results, at places that their values do not decide.
@@ -191,10 +167,5 @@ impl<F: Copy> OpRow<F> {
     /// By default, a kernel takes tensors of any type, and neither lists nor handles.
     pub const fn takes(self, takes: fn(Types) -> bool) -> Self {
         Self { takes, ..self }
-    }
-
-    pub const fn on_sizes(mut self, how: OnSizes) -> Self {
-        self.facts.on_sizes = Some(how);
-        self
     }
 }

@@ -122,7 +122,6 @@ impl<'c> Loop<'_, 'c> {
         }
         let ok = self.lowering.status()?.eq(0);
         self.op.b.assume(ok, Tensor::from_scalars(ok.ty().clone(), [true])?);
-        self.lowering.sizes.iter().for_each(|sizes| sizes.trust(ok));
         self.op.in_step(ok.select(flag, false))
     }
 

@@ -5,7 +5,6 @@
 
 mod array;
 mod attrs;
-mod batch_size;
 mod branch;
 mod carry;
 mod effects;
@@ -33,7 +32,6 @@ use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::ir::{self, Block, MAIN, Module, Operation};
 pub use array::Array;
 pub use attrs::FromAttr;
-pub use batch_size::{PrimeBatch, Sizes};
 pub use item::{Item, Slot, Table};
 pub use list::{List, Pushed};
 pub use op::{Lowered, Op, check_unread};
@@ -75,8 +73,6 @@ pub struct Job<'c> {
 pub struct Mode {
     /// The inputs have another number of rows than the model may declare.
     pub resized: bool,
-    /// The batch has this size, whose uses are to be followed.
-    pub prime_batch: Option<PrimeBatch>,
     /// How many devices the request spreads the program over.
     pub devices: usize,
     /// Shardings are to be honoured.
@@ -87,7 +83,6 @@ pub struct Mode {
 pub struct Draft<'c> {
     pub outcomes: Vec<Outcome>,
     pub checks: Vec<Check>,
-    pub sizes: Option<&'c Sizes<'c>>,
     pub replication: Replication<'c>,
 }
 
@@ -100,7 +95,6 @@ pub struct Lowering<'c> {
     seed: OnceCell<crate::builder::Value<'c>>,
     checks: RefCell<Vec<Check>>,
     refusals: RefCell<Vec<Refusal>>,
-    sizes: Option<Sizes<'c>>,
     replication: RefCell<Replication<'c>>,
     depth: Cell<usize>,
     /// How many ops have been lowered, repeats included.
@@ -148,7 +142,6 @@ impl<'c> Lowering<'c> {
             seed: OnceCell::new(),
             checks: RefCell::default(),
             refusals: RefCell::default(),
-            sizes: job.mode.prime_batch.map(|prime| Sizes::new(prime, job.ops)),
             replication: RefCell::default(),
             depth: Cell::new(0),
             work: Cell::new(0),
@@ -187,7 +180,7 @@ impl<'c> Lowering<'c> {
         };
         let (outcomes, values): (_, Vec<_>) = results.into_iter().chain(self.effects()?).map(fetch).unzip();
         self.b.yield_values(&values);
-        Ok(Draft { outcomes, checks: self.checks.take(), sizes: self.sizes.as_ref(), replication })
+        Ok(Draft { outcomes, checks: self.checks.take(), replication })
     }
 
     fn main(&'c self) -> Result<Vec<Item<'c>>> {
@@ -277,9 +270,7 @@ impl<'c> Lowering<'c> {
         let lowered = rule?(&op);
         // An elementwise op's fault came first, and may be why the rule failed.
         self.b.take_fault().and(lowered)?;
-        let results = op.finish()?;
-        self.sizes.iter().for_each(|sizes| sizes.see(raw, &self.operands(raw), &results));
-        Ok(results)
+        op.finish()
     }
 
     fn report_unsupported_inside(&'c self, skipped: Operation<'c>) {

@@ -113,7 +113,7 @@ impl<'c> Op<'c> {
 
     fn enter_replicas(&self) -> Result<usize> {
         let (mode, mut it) = (self.lowering.job.mode, self.lowering.replication.borrow_mut());
-        if mode.prime_batch.is_some() || mode.devices > 1 {
+        if mode.devices > 1 {
             return Err(unsupported!(
                 "the model has replicas of its own, so leave out --replicas and --partitions"
             ));

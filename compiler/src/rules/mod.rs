@@ -34,7 +34,7 @@ pub type Family = (&'static str, Rules);
 mod prelude {
     pub use itertools::Itertools;
     use tf2hlo_host::op_table::OpRow;
-    pub use tf2hlo_host::op_table::{Domain, OnSizes, Variant};
+    pub use tf2hlo_host::op_table::{Domain, Variant};
     pub use tf2hlo_tensor::DType;
 
     pub use crate::builder::{Size, Sizes, Value};

@@ -16,7 +16,7 @@ fn named_operands(facts: &Facts) -> Vec<&'static str> {
         Domain::IndexBelow(name) => Some(name),
         _ => None,
     });
-    let sizes = [facts.sized_by, facts.size_relative_to, facts.sized_by_elements, facts.batch_size_in];
+    let sizes = [facts.sized_by, facts.size_relative_to, facts.sized_by_elements];
     let elements = [facts.ignores_elements, facts.moves, facts.keeps_values, facts.multiplies];
     let lists = sizes.into_iter().chain(elements).chain(facts.domains.iter().map(|&(name, _)| name));
     lists.chain(bounds).flat_map(str::split_whitespace).collect()
@@ -44,9 +44,6 @@ fn check<F>(row: &OpRow<F>) -> Result<()> {
         ensure!(can_be_found(definition, index), "`{name}` lies among lists of unequal lengths");
     }
     let mut attributes = vec![facts.padded_if];
-    if let Some(OnSizes::DropsUnitAxes(name)) = facts.on_sizes {
-        attributes.push(name);
-    }
     for &(name, domain) in facts.domains {
         let is_string = input(name).is_some_and(|(_, input)| input.ty == STRING);
         let is_text = matches!(domain, Domain::Numeral | Domain::Example);

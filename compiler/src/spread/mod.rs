@@ -3,13 +3,13 @@
 //! A split batch and sharded weights are both annotations for XLA's SPMD partitioner, which keeps
 //! the meaning of the whole program. So a check that looks at all rows still sees them all.
 
+mod axes;
 mod weights;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Argument, Layout, Outcome, Rows, Signature};
+use tf2hlo_program::{Argument, Layout, Outcome, RANDOM_STATE, Signature};
 
-use crate::batch_proof::{self, Verdict};
 use crate::builder::Builder;
 use crate::error::{Error, Result, invalid};
 use crate::ir::Value;
@@ -23,47 +23,16 @@ pub struct Spread {
     batch_parts: usize,
     weight_parts: usize,
     batch_inputs: Vec<String>,
-    pub rows: Option<Rows>,
 }
 
 impl Spread {
-    /// Proves what must be proved, and rounds the job's batch up to a multiple of the replicas.
-    /// The program must take any number of rows of the `padded` inputs.
-    pub fn new(
-        replicas: usize,
-        partitions: usize,
-        padded: &[String],
-        signature: &Signature,
-        job: &mut Job,
-    ) -> Result<Self> {
+    pub fn new(replicas: usize, partitions: usize, signature: &Signature, job: &mut Job) -> Result<Self> {
         let (batch_parts, weight_parts) = (replicas.max(1), partitions.max(1));
         if batch_parts.saturating_mul(weight_parts) > MAX_DEVICES {
             return Err(Error::Limit(format!("a program can run on at most {MAX_DEVICES} devices")));
         }
-        let named = padded.iter().map(|name| signature.input(name).map(|port| port.name.clone()));
-        let mut spread = Self {
-            scope: job.scope.clone(),
-            batch_parts,
-            weight_parts,
-            batch_inputs: named.try_collect()?,
-            rows: None,
-        };
-        let must_pad = !padded.is_empty();
-        if batch_parts > 1 && !must_pad {
-            spread.batch_inputs = batch_inputs(signature, job)?;
-        }
-        if !spread.batch_inputs.is_empty() {
-            match batch_proof::prove(job, &spread.batch_inputs)? {
-                Verdict::Independent(mut rows) => {
-                    rows.capacity = (rows.capacity as usize).next_multiple_of(batch_parts) as i64;
-                    batch_proof::resize(job, &rows.inputs, rows.capacity);
-                    spread.rows = Some(rows);
-                }
-                Verdict::Exact(why) | Verdict::Mixed(why) if must_pad => return Err(Error::Rows(why)),
-                Verdict::Exact(_) => {}
-                Verdict::Mixed(why) => return Err(spread.refusal(&why)),
-            }
-        }
+        let batch_inputs = if batch_parts > 1 { batch_inputs(signature, job)? } else { Vec::new() };
+        let spread = Self { scope: job.scope.clone(), batch_parts, weight_parts, batch_inputs };
         job.mode.devices = batch_parts * weight_parts;
         job.mode.partitioned = weight_parts > 1;
         Ok(spread)
@@ -88,7 +57,7 @@ impl Spread {
 
     /// Lays out the arguments and results of the finished function.
     pub fn place<'c>(&self, b: &'c Builder<'c>, draft: &Draft<'c>) -> Result<Option<Placed<'c>>> {
-        if let Some(why) = batch_proof::effect(&draft.outcomes).filter(|_| self.batch_parts > 1) {
+        if let Some(why) = effect(&draft.outcomes).filter(|_| self.batch_parts > 1) {
             return Err(self.refusal(&why));
         }
         let (replicas, all) = match &draft.replication {
@@ -115,14 +84,11 @@ impl Spread {
                 _ => {}
             }
         }
-        let result = |(outcome, value): (&Outcome, Value)| match outcome {
-            Outcome::Output(name) => {
-                by_rows(value, self.rows.as_ref()?.outputs.iter().find(|rows| rows.output == *name)?.axis)
-            }
+        let result = |outcome: &Outcome| match outcome {
             Outcome::State(name) => variables.get(name).cloned(),
-            Outcome::Status => None,
+            Outcome::Output(_) | Outcome::Status => None,
         };
-        let results = outcomes.iter().zip(b.entry().yielded()).map(result);
+        let results = outcomes.iter().map(result);
         let results = results.map(|layout| layout.unwrap_or_else(|| Layout::whole(devices))).collect();
         Ok(Some(Placed::new(replicas, all, arguments, results)))
     }
@@ -144,4 +110,17 @@ fn batch_inputs(signature: &Signature, job: &Job) -> Result<Vec<String>> {
     let rows =
         rows.ok_or_else(|| invalid!("{} has no input with a batch axis to split over replicas", job.scope))?;
     Ok(candidates.into_iter().filter(|&(_, size)| size == rows).map(|(name, _)| name.clone()).collect())
+}
+
+/// Why the outcomes of a call depend on how often it is made.
+fn effect(outcomes: &[Outcome]) -> Option<String> {
+    let name = outcomes
+        .iter()
+        .find_map(|outcome| if let Outcome::State(name) = outcome { Some(name) } else { None })?;
+    Some(match name.strip_prefix(RANDOM_STATE) {
+        Some(stream) => {
+            format!("node `{}` draws random numbers", stream.rsplit_once(':').map_or(stream, |it| it.0))
+        }
+        None => format!("it writes variable `{name}`"),
+    })
 }

@@ -108,7 +108,7 @@ pub const RULES: Rules = &[
     rule("TensorArrayReadV3", |op| op.result(read(op, op.input(1)?, &Shape::UNKNOWN)?)).only_reads(),
     rule("TensorArrayScatterV3", |op| write(op, op.input(1)?, op.input(2)?))
         .domains(&[("indices", Domain::Index)]),
-    rule("TensorArraySizeV3", |op| op.result(open(op)?.elements.length)).only_reads().gives_sizes(),
+    rule("TensorArraySizeV3", |op| op.result(open(op)?.elements.length)).only_reads(),
     rule("TensorArraySplitV3", split),
     rule("TensorArrayV3", create),
     rule("TensorArrayWriteV3", |op| write(op, op.input(1)?, op.input(2)?)),

@@ -205,20 +205,17 @@ pub fn zeros_like_list(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    rule("EmptyTensorList", empty).makes_list().batch_size_in("element_shape"),
+    rule("EmptyTensorList", empty).makes_list(),
     rule("TensorListConcat", concat),
     rule("TensorListConcatV2", concat),
-    rule("TensorListElementShape", declared).gives_sizes(),
-    rule("TensorListFromTensor", from_tensor).keeps_values("tensor").batch_size_in("element_shape"),
-    rule("TensorListGather", get).batch_size_in("element_shape"),
-    rule("TensorListGetItem", get)
-        .keeps_values("input_handle")
-        .batch_size_in("element_shape")
-        .domains(&[("index", Domain::Index)]),
-    rule("TensorListLength", |op| op.result(list(op, 0)?.length)).gives_sizes(),
-    rule("TensorListPopBack", pop).batch_size_in("element_shape"),
+    rule("TensorListElementShape", declared),
+    rule("TensorListFromTensor", from_tensor).keeps_values("tensor"),
+    rule("TensorListGather", get),
+    rule("TensorListGetItem", get).keeps_values("input_handle").domains(&[("index", Domain::Index)]),
+    rule("TensorListLength", |op| op.result(list(op, 0)?.length)),
+    rule("TensorListPopBack", pop),
     rule("TensorListPushBack", push),
-    rule("TensorListReserve", reserve).makes_list().batch_size_in("element_shape"),
+    rule("TensorListReserve", reserve).makes_list(),
     rule("TensorListResize", resize),
     rule("TensorListScatter", scatter).domains(&[("indices", Domain::IndexInto(0))]),
     rule("TensorListScatterIntoExistingList", |op| {
@@ -228,5 +225,5 @@ pub const RULES: Rules = &[
     rule("TensorListScatterV2", scatter).domains(&[("indices", Domain::IndexInto(0))]),
     rule("TensorListSetItem", set_item).domains(&[("index", Domain::Index)]),
     rule("TensorListSplit", split),
-    rule("TensorListStack", stack).batch_size_in("element_shape"),
+    rule("TensorListStack", stack),
 ];

@@ -99,10 +99,7 @@ pub const RULES: Rules = &[
     rule("ScatterMax", |op| variable_rows(op, Max(Old))).domains(&[("indices", Domain::IndexInto(0))]),
     rule("ScatterMin", |op| variable_rows(op, Min(Old))).domains(&[("indices", Domain::IndexInto(0))]),
     rule("ScatterMul", |op| variable_rows(op, Multiply)).domains(&[("indices", Domain::IndexInto(0))]),
-    rule("ScatterNd", into_zeros)
-        .sized_by("shape")
-        .batch_size_in("shape")
-        .domains(&[("indices", Domain::IndexBelow("shape"))]),
+    rule("ScatterNd", into_zeros).sized_by("shape").domains(&[("indices", Domain::IndexBelow("shape"))]),
     rule("ScatterNdAdd", |op| variable_nd(op, Add)).domains(&[("indices", Domain::IndexVectors)]),
     rule("ScatterNdMax", |op| variable_nd(op, Max(Old))).domains(&[("indices", Domain::IndexVectors)]),
     rule("ScatterNdMin", |op| variable_nd(op, Min(Old))).domains(&[("indices", Domain::IndexVectors)]),

@@ -68,7 +68,7 @@ fn bitcast(x: Value, to: DType) -> Result<Value> {
 pub const RULES: Rules = &[
     rule("Angle", |op| unary(op, |z| z.imag().atan2(z.real()))),
     rule("Bitcast", |op| op.result(bitcast(op.input(0)?, op.result_dtype(0)?)?)),
-    rule("Cast", cast).keeps_values("x").on_sizes(OnSizes::Formula(|a, _| a)),
+    rule("Cast", cast).keeps_values("x"),
     rule("Complex", |op| binary(op, Value::complex)),
     rule("ComplexAbs", |op| unary(op, Value::abs)),
     rule("Conj", |op| unary(op, Value::conj)),

@@ -62,7 +62,7 @@ pub const RULES: Rules = &[
     rule("Div", |op| divide(op, |x, y| x / y)),
     rule("DivNoNan", |op| binary(op, div_no_nan)),
     rule("Floor", |op| unary(op, |x| to_whole(x, Value::floor))),
-    rule("FloorDiv", |op| divide(op, floor_div)).on_sizes(OnSizes::Formula(|a, b| (a / b).floor())),
+    rule("FloorDiv", |op| divide(op, floor_div)),
     rule("FloorMod", |op| divide(op, floor_mod)),
     rule("Inv", reciprocal),
     rule("Mod", |op| divide(op, |x, y| x % y)),

@@ -148,7 +148,6 @@ pub const RULES: Rules = &[
         .multiplies("input out_backprop")
         .variant(&[Variant::Gradient]),
     rule("Conv2DBackpropInput", input_gradient_2d)
-        .batch_size_in("input_sizes")
         .multiplies("filter out_backprop")
         .variant(&[Variant::Gradient]),
     rule("Conv2DBackpropInputV2", |op| input_gradient(op, 4, op.input(0)?.dims()))
@@ -165,7 +164,6 @@ pub const RULES: Rules = &[
         .multiplies("filter out_backprop")
         .variant(&[Variant::Gradient]),
     rule("Conv3DBackpropInputV2", |op| input_gradient(op, 5, &shape_input(op, 0)?))
-        .batch_size_in("input_sizes")
         .multiplies("filter out_backprop")
         .variant(&[Variant::Gradient]),
     rule("DepthwiseConv2dNative", |op| forward(op, 4))
@@ -175,7 +173,6 @@ pub const RULES: Rules = &[
         .multiplies("input out_backprop")
         .variant(&[Variant::Depthwise, Variant::Gradient]),
     rule("DepthwiseConv2dNativeBackpropInput", |op| input_gradient(op, 4, &shape_input(op, 0)?))
-        .batch_size_in("input_sizes")
         .multiplies("filter out_backprop")
         .variant(&[Variant::Depthwise, Variant::Gradient]),
 ];

@@ -36,7 +36,6 @@ pub const RULES: Rules = &[
     rule("Max", |op| reduction(op, Value::reduce_max)),
     rule("Mean", |op| reduction(op, mean)),
     rule("Min", |op| reduction(op, Value::reduce_min)),
-    rule("Prod", |op| reduction(op, |x, axes| x.widen().reduce(axes, 1, |a, b| a * b)))
-        .on_sizes(OnSizes::Product),
+    rule("Prod", |op| reduction(op, |x, axes| x.widen().reduce(axes, 1, |a, b| a * b))),
     rule("Sum", |op| reduction(op, |x, axes| x.widen().sum(axes))),
 ];

@@ -94,10 +94,10 @@ fn lin_space(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    rule("Empty", empty).sized_by("shape").batch_size_in("shape"),
-    rule("Fill", fill).sized_by("dims").batch_size_in("dims"),
+    rule("Empty", empty).sized_by("shape"),
+    rule("Fill", fill).sized_by("dims"),
     rule("LinSpace", lin_space).sized_by("num"),
     rule("OnesLike", |op| filled_like(op, 1)).ignores_elements("x"),
-    rule("Range", range).sized_by("start limit delta").batch_size_in("limit"),
+    rule("Range", range).sized_by("start limit delta"),
     rule("ZerosLike", |op| filled_like(op, 0)).ignores_elements("x").on_lists(control::zeros_like_list),
 ];

@@ -52,14 +52,13 @@ fn copy(op: &Op) -> Lowered {
 pub const RULES: Rules = &[
     rule("BroadcastTo", |op| op.result(op.input(0)?.broadcast_to(&int_vector(op, 1)?)?))
         .moves("input")
-        .sized_by("shape")
-        .batch_size_in("shape"),
+        .sized_by("shape"),
     rule("ConjugateTranspose", |op| op.result(transposed(op)?.conj())),
     rule("DeepCopy", copy),
     rule("ExpandDims", expand_dims).moves("input"),
-    rule("Reshape", reshape).moves("tensor").sized_by("shape").batch_size_in("shape"),
-    rule("Squeeze", squeeze).moves("input").on_sizes(OnSizes::DropsUnitAxes("squeeze_dims")),
-    rule("Tile", tile).moves("input").sized_by("multiples").batch_size_in("multiples"),
+    rule("Reshape", reshape).moves("tensor").sized_by("shape"),
+    rule("Squeeze", squeeze).moves("input"),
+    rule("Tile", tile).moves("input").sized_by("multiples"),
     rule("Transpose", |op| op.result(transposed(op)?)).moves("x"),
     rule("_ArrayToList", copy),
     rule("_EagerConst", copy),

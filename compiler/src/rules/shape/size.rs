@@ -93,11 +93,11 @@ fn concat_offset(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    rule("BroadcastArgs", broadcast_args).on_sizes(OnSizes::Broadcast),
+    rule("BroadcastArgs", broadcast_args),
     rule("BroadcastGradientArgs", broadcast_gradient_args),
     rule("ConcatOffset", concat_offset),
     rule("Rank", rank).ignores_elements("input"),
-    rule("Shape", shape).gives_sizes().ignores_elements("input"),
-    rule("ShapeN", shape).gives_sizes().ignores_elements("input"),
-    rule("Size", size).gives_sizes().ignores_elements("input"),
+    rule("Shape", shape).ignores_elements("input"),
+    rule("ShapeN", shape).ignores_elements("input"),
+    rule("Size", size).ignores_elements("input"),
 ];

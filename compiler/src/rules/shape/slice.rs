@@ -151,13 +151,8 @@ fn assign(op: &Op) -> Lowered {
 
 pub const RULES: Rules = &[
     rule("ResourceStridedSliceAssign", assign),
-    rule("Slice", slice).moves("input").sized_by("size").batch_size_in("size"),
-    rule("StridedSlice", strided_slice)
-        .moves("input")
-        .sized_by("end")
-        .size_relative_to("begin")
-        .batch_size_in("end")
-        .on_sizes(OnSizes::ClampsEnds),
+    rule("Slice", slice).moves("input").sized_by("size"),
+    rule("StridedSlice", strided_slice).moves("input").sized_by("end").size_relative_to("begin"),
     rule("StridedSliceAssign", |op| assign(op).and_then(|()| op.result(op.item(0)?))),
     rule("StridedSliceGrad", strided_slice_grad),
     rule("TensorStridedSliceUpdate", |op| op.result(updated(op, op.input(0)?)?)),

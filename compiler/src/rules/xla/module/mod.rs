@@ -158,4 +158,4 @@ impl<'m, 'c> Module<'m, 'c> {
     }
 }
 
-pub const RULES: Rules = &[rule("XlaCallModule", call_module).on_sizes(OnSizes::Unknown)];
+pub const RULES: Rules = &[rule("XlaCallModule", call_module)];

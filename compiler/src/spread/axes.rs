@@ -1,13 +1,13 @@
 //! Where each op takes the batch axis of its operands.
 
 use itertools::Itertools;
-use tf2hlo_tensor::DType;
 
-use super::PrimeBatch;
-use super::flow::dims;
-use crate::builder::Builder;
-use crate::ir::Operation;
-use crate::ir::hlo::{Elementwise, Gather, Hlo, Scatter, Window};
+use crate::ir::hlo::{Gather, Hlo, Scatter, Window};
+use crate::ir::{Operation, Value};
+
+fn dims<'c>(value: Value<'c>) -> &'c [i64] {
+    value.tensor_type().map_or(&[], |ty| &ty.dims)
+}
 
 /// The positions of the last axis that hold their own row's number, as bits. With such an index, a
 /// gather or a scatter stays in the row.
@@ -104,71 +104,5 @@ fn scatter(how: Scatter, index: usize, axis: usize, operands: &[&[i64]], numbers
         (0, _) => (operands[2][window[rank_without(axis, &inserted)?]] == operands[0][axis]).then_some(axis),
         (2, Some(place)) => nth_without(place, &inserted),
         _ => numbered,
-    }
-}
-
-/// The row numbers in an op's result. None if it puts those of its operands to any other use.
-pub fn numbers<'c>(
-    b: &'c Builder<'c>,
-    prime: PrimeBatch,
-    op: Operation<'c>,
-    given: &[Numbers],
-) -> Option<Numbers> {
-    let (view, operands) = (op.view(), op.operands());
-    let Some(result) = op.results().first().and_then(|result| result.tensor_type()) else {
-        return given.iter().all(|&numbers| numbers == Numbers::NONE).then_some(Numbers::NONE);
-    };
-    let counts = matches!(result.dtype, DType::I32 | DType::I64 | DType::U32 | DType::U64);
-    if let Hlo::Iota { axis } = view {
-        let size = result.dims[axis];
-        return if prime.divides(size) {
-            (counts && size == prime.0).then_some(Numbers::ALL)
-        } else {
-            Some(Numbers::NONE)
-        };
-    }
-    let Some(at) = given.iter().position(|&numbers| numbers != Numbers::NONE) else {
-        return Some(Numbers::NONE);
-    };
-    let (numbers, from, last) = (given[at], dims(operands[at]), result.dims.len().checked_sub(1)?);
-    let keeps_last = numbers == Numbers::ALL || from.last() == result.dims.last();
-    match view {
-        Hlo::ConstantLike { .. } => Some(Numbers::NONE),
-        Hlo::Elementwise { kind: Elementwise::Convert, .. } => counts.then_some(numbers),
-        Hlo::Reshape(_) => keeps_last.then_some(numbers),
-        Hlo::Transpose { .. } => (numbers == Numbers::ALL).then_some(numbers),
-        Hlo::Broadcast { axes, .. } => {
-            let stays_last = axes.last() == Some(&last) && keeps_last;
-            (numbers == Numbers::ALL || stays_last).then_some(numbers)
-        }
-        Hlo::Concatenate { axis, .. } if axis == last && result.dims[last] < 63 => {
-            let parts = operands.iter().zip(given);
-            let flags =
-                parts.flat_map(|(&part, numbers)| (0..dims(part)[last] as usize).map(|at| numbers.has(at)));
-            Some(Numbers(flags.positions(|flag| flag).map(|position| 1 << position).sum()))
-        }
-        // A row's number is always in range.
-        Hlo::Elementwise { kind, .. } | Hlo::Broadcasting { kind, .. }
-            if kind.is_comparison() && at == 0 && from == result.dims =>
-        {
-            let passes = |bound: i128| {
-                kind == Elementwise::GreaterEqual && bound <= 0
-                    || kind == Elementwise::Less && bound >= prime.0.into()
-            };
-            let bounds = b.value(operands[1]).ok()?.known()?;
-            let width = bounds.dims().last().map_or(1, |&size| size as usize);
-            let mut bounds =
-                bounds.scalars().enumerate().filter(|(at, _)| width == 1 || numbers.has(at % width));
-            (given[1] == Numbers::NONE && bounds.all(|(_, bound)| passes(bound.to_i128())))
-                .then_some(Numbers::NONE)
-        }
-        Hlo::Gather { how: Gather { start_index_map: map, .. }, .. }
-        | Hlo::Scatter { how: Scatter { scatter_dims_to_operand_dims: map, .. }, .. }
-            if at == 1 && given.get(2).is_none_or(|&updates| updates == Numbers::NONE) =>
-        {
-            let mut indexed = map.iter().enumerate().filter(|&(component, _)| numbers.has(component));
-            indexed.all(|(_, &axis)| dims(operands[0])[axis] == prime.0).then_some(Numbers::NONE)
-        }
-        _ => None,
     }
 }
