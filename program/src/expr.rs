@@ -268,6 +268,27 @@ impl Expr {
     }
 
     fn interval(&self, symbols: &[Bounds]) -> [i128; 2] {
+        let [least, most] = self.interval_by_terms(symbols);
+        let other = if self.only_grows() { None } else { self.interval_by_remainder(symbols) };
+        other.map_or([least, most], |other| [least.max(other[0]), most.min(other[1])])
+    }
+
+    /// Uses `d * (a // d) = a - a % d`, so that a quotient cancels against its dividend.
+    fn interval_by_remainder(&self, symbols: &[Bounds]) -> Option<[i128; 2]> {
+        let (index, a, d) =
+            self.0.iter().enumerate().rev().find_map(|(index, (atoms, _))| match &atoms[..] {
+                [Atom::Floor(a, d)] => Some((index, a, d.as_constant()?)),
+                _ => None,
+            })?;
+        let mut rest = self.clone();
+        let coefficient = rest.0.remove(index).1;
+        let [least, most] = rest.times(&d.into())?.plus(&a.times(&coefficient.into())?)?.interval(symbols);
+        let (slack, d) = (-i128::from(coefficient.checked_mul(d - 1)?), i128::from(d));
+        (least.abs().max(most.abs()) < 1 << 100)
+            .then(|| [(least + slack.min(0) + d - 1).div_euclid(d), (most + slack.max(0)).div_euclid(d)])
+    }
+
+    fn interval_by_terms(&self, symbols: &[Bounds]) -> [i128; 2] {
         // Far past `i64`, and small enough that no sum of terms overflows.
         const HUGE: i128 = 1 << 110;
         let corners = |a: [i128; 2], b: [i128; 2], combine: fn(i128, i128) -> i128| {
@@ -380,6 +401,7 @@ mod tests {
             (odd.show(&names), odd.bounds(&[[1, 8], [1, 512]])),
             ("2*((length + 1)//2) - length".into(), [0, 1])
         );
+        assert_eq!(odd.bounds(&[[1, 8], [1, 1 << 40]]), [0, 1]);
         assert_eq!(length.times(&i64::MAX.into()).unwrap().times(&2.into()), None);
     }
 }

@@ -15,7 +15,8 @@ impl Size<'_> {
             return Ok(for_sample.into());
         }
         let Window { size, stride, padding: [before, after], base_dilation, dilation } = window;
-        let room = ((self - 1) * base_dilation + 1).max(0) + before + after - ((size - 1) * dilation + 1);
+        let spread = if base_dilation == 1 { self } else { ((self - 1) * base_dilation + 1).max(0) };
+        let room = spread + before + after - ((size - 1) * dilation + 1);
         Ok(if room < 0 { 0.into() } else { room / stride + 1 })
     }
 }

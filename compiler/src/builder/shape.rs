@@ -212,7 +212,7 @@ impl<'c> Value<'c> {
             return Ok(self);
         }
         let is_open = any_open(padding.as_flattened()) || self.has_open_size();
-        if is_open && padding.as_flattened().iter().any(|&amount| amount < 0) {
+        if is_open && padding.as_flattened().iter().any(|amount| amount.bounds()[0] < 0) {
             // With open sizes, a pad only adds.
             let wider =
                 self.pad(fill, &padding.iter().map(|amounts| amounts.map(|it| it.max(0))).collect_vec())?;

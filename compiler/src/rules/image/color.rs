@@ -43,7 +43,7 @@ fn in_sector<'c>(sector: Value<'c>, [low, middle, high]: Color<'c>) -> Color<'c>
 /// The images to adjust, which may have any number of batch axes, and the amount.
 fn adjusted<'c>(op: &Op<'c>) -> Result<[Value<'c>; 2]> {
     let images = op.input(0)?.widen();
-    images.trailing::<3>()?;
+    images.trailing_sizes::<3>()?;
     Ok([images, scalar_input(op, 1)?.convert(images.dtype())])
 }
 
@@ -81,9 +81,9 @@ fn adjust_saturation(op: &Op) -> Lowered {
 
 /// Scales each pixel's distance from the mean of its image and channel.
 fn contrast<'c>(images: Value<'c>, factor: Value<'c>) -> Result<Value<'c>> {
-    let (batch, [height, width, _]) = images.trailing()?;
+    let (batch, [height, width, _]) = images.trailing_sizes()?;
     let axes = [batch.len(), batch.len() + 1];
-    let mean = (images.sum(&axes)? / (height as f64 * width as f64)).keep_dims(&axes)?;
+    let mean = (images.sum(&axes)? / (height * width)).keep_dims(&axes)?;
     Ok((images - mean) * factor + mean)
 }
 

@@ -1,16 +1,17 @@
 //! The `Resize*` ops. Source coordinates are computed on the host in `f32`, step by step as in
 //! TensorFlow's kernels, because their rounding decides which pixels are read.
 
+use super::resize_open::OpenAxis;
 use super::taps::{Taps, along, check_table, pick, resample, terms, transposed};
 use super::{extent, size_input};
 use crate::rules::prelude::*;
 
 /// Bicubic weights are tabulated at this many steps between two pixels.
-const CUBIC_STEPS: f32 = 1024.0;
+pub const CUBIC_STEPS: f32 = 1024.0;
 
 /// How one axis of the resized image maps to the source.
 #[derive(Clone, Copy)]
-struct Axis {
+pub struct Axis {
     from: i64,
     to: i64,
     scale: f32,
@@ -19,21 +20,9 @@ struct Axis {
 }
 
 impl Axis {
-    /// The rows and the columns.
-    fn pair(op: &Op, from: [i64; 2], to: [i64; 2]) -> Result<[Self; 2]> {
-        let align_corners = op.attr("align_corners")?;
-        let half_pixel = op.optional_attr("half_pixel_centers")?.unwrap_or(false);
-        ensure!(
-            !(align_corners && half_pixel) || op.name() == "ResizeNearestNeighborGrad",
-            "`align_corners` and `half_pixel_centers` cannot both be set"
-        );
-        ensure!(from.iter().chain(&to).all(|&size| size > 0), "cannot resize from {from:?} to {to:?}");
-        from.into_iter().chain(to).try_for_each(check_table)?;
-        Ok([0, 1].map(|i| {
-            let (from, to) = (from[i], to[i]);
-            let ends = i64::from(align_corners && from > 1 && to > 1);
-            Self { from, to, scale: (from - ends) as f32 / (to - ends) as f32, align_corners, half_pixel }
-        }))
+    pub fn new(from: i64, to: i64, align_corners: bool, half_pixel: bool) -> Self {
+        let ends = i64::from(align_corners && from > 1 && to > 1);
+        Self { from, to, scale: (from - ends) as f32 / (to - ends) as f32, align_corners, half_pixel }
     }
 
     fn bound(self, position: i64) -> i64 {
@@ -100,67 +89,107 @@ impl Axis {
     }
 }
 
-fn forward<'c>(op: &Op<'c>) -> Result<(Value<'c>, [Axis; 2])> {
-    let images = op.input(0)?;
-    ensure!(images.dim(3)? > 0, "the images {images} have no channels");
-    Ok((images, Axis::pair(op, extent(images)?, size_input(op, 1)?)?))
+/// The rows and the columns.
+fn axes<'c>(op: &Op, from: [Size<'c>; 2], to: [Size<'c>; 2]) -> Result<[OpenAxis<'c>; 2]> {
+    let align_corners = op.attr("align_corners")?;
+    let half_pixel = op.optional_attr("half_pixel_centers")?.unwrap_or(false);
+    ensure!(
+        !(align_corners && half_pixel) || op.name() == "ResizeNearestNeighborGrad",
+        "`align_corners` and `half_pixel_centers` cannot both be set"
+    );
+    ensure!(from.iter().chain(&to).all(|&size| size > 0), "cannot resize from {from:?} to {to:?}");
+    from.into_iter().chain(to).try_for_each(check_table)?;
+    Ok([0, 1].map(|i| OpenAxis { from: from[i], to: to[i], align_corners, half_pixel }))
 }
 
-fn nearest(op: &Op) -> Lowered {
+fn forward<'c>(op: &Op<'c>) -> Result<(Value<'c>, [OpenAxis<'c>; 2])> {
+    let images = op.input(0)?;
+    ensure!(images.size(3)? > 0, "the images {images} have no channels");
+    Ok((images, axes(op, extent(images)?, size_input(op, 1)?)?))
+}
+
+fn nearest<'c>(op: &Op<'c>) -> Lowered {
     let (images, [rows, columns]) = forward(op)?;
-    op.result(pick(pick(images, 2, &columns.nearest())?, 1, &rows.nearest())?)
+    let resized = |x, axis, map: OpenAxis<'c>| match map.fixed() {
+        Some(map) => pick(x, axis, &map.nearest()),
+        None => map.nearest(x, axis),
+    };
+    op.result(resized(resized(images, 2, columns)?, 1, rows)?)
 }
 
 fn nearest_grad(op: &Op) -> Lowered {
     let gradient = op.input(0)?;
     let (from, to) = (size_input(op, 1)?, extent(gradient)?);
-    if to.contains(&0) {
+    if to.iter().any(|&size| size == 0) {
         op.ignore(&["align_corners", "half_pixel_centers"]);
         return op.result(op.b.full(
             gradient.dtype(),
-            &[gradient.dim(0)?, from[0], from[1], gradient.dim(3)?],
+            [gradient.size(0)?, from[0], from[1], gradient.size(3)?],
             0,
         )?);
     }
     let mut sums = gradient.widen();
-    for (axis, map) in (1..).zip(Axis::pair(op, from, to)?) {
+    for (axis, map) in (1..).zip(axes(op, from, to)?.map(OpenAxis::pin)) {
         let taps = map.nearest().into_iter().map(|at| vec![(at, 1.0)]).collect();
         sums = resample(sums, axis, &transposed(&taps, map.from))?;
     }
     op.result(sums.convert(gradient.dtype()))
 }
 
-/// `before + (after - before) * t`. A weighted sum would treat infinities differently.
-fn interpolate(x: Value, axis: usize, map: Axis) -> Result<Value> {
-    let (before, after, t): (Vec<_>, Vec<_>, Vec<_>) = map.neighbors().multiunzip();
-    let (before, after) = (pick(x, axis, &before)?, pick(x, axis, &after)?);
-    Ok(before + (after - before) * along(before, axis, DType::F32, &t)?)
+/// `before + (after - before) * t`. A weighted sum would treat infinities differently. So would an
+/// image that keeps its size, which the kernel copies; `change` is zero for that.
+fn interpolate<'c>(x: Value<'c>, axis: usize, map: OpenAxis<'c>, change: Size<'c>) -> Result<Value<'c>> {
+    let [before, after, t] = match map.fixed() {
+        Some(map) => {
+            let (before, after, t): (Vec<_>, Vec<_>, Vec<_>) = map.neighbors().multiunzip();
+            let (before, after) = (pick(x, axis, &before)?, pick(x, axis, &after)?);
+            [before, after, along(before, axis, DType::F32, &t)?]
+        }
+        None => map.neighbors(x, axis)?,
+    };
+    let between = before + (after - before) * t;
+    Ok(match change.bounds() {
+        [least, _] if least > 0 => between,
+        _ => x.builder().size_scalar(DType::I64, change).eq(0).select(before, between),
+    })
 }
 
 fn bilinear(op: &Op) -> Lowered {
-    let (images, [rows, columns]) = forward(op)?;
+    let (images, maps @ [rows, columns]) = forward(op)?;
+    let change: Size = maps.iter().map(|map| (map.to - map.from).max(map.from - map.to)).sum();
     let images = images.convert(DType::F32);
-    if [rows.to, columns.to] == extent(images)? {
+    if change.is(0) {
         return op.result(images);
     }
-    op.result(interpolate(interpolate(images, 2, columns)?, 1, rows)?)
+    op.result(interpolate(interpolate(images, 2, columns, change)?, 1, rows, change)?)
 }
 
-fn bicubic(op: &Op) -> Lowered {
+fn bicubic<'c>(op: &Op<'c>) -> Lowered {
     let (images, [rows, columns]) = forward(op)?;
-    op.result(resample(resample(images.convert(DType::F32), 1, &rows.cubic())?, 2, &columns.cubic())?)
+    let resized = |x, axis, map: OpenAxis<'c>| match map.fixed() {
+        Some(map) => resample(x, axis, &map.cubic()),
+        None => map.cubic(x, axis),
+    };
+    op.result(resized(resized(images.convert(DType::F32), 1, rows)?, 2, columns)?)
 }
 
-fn area(op: &Op) -> Lowered {
+fn area<'c>(op: &Op<'c>) -> Lowered {
     let (images, [rows, columns]) = forward(op)?;
-    let sums = resample(resample(images.convert(DType::F32), 2, &columns.area())?, 1, &rows.area())?;
-    op.result(sums * (rows.scale * columns.scale).recip())
+    let resized = |x, axis, map: OpenAxis<'c>| match map.fixed() {
+        Some(map) => resample(x, axis, &map.area()),
+        None => map.area(x, axis),
+    };
+    let sums = resized(resized(images.convert(DType::F32), 2, columns)?, 1, rows)?;
+    op.result(match rows.fixed().zip(columns.fixed()) {
+        Some((rows, columns)) => sums * (rows.scale * columns.scale).recip(),
+        None => sums * (1.0 / (rows.scale(sums) * columns.scale(sums))),
+    })
 }
 
 /// The gradient, the type of the result, and the taps that take its rows and its columns back.
 fn backward<'c>(op: &Op<'c>, taps: fn(Axis) -> Taps) -> Result<(Value<'c>, DType, [Taps; 2])> {
     let [gradient, original] = op.inputs()?;
-    let axes = Axis::pair(op, extent(original)?, extent(gradient)?)?;
+    let axes = axes(op, extent(original)?, extent(gradient)?)?.map(OpenAxis::pin);
     Ok((gradient, original.dtype(), axes.map(|map| transposed(&taps(map), map.from))))
 }
 

@@ -98,8 +98,8 @@ fn gradient_spans(taps: &Taps, size: i64) -> Result<Taps> {
 
 fn scale_and_translate(op: &Op) -> Lowered {
     let mut images = op.input(0)?.convert(DType::F32);
-    let (from, to) = (extent(images)?, size_input(op, 1)?);
-    ensure!(images.dim(3)? > 0, "the images {images} have no channels");
+    let (from, to) = (extent(images)?.map(Size::pin), size_input(op, 1)?.map(Size::pin));
+    ensure!(images.size(3)? > 0, "the images {images} have no channels");
     for axis in 0..2 {
         images = resample(images, axis + 1, &filtered(op, axis, from[axis], to[axis])?)?;
     }
@@ -108,7 +108,7 @@ fn scale_and_translate(op: &Op) -> Lowered {
 
 fn scale_and_translate_grad(op: &Op) -> Lowered {
     let [mut gradient, original] = op.inputs()?;
-    let (from, to) = (extent(original)?, extent(gradient)?);
+    let (from, to) = (extent(original)?.map(Size::pin), extent(gradient)?.map(Size::pin));
     for axis in 0..2 {
         let taps = gradient_spans(&filtered(op, axis, from[axis], to[axis])?, from[axis])?;
         gradient = resample(gradient, axis + 1, &taps)?;

@@ -16,8 +16,8 @@ const UNROLLED: usize = 12;
 pub type Taps = Vec<Vec<(i64, f32)>>;
 
 /// Guards the tables that are built on the host.
-pub fn check_table(entries: i64) -> Result<()> {
-    match entries <= LONGEST_TABLE {
+pub fn check_table<'c>(entries: impl Into<Size<'c>>) -> Result<()> {
+    match entries.into() <= LONGEST_TABLE {
         true => Ok(()),
         false => Err(Error::Limit(format!("resampling an axis takes more than {LONGEST_TABLE} weights"))),
     }
@@ -30,7 +30,15 @@ pub fn along<'c>(
     dtype: DType,
     elements: &[impl Copy + Into<Scalar>],
 ) -> Result<Value<'c>> {
-    x.builder().vector(dtype, elements)?.broadcast_in_dim(x.dims(), &[axis])
+    x.builder().vector(dtype, elements)?.broadcast_in_dim(x.sizes(), &[axis])
+}
+
+/// Each position of an axis, so many times in a row.
+pub fn repeated(x: Value<'_>, axis: usize, times: i64) -> Result<Value<'_>> {
+    let (mut spread, mut merged) = (x.sizes(), x.sizes());
+    spread.insert(axis + 1, times.into());
+    merged[axis] = merged[axis] * times;
+    x.expand_dims(axis + 1)?.broadcast_to(&spread)?.reshape(&merged)
 }
 
 /// The given positions of an axis. Regular patterns become slices and broadcasts.
@@ -38,16 +46,12 @@ pub fn pick<'c>(x: Value<'c>, axis: usize, positions: &[i64]) -> Result<Value<'c
     let (size, count) = (x.dim(axis)?, positions.len() as i64);
     let repeats = count / size.max(1);
     if count == repeats * size && (0..).zip(positions).all(|(i, &at)| at == i / repeats) {
-        let (mut spread, mut merged) = (x.dims().to_vec(), x.dims().to_vec());
-        spread.insert(axis + 1, repeats);
-        merged[axis] = count;
-        return x.expand_dims(axis + 1)?.broadcast_to(&spread)?.reshape(&merged);
+        return repeated(x, axis, repeats);
     }
     match (positions, positions.iter().tuple_windows().map(|(a, b)| b - a).all_equal_value()) {
         (&[first, .., last], Ok(step @ 1..)) => {
-            let (mut starts, mut limits, mut steps) =
-                (vec![0; x.rank()], x.dims().to_vec(), vec![1; x.rank()]);
-            (starts[axis], limits[axis], steps[axis]) = (first, last + 1, step);
+            let (mut starts, mut limits, mut steps) = (vec![0; x.rank()], x.sizes(), vec![1; x.rank()]);
+            (starts[axis], limits[axis], steps[axis]) = (first, (last + 1).into(), step);
             x.slice(&starts, &limits, &steps)
         }
         _ => x.take(x.builder().vector(DType::I32, positions)?, axis),
@@ -74,7 +78,7 @@ pub fn terms<'c>(x: Value<'c>, axis: usize, taps: &Taps) -> Result<Value<'c>> {
     let (positions, weights): (Vec<_>, Vec<_>) = entries.unzip();
     let (positions, weights) = (b.array(DType::I32, &dims, positions)?, b.array(x.dtype(), &dims, weights)?);
     let picked = x.take(positions, axis)?;
-    let spread = |table: Value<'c>| table.broadcast_in_dim(picked.dims(), &[axis, axis + 1]);
+    let spread = |table: Value<'c>| table.broadcast_in_dim(picked.sizes(), &[axis, axis + 1]);
     Ok(spread(positions.ge(0))?.select(picked * spread(weights)?, 0))
 }
 

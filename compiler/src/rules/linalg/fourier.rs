@@ -1,7 +1,6 @@
 //! Discrete Fourier transforms of the last axes.
 
-use tf2hlo_tensor::TensorType;
-
+use crate::builder::SizedType;
 use crate::ir::hlo::FftKind::{self, *};
 use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
@@ -45,11 +44,9 @@ fn fft<'c>(x: Value<'c>, kind: FftKind, lengths: &[i64]) -> Result<Value<'c>> {
             Inverse | RealInverse => fft(along_first(x, Inverse)?, kind, rest),
         };
     }
-    let dims = [&x.dims()[..first], &kind.sizes(lengths)[1]].concat();
-    x.builder().op1(
-        Hlo::Fft { operand: x, kind, lengths: lengths.to_vec() },
-        TensorType::new(kind.result_dtype(x)?, dims),
-    )
+    let sizes = [&x.sizes()[..first], &kind.sizes(lengths)[1].to_sizes()].concat();
+    let result = SizedType { dtype: kind.result_dtype(x)?, sizes };
+    Ok(x.builder().open_op(Hlo::Fft { operand: x, kind, lengths: lengths.to_vec() }, &[result])?[0])
 }
 
 /// The number of axes before the last `rank`.
@@ -61,26 +58,26 @@ fn batch_rank(x: Value, rank: usize) -> Result<usize> {
 /// pad: `tf.signal` puts a Pad op before them.
 fn transform<'c>(x: Value<'c>, kind: FftKind, lengths: &[i64]) -> Result<Value<'c>> {
     ensure!(lengths.iter().all(|&length| length >= 0), "`fft_length` {lengths:?} has a negative length");
-    let ((batch, sizes), [needed, produced]) =
-        (x.dims().split_at(batch_rank(x, lengths.len())?), kind.sizes(lengths));
-    let long_enough = sizes.iter().zip(&needed).all(|(&size, &needed)| size == 0 || size >= needed);
+    let (own, [needed, produced]) = (x.sizes(), kind.sizes(lengths).map(|sizes| sizes.to_sizes()));
+    let (batch, sizes) = own.split_at(batch_rank(x, lengths.len())?);
+    let long_enough = || sizes.iter().zip(&needed).all(|(&size, &needed)| size == 0 || size >= needed);
     ensure!(
-        long_enough || matches!(kind, Forward | Inverse),
+        matches!(kind, Forward | Inverse) || long_enough(),
         "{x} is too short for `fft_length` {lengths:?}"
     );
-    if x.count() == 0 || lengths.contains(&0) {
+    if x.is_empty() || lengths.contains(&0) {
         return x.builder().full(kind.result_dtype(x)?, &[batch, &produced].concat(), 0);
     }
     let dims = [batch, &needed].concat();
-    let limits = dims.iter().zip(x.dims()).map(|(&to, &from)| to.min(from)).collect_vec();
-    let padding = dims.iter().zip(&limits).map(|(to, from)| [0, to - from, 0]).collect_vec();
+    let limits = dims.iter().zip(&own).map(|(&to, &from)| to.min(from)).collect_vec();
+    let padding = dims.iter().zip(&limits).map(|(&to, &from)| [0.into(), to - from, 0.into()]).collect_vec();
     let cropped = x.slice(&vec![0; x.rank()], &limits, &vec![1; x.rank()])?;
     fft(cropped.pad(x.scalar_like(0), &padding)?, kind, lengths)
 }
 
 fn complex(op: &Op, kind: FftKind, rank: usize) -> Lowered {
     let x = op.input(0)?;
-    op.result(transform(x, kind, &x.dims()[batch_rank(x, rank)?..])?)
+    op.result(transform(x, kind, &x.dims_at(&(batch_rank(x, rank)?..x.rank()).collect_vec())?)?)
 }
 
 fn with_lengths(op: &Op, kind: FftKind, rank: usize) -> Lowered {

@@ -1,21 +1,24 @@
 //! The windows of all pooling ops, and average pooling.
 
-use super::window::{Layout, expect_shape, positions, shape_input, transposed};
+use super::window::{Layout, Sliding, expect_shape, fold, positions, shape_input};
 use crate::builder::Window;
 use crate::rules::prelude::*;
 
+/// More padding than this is trimmed to the axis, whose size must then be a number.
+const MAX_OPEN_PADDING: i64 = 256;
+
 /// The pooling that an op is, or is a gradient of. Everything here has the channels last.
-pub struct Pool {
+pub struct Pool<'c> {
     pub layout: Layout,
     /// One for each axis.
-    pub windows: Vec<Window>,
-    pub input: Vec<i64>,
-    pub output: Vec<i64>,
+    pub windows: Vec<Sliding<'c>>,
+    pub input: Vec<Size<'c>>,
+    pub output: Vec<Size<'c>>,
 }
 
-impl Pool {
+impl<'c> Pool<'c> {
     /// From the shape of the pooled tensor as the op has it.
-    pub fn of(op: &Op, input: &[i64]) -> Result<Self> {
+    pub fn of(op: &Op, input: &[Size<'c>]) -> Result<Self> {
         let rank = if op.is(Variant::Volume) { 5 } else { 4 };
         let layout = Layout::of(op, rank)?;
         let (sizes, strides) = match op.has_input("ksize") {
@@ -29,7 +32,8 @@ impl Pool {
         if sizes[rank - 1] == 1 && strides[rank - 1] != 1 {
             return Err(unsupported!("a stride over the channels needs a window over them"));
         }
-        let overlaps = windows.iter().all(|window| window.padding.iter().all(|&amount| amount < window.size));
+        let overlaps =
+            windows.iter().all(|window| window.padding.iter().all(|&amount| amount < window.shape.size));
         ensure!(overlaps, "the padding must be smaller than the window");
         let output = positions(&windows, &input)?;
         let windows =
@@ -38,22 +42,25 @@ impl Pool {
     }
 
     /// An input that has one element for each position of the window.
-    pub fn pooled<'c>(&self, op: &Op<'c>, index: usize) -> Result<Value<'c>> {
+    pub fn pooled(&self, op: &Op<'c>, index: usize) -> Result<Value<'c>> {
         let value = self.layout.inward(op.input(index)?)?;
         expect_shape(&op.input_name(index), value, &self.output)?;
         Ok(value)
     }
 
     /// Divides each position by the number of elements in its window, not counting padding.
-    fn divide<'c>(&self, sums: Value<'c>) -> Result<Value<'c>> {
+    fn divide(&self, sums: Value<'c>) -> Result<Value<'c>> {
         let (mut counts, rank) = (sums.scalar_like(1), sums.rank());
-        for (axis, window) in self.windows.iter().enumerate().filter(|(_, window)| window.size > 1) {
-            if window.padding == [0, 0] {
+        for (axis, &Sliding { shape: window, padding }) in self.windows.iter().enumerate() {
+            if window.size == 1 {
+                continue;
+            }
+            if padding.iter().all(|amount| amount.is(0)) {
                 counts = counts * window.size;
                 continue;
             }
-            let dims = [vec![self.output[axis]], vec![1; rank - 1 - axis]].concat();
-            let start = sums.builder().iota(DType::I64, &dims, 0)? * window.stride - window.padding[0];
+            let dims = [vec![self.output[axis]], vec![1.into(); rank - 1 - axis]].concat();
+            let start = sums.builder().iota(DType::I64, &dims, 0)? * window.stride - padding[0];
             counts =
                 counts * ((start + window.size).min(self.input[axis]) - start.max(0)).convert(sums.dtype());
         }
@@ -63,20 +70,23 @@ impl Pool {
 
 /// The window without the padding that all of its positions cover, but for one element at each end.
 /// XLA visits padding too, so a window far larger than its axis would take for ever.
-fn trimmed(window: Window, length: i64, positions: i64) -> Window {
-    if positions == 0 {
+fn trimmed<'c>(window: Sliding<'c>, length: Size<'c>, positions: Size<'c>) -> Sliding<'c> {
+    let is_small = window.padding.iter().all(|amount| amount.bounds()[1] <= MAX_OPEN_PADDING);
+    if is_small && length.constant().is_none() || positions == 0 {
         return window;
     }
-    let Window { size, stride, padding: [before, after], .. } = window;
+    let (length, positions) = (length.pin(), positions.pin());
+    let Window { size, stride, padding: [before, after], .. } = window.pin();
     let front = (before - (positions - 1) * stride - 1).max(0);
     let back = (size - before - length - 1).max(0);
-    Window { size: size - front - back, padding: [before - front, after - back], ..window }
+    let padding = [before - front, after - back].map(Size::from);
+    Sliding { shape: Window { size: size - front - back, ..window.shape }, padding }
 }
 
 fn average(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    let pool = Pool::of(op, x.dims())?;
-    let sums = pool.layout.inward(x)?.widen().reduce_window(&pool.windows, 0, |a, b| a + b)?;
+    let pool = Pool::of(op, &x.sizes())?;
+    let sums = fold(pool.layout.inward(x)?.widen(), &pool.windows, 0.into(), |a, b| a + b)?;
     op.result(pool.layout.outward(pool.divide(sums)?.convert(x.dtype()))?)
 }
 
@@ -85,12 +95,14 @@ fn average_gradient(op: &Op) -> Lowered {
     let dims = shape_input(op, 0)?;
     let pool = Pool::of(op, &dims)?;
     let gradient = pool.pooled(op, 1)?;
-    if gradient.count() == 0 {
+    if gradient.is_empty() {
         return op.result(op.b.full(gradient.dtype(), &dims, 0)?);
     }
     let (padding, windows): (Vec<_>, Vec<_>) = itertools::izip!(&pool.windows, &pool.input, &pool.output)
-        .map(|(&window, &length, &positions)| transposed(window, length, positions))
-        .map(|w| ([w.padding[0], w.padding[1], w.base_dilation - 1], Window { size: w.size, ..Window::UNIT }))
+        .map(|(&window, &length, &positions)| window.transposed(length, positions))
+        .map(|Sliding { shape, padding: [before, after] }| {
+            ([before, after, (shape.base_dilation - 1).into()], Window { size: shape.size, ..Window::UNIT })
+        })
         .unzip();
     let shares = pool.divide(gradient.widen())?;
     let sums = shares.pad(shares.scalar_like(0), &padding)?.reduce_window(&windows, 0, |a, b| a + b)?;

@@ -12,11 +12,11 @@ pub struct Channels {
 
 impl Channels {
     /// From TensorFlow's `axis`, in which -1 stands for the whole tensor.
-    pub fn new(dims: &[i64], axis: i64) -> Result<Self> {
+    pub fn new(dims: &[Size], axis: i64) -> Result<Self> {
         let rank = dims.len();
         ensure!((-1..rank as i64).contains(&axis), "axis {axis} is neither -1 nor an axis of shape {dims:?}");
         let axis = usize::try_from(axis).ok();
-        Ok(Self { axis, rank, count: axis.map_or(1, |axis| dims[axis]) })
+        Ok(Self { axis, rank, count: axis.map_or(1, |axis| dims[axis].pin()) })
     }
 
     /// The shape of a parameter.

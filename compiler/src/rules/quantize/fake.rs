@@ -20,7 +20,7 @@ impl<'c> Grid<'c> {
     fn new(op: &Op<'c>, index: usize) -> Result<Self> {
         let x = op.input(index)?;
         let axis = if op.is(Variant::PerChannel) { x.axis(-1)? as i64 } else { -1 };
-        let channels = Channels::new(x.dims(), axis)?;
+        let channels = Channels::new(&x.sizes(), axis)?;
         let [min, max] = if !op.has_input("min") {
             let [min, max]: [f64; 2] = [op.attr("min")?, op.attr("max")?];
             ensure!(min < max, "`min` is {min}, expected less than `max`, {max}");
@@ -61,7 +61,10 @@ fn masked<'c>(gradient: Value<'c>, mask: Value<'c>) -> Value<'c> {
 
 fn gradient_and_input<'c>(op: &Op<'c>) -> Result<[Value<'c>; 2]> {
     let [gradient, x] = op.inputs()?;
-    ensure!(gradient.dims() == x.dims(), "the gradient {gradient} does not have the shape of the input {x}");
+    ensure!(
+        gradient.sizes() == x.sizes(),
+        "the gradient {gradient} does not have the shape of the input {x}"
+    );
     Ok([gradient, x])
 }
 
@@ -112,7 +115,7 @@ pub fn scale_for<'c>(level: Value<'c>, end: Value<'c>) -> Value<'c> {
 fn quantize_and_dequantize(op: &Op) -> Lowered {
     let (input, range_given) = (op.input(0)?, op.attr::<bool>("range_given")?);
     let (x, channels) =
-        (input.widen(), Channels::new(input.dims(), op.optional_attr("axis")?.unwrap_or(-1))?);
+        (input.widen(), Channels::new(&input.sizes(), op.optional_attr("axis")?.unwrap_or(-1))?);
     let [min, max] = if range_given {
         given_range(op, channels)?.map(|end| end.convert(x.dtype()))
     } else {
@@ -137,7 +140,7 @@ fn quantize_and_dequantize(op: &Op) -> Lowered {
 
 fn quantize_and_dequantize_grad(op: &Op) -> Lowered {
     let [gradient, x] = gradient_and_input(op)?;
-    let channels = Channels::new(x.dims(), op.attr("axis")?)?;
+    let channels = Channels::new(&x.sizes(), op.attr("axis")?)?;
     let ([min, max], zeros) = (channels.inputs(op, 2)?, op.b.full(x.dtype(), &channels.dims(), 0)?);
     op.results([masked(gradient, x.ge(min) & x.le(max)), zeros, zeros])
 }

@@ -84,7 +84,7 @@ impl Layout {
     fn kernel_scale<'c>(&self, kernel: Uniform<'c>, sums: Value<'c>) -> Result<Value<'c>> {
         let Some(axis) = kernel.channels.axis else { return Ok(kernel.scale) };
         ensure!(self.kernel.last() == Some(&axis), "`rhs` can be quantized only along its output features");
-        Channels::new(sums.dims(), self.output[sums.rank() - 1] as i64)?.align(kernel.scale)
+        Channels::new(&sums.sizes(), self.output[sums.rank() - 1] as i64)?.align(kernel.scale)
     }
 }
 
@@ -129,10 +129,11 @@ fn convolution(op: &Op, x: Value, kernel: Value) -> Result<Convolution> {
 fn quantized(op: &Op) -> Lowered {
     let [x, kernel] = op.inputs()?;
     let layout = Layout::of(op, x.rank())?;
-    let (left, right) = (Uniform::read(op, 2, LHS, x.dims())?, Uniform::read(op, 4, RHS, kernel.dims())?);
+    let (left, right) = (Uniform::read(op, 2, LHS, &x.sizes())?, Uniform::read(op, 4, RHS, &kernel.sizes())?);
     ensure!(left.channels.axis.is_none(), "`lhs` must be quantized as a whole");
     let sums = layout.multiply(op, left.centered(x), right.centered(kernel))?;
-    let (to, kernel_scale) = (Uniform::read(op, 6, OUTPUT, sums.dims())?, layout.kernel_scale(right, sums)?);
+    let (to, kernel_scale) =
+        (Uniform::read(op, 6, OUTPUT, &sums.sizes())?, layout.kernel_scale(right, sums)?);
     let fits = [0, kernel_scale.rank()].contains(&to.scale.rank());
     ensure!(fits, "the result can be quantized only as a whole or like `rhs`");
     let scale = left.scale.convert(DType::F64).times(kernel_scale.convert(DType::F64));
@@ -158,10 +159,10 @@ fn quantize_examples(x: Value, examples: Channels) -> Result<[Value; 2]> {
 /// A float input and result, with a quantized kernel.
 fn hybrid(op: &Op) -> Lowered {
     let [x, kernel] = op.inputs()?;
-    let (layout, right) = (Layout::of(op, x.rank())?, Uniform::read(op, 2, RHS, kernel.dims())?);
-    let [steps, scale] = quantize_examples(x, Channels::new(x.dims(), layout.input[0] as i64)?)?;
+    let (layout, right) = (Layout::of(op, x.rank())?, Uniform::read(op, 2, RHS, &kernel.sizes())?);
+    let [steps, scale] = quantize_examples(x, Channels::new(&x.sizes(), layout.input[0] as i64)?)?;
     let sums = layout.multiply(op, steps, right.centered(kernel))?;
-    let scale = Channels::new(sums.dims(), layout.output[0] as i64)?.align(scale)?;
+    let scale = Channels::new(&sums.sizes(), layout.output[0] as i64)?.align(scale)?;
     op.result(sums.convert(DType::F32) * scale * layout.kernel_scale(right, sums)?)
 }
 

@@ -36,7 +36,7 @@ impl<'c> Scheme<'c> {
             "SCALED" => Mode::Scaled,
             other => return Err(invalid!("`mode` cannot be {other}")),
         };
-        let channels = Channels::new(x.dims(), op.attr::<i64>("axis")?.max(-1))?;
+        let channels = Channels::new(&x.sizes(), op.attr::<i64>("axis")?.max(-1))?;
         let (first, last) =
             integers.integer_range().ok_or_else(|| invalid!("{integers} is not quantized"))?;
         let (first, last) = (first as f64, last as f64);

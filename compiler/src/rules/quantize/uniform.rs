@@ -1,9 +1,8 @@
 //! Elementwise ops on integers `q` that stand for `(q - zero_point) * scale`.
 
-use tf2hlo_tensor::axes::broadcast_dims;
-
 use super::channels::Channels;
 use super::exact::Exact;
+use crate::builder::broadcast_sizes;
 use crate::rules::prelude::*;
 
 /// The attributes of one tensor: its axis, and its least and greatest integer.
@@ -37,7 +36,7 @@ pub struct Uniform<'c> {
 
 impl<'c> Uniform<'c> {
     /// Reads the scales at input `index` and the zero points after them, for a tensor of this shape.
-    pub fn read(op: &Op<'c>, index: usize, [axis, least, most]: Names, dims: &[i64]) -> Result<Self> {
+    pub fn read(op: &Op<'c>, index: usize, [axis, least, most]: Names, dims: &[Size]) -> Result<Self> {
         let channels = Channels::new(dims, op.attr(axis)?)?;
         let [scale, zero_point] = channels.inputs(op, index)?;
         if !matches!(op.name(), "UniformQuantize" | "UniformQuantizedClipByValue") {
@@ -79,13 +78,13 @@ pub fn steps_of<'c>(x: Value<'c>, inverse_scale: Value<'c>, zero_point: Value<'c
 
 fn quantize(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    let to = Uniform::read(op, 1, ONLY, x.dims())?;
+    let to = Uniform::read(op, 1, ONLY, &x.sizes())?;
     op.result(to.finish(op, steps_of(x, to.scale.constant_like(1).over(to.scale), to.zero_point))?)
 }
 
 fn dequantize(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    let from = Uniform::read(op, 1, ONLY, x.dims())?;
+    let from = Uniform::read(op, 1, ONLY, &x.sizes())?;
     op.result(from.centered(x).convert(DType::F32) * from.scale)
 }
 
@@ -101,21 +100,21 @@ fn converted<'c>(op: &Op<'c>, x: Value<'c>, from: Uniform<'c>, to: Uniform<'c>) 
 
 fn requantize(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    let (from, to) = (Uniform::read(op, 1, INPUT, x.dims())?, Uniform::read(op, 3, OUTPUT, x.dims())?);
+    let (from, to) = (Uniform::read(op, 1, INPUT, &x.sizes())?, Uniform::read(op, 3, OUTPUT, &x.sizes())?);
     op.result(to.finish(op, converted(op, x, from, to)?)?)
 }
 
 fn add(op: &Op) -> Lowered {
     let [x, y] = op.inputs()?;
-    let to = Uniform::read(op, 6, OUTPUT, &broadcast_dims(x.dims(), y.dims())?)?;
-    let x = converted(op, x, Uniform::read(op, 2, LHS, x.dims())?, to)?;
-    let y = converted(op, y, Uniform::read(op, 4, RHS, y.dims())?, to)?;
+    let to = Uniform::read(op, 6, OUTPUT, &broadcast_sizes(&x.sizes(), &y.sizes())?)?;
+    let x = converted(op, x, Uniform::read(op, 2, LHS, &x.sizes())?, to)?;
+    let y = converted(op, y, Uniform::read(op, 4, RHS, &y.sizes())?, to)?;
     op.result(to.finish(op, x + y)?)
 }
 
 fn clip_by_value(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    let [min, max] = Uniform::read(op, 3, ONLY, x.dims())?.channels.inputs(op, 1)?;
+    let [min, max] = Uniform::read(op, 3, ONLY, &x.sizes())?.channels.inputs(op, 1)?;
     op.result(x.clamp(min, max))
 }
 
