@@ -25,7 +25,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ import numpy as np
 os.environ.update(TF_CPP_MIN_LOG_LEVEL="3", TF_ENABLE_ONEDNN_OPTS="0")
 
 import tensorflow as tf
-from draw import GENERATORS, Draw, as_array
+from draw import GENERATORS, Axes, Draw, as_array
 
 HERE = Path(__file__).parent
 RECORDED_PER_GENERATOR = 3
@@ -54,6 +54,12 @@ class Case:
     inputs: dict[str, np.ndarray]
     expected: dict[str, np.ndarray]
     error: str | None
+    axes: Axes = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, data in self.files().items():
+            (folder / name).write_bytes(data)
 
     def files(self) -> dict[str, bytes]:
         tolerances = {name: tolerance(array) for name, array in self.expected.items()}
@@ -118,11 +124,29 @@ def npz(arrays: dict[str, np.ndarray]) -> bytes:
     return data.getvalue()
 
 
-def draw_case(name: str, seed: int) -> Case | None:
-    draw = Draw([zlib.crc32(name.encode()), seed])
+def open_session() -> Any:
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    return tf.compat.v1.Session(config=config)
+
+
+def answer(session: Any, case: Case) -> bool:
+    """Fills in TensorFlow's outputs or its error. It is false if TensorFlow has no kernel."""
+    try:
+        outputs = session.run(case.fetches, {f"{key}:0": value for key, value in case.inputs.items()})
+        case.expected = {key: as_array(value) for key, value in zip(case.fetches, outputs, strict=True)}
+    except (tf.errors.UnimplementedError, tf.errors.NotFoundError):
+        return False
+    except tf.errors.OpError as error:
+        if "No OpKernel" in error.message or "No registered" in error.message:
+            return False
+        case.error = re.sub(r"(?s).*Detected at node.*\nNode: [^\n]*\n", "", error.message)[:120]
+    return True
+
+
+def draw_case(name: str, seed: int) -> Case | None:
+    draw = Draw([zlib.crc32(name.encode()), seed])
     with tf.Graph().as_default() as graph:
         try:
             fetches = [tensor.name for tensor in tf.nest.flatten(GENERATORS[name](draw))]
@@ -131,17 +155,9 @@ def draw_case(name: str, seed: int) -> Case | None:
         if strings(draw.feeds) and not all(map(fits_json, draw.feeds.values())):
             return None
         case = Case(f"{name}/{seed}", graph.as_graph_def().SerializeToString(), fetches, draw.feeds, {}, None)
-        with tf.compat.v1.Session(config=config) as session:
-            try:
-                outputs = session.run(fetches, {f"{key}:0": value for key, value in draw.feeds.items()})
-                case.expected = {key: as_array(value) for key, value in zip(fetches, outputs, strict=True)}
-            except (tf.errors.UnimplementedError, tf.errors.NotFoundError):
-                return None
-            except tf.errors.OpError as error:
-                if "No OpKernel" in error.message or "No registered" in error.message:
-                    return None
-                case.error = re.sub(r"(?s).*Detected at node.*\nNode: [^\n]*\n", "", error.message)[:120]
-    return case
+        case.axes = draw.axes
+        with open_session() as session:
+            return case if answer(session, case) else None
 
 
 def is_small(case: Case) -> bool:
@@ -177,9 +193,7 @@ def difference(case: Case, actual: dict[str, np.ndarray]) -> str | None:
 
 
 def judge(case: Case, binary: str, folder: Path, device: str = "cpu") -> tuple[str, str]:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in case.files().items():
-        (folder / name).write_bytes(data)
+    case.write(folder)
     inputs = folder / ("inputs.json" if strings(case.inputs) else "inputs.npz")
     outputs = folder / ("actual.json" if strings(case.expected) else "actual.npz")
     if strings(case.inputs):
@@ -247,6 +261,11 @@ def record(options: argparse.Namespace) -> int:
     return 0
 
 
+def load_families() -> None:
+    for family in sorted((HERE / "families").glob("*.py")):
+        importlib.import_module(f"families.{family.stem}")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(required=True)
@@ -268,8 +287,7 @@ def main() -> int:
     options = parser.parse_args()
     # TensorFlow itself crashes on some graphs, and this shows which.
     faulthandler.enable()
-    for family in sorted((HERE / "families").glob("*.py")):
-        importlib.import_module(f"families.{family.stem}")
+    load_families()
     return int(options.command(options))
 
 

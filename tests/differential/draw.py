@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 T = TypeVar("T")
+# For some inputs, the name of each axis whose size is open.
+Axes = dict[str, list[str | None]]
 
 HALVES = [tf.float16, tf.bfloat16]
 WIDE_FLOATS = [tf.float32, tf.float64]
@@ -37,6 +39,8 @@ class Draw:
     def __init__(self, seed: Sequence[int]) -> None:
         self.rng = np.random.default_rng(seed)
         self.feeds: dict[str, np.ndarray] = {}
+        self.axes: Axes = {}
+        self.sizes: dict[str, int] = {}
 
     def choice(self, options: Sequence[T]) -> T:
         return options[self.rng.integers(len(options))]
@@ -96,6 +100,16 @@ class Draw:
             if self.chance(0.1)
             else self.feed(array)
         )
+
+    def open_input(
+        self, shape: Sequence[int | str], dtype: Any, low: float = -4, high: float = 4, most: int = 7
+    ) -> Any:
+        """A placeholder in which some sizes are unknown. Equal names are fed equal sizes, up to `most`."""
+        sizes = [self.sizes.setdefault(n, self.between(2, most)) if isinstance(n, str) else n for n in shape]
+        name = f"input{len(self.feeds)}"
+        self.feeds[name] = self.array(sizes, dtype, low, high, special=False)
+        self.axes[name] = [size if isinstance(size, str) else None for size in shape]
+        return tf.compat.v1.placeholder(dtype, [None if isinstance(n, str) else n for n in shape], name)
 
 
 Generator = Callable[[Draw], Any]

@@ -61,7 +61,8 @@ fn without_compiler(folder: &Folder) -> LoadedBundle {
 #[test]
 fn a_bundle_takes_every_size_in_its_ranges_and_no_other() {
     let folder = centered();
-    let compile = "compile model.mlir --shape in_*=batch,length --range batch=0..3 --range length=1..9 -o m.hlopkg";
+    let compile =
+        "compile model.mlir --shape in_*=batch,length --range batch=0..3 --range length=1..9 -o m.hlopkg";
     folder.shell(&format!("set -f; TF2HLO_TEST_PADDING=0 \"$0\" {compile}")).succeeds();
     let bundle = without_compiler(&folder);
     for (rows, length) in iproduct!(0..=3, 1..=9) {
@@ -93,14 +94,17 @@ fn sizes_that_tensorflow_rejects_fail_at_their_node_and_the_others_broadcast() {
         }
         let error = bundle.run(None, &inputs).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Check);
-        assert!(error.to_string().contains("product") && error.to_string().contains(&format!("a = {a}, b = {b}")));
+        assert!(
+            error.to_string().contains("product") && error.to_string().contains(&format!("a = {a}, b = {b}"))
+        );
     }
 }
 
 #[test]
 fn a_node_that_pins_a_size_is_named() {
     let folder = model(["?x?xf32", "f32"], r#"%z = "tf.Cholesky"(%x) : (!X) -> !F loc("factor")"#);
-    let compile = |range| folder.run(&format!("compile model.mlir --shape in_x=n,n --range n={range} -o m.hlopkg"));
+    let compile =
+        |range| folder.run(&format!("compile model.mlir --shape in_x=n,n --range n={range} -o m.hlopkg"));
     compile("1..40").is_refused(&["factor", "`n` as a fixed number", "help: put a number"]);
     let ended = compile("1..3");
     assert!(ended.stderr.contains("each of its values gets programs"), "{}", ended.stderr);
@@ -127,7 +131,8 @@ fn wrong_names_and_ranges_are_explained() {
 fn a_bundle_with_host_clusters_takes_its_ranges_without_a_compiler() {
     let source = Model::open(fixture("models/clusters/model")).unwrap();
     let signature = source.signature(Some("examples")).unwrap();
-    let examples = crate::clusters::read(&fixture("models/clusters/examples-0.inputs.json"), &signature.inputs);
+    let examples =
+        crate::clusters::read(&fixture("models/clusters/examples-0.inputs.json"), &signature.inputs);
     let mut request = Request::default();
     (request.signature, request.inputs) = (Some("examples".to_owned()), examples.clone());
     request.open_shapes.insert("serialized".to_owned(), "batch".parse().unwrap());
@@ -193,7 +198,8 @@ fn a_size_that_an_input_gives_by_its_value_stays_open_too() {
     let model = crate::loaded::load(&folder, "model.mlir");
     let check = |count: i32| {
         let (size, value) = (Tensor::new(&[1], &[count]).unwrap(), Tensor::new(&[], &[7.0_f32]).unwrap());
-        let outputs = model.run(None, &[("in_x".to_owned(), size), ("in_y".to_owned(), value)].into()).unwrap();
+        let outputs =
+            model.run(None, &[("in_x".to_owned(), size), ("in_y".to_owned(), value)].into()).unwrap();
         assert_eq!(*outputs["z"].values::<f32>().unwrap(), vec![7.0; count as usize]);
     };
     assert_eq!(count_waits(|| [30, 9].into_iter().chain(1..=32).for_each(check)), 2);
@@ -201,8 +207,10 @@ fn a_size_that_an_input_gives_by_its_value_stays_open_too() {
 
 #[test]
 fn a_frozen_bundle_keeps_its_ranges() {
-    let bundle = Bundle::open(fixture("formats/3/ranges.hlopkg")).unwrap().load(&Device::open("cpu").unwrap());
-    let [inputs, expected] = ["inputs", "expected"].map(|it| io::read(fixture(&format!("models/cnn/{it}.npz"))).unwrap());
+    let bundle =
+        Bundle::open(fixture("formats/3/ranges.hlopkg")).unwrap().load(&Device::open("cpu").unwrap());
+    let [inputs, expected] =
+        ["inputs", "expected"].map(|it| io::read(fixture(&format!("models/cnn/{it}.npz"))).unwrap());
     assert_close(&bundle.run(None, &inputs).unwrap(), &expected);
     let too_many = [("image".to_owned(), counting(&[5, 9, 9, 3]))].into();
     assert!(bundle.run(None, &too_many).unwrap_err().to_string().contains("range of 1..4"));
