@@ -24,10 +24,15 @@ impl<'c> Value<'c> {
         self.elements(&mut { MAX_OPS })
     }
 
+    /// Like [`Self::known_sizes`], but only if a symbol is among what decides them.
+    pub fn open_elements(self) -> Option<Elements<'c>> {
+        (self.builder.is_open() && !self.is_fixed()).then(|| self.known_sizes()).flatten()
+    }
+
     /// Like [`Self::require`], for integers that may be open sizes.
     pub fn require_sizes(self, what: &str) -> Result<Elements<'c>> {
         self.builder.take_fault()?;
-        if self.builder.is_open() {
+        if self.builder.is_open() && self.dtype().is_integer() {
             if let Some(sizes) = self.known_sizes() {
                 return Ok(sizes);
             }
@@ -43,9 +48,8 @@ impl<'c> Value<'c> {
 
     /// The same value as one op, if it is arithmetic on sizes. Where no symbol is left, it is a constant.
     pub fn simplify_sizes(self) -> Result<Self> {
-        let is_candidate = self.builder.is_open() && !self.is_fixed();
-        let is_simple = || self.producer().is_some_and(|op| op.operands().is_empty());
-        match (is_candidate && !is_simple()).then(|| self.known_sizes()).flatten() {
+        let is_simple = !self.builder.is_open() || self.producer().is_some_and(|op| op.operands().is_empty());
+        match (!is_simple).then(|| self.open_elements()).flatten() {
             Some(sizes) => self.builder.sizes_tensor(self.dtype(), &self.ty.dims, &sizes),
             None => Ok(self),
         }
@@ -54,7 +58,7 @@ impl<'c> Value<'c> {
     /// Like [`Self::known`], but what sizes decide is known too, behind a guard on its value.
     pub fn decided(self) -> Option<Tensor> {
         self.known().or_else(|| {
-            let sizes = self.builder.is_open().then(|| self.known_sizes())??;
+            let sizes = self.open_elements()?;
             Tensor::from_scalars(self.ty.clone(), sizes.into_iter().map(Size::decide)).ok()
         })
     }

@@ -31,7 +31,7 @@ pub use crate::ir::hlo::{Convolution, Dot, Gather, Scatter, Window};
 use crate::ir::{self, Block, Context, Cursor, Location, Operation};
 pub use elementwise::Operand;
 pub use region::types_of;
-pub use size::{Size, SizedType, Sizes, broadcast_sizes, same_sizes};
+pub use size::{Size, SizedType, Sizes, admits, broadcast_sizes, same_sizes};
 pub use symbols::OpenFunction;
 pub use value::Value;
 pub use verify::verify;

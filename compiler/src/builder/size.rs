@@ -11,7 +11,7 @@ use std::{fmt, iter, ops};
 
 use itertools::Itertools;
 use tf2hlo_program::{Bounds, Expr, Relation};
-use tf2hlo_tensor::{DType, TensorType};
+use tf2hlo_tensor::{DType, Shape, TensorType};
 
 use super::Builder;
 use crate::error::{Result, ensure, invalid};
@@ -239,6 +239,36 @@ impl iter::Product for Size<'_> {
     }
 }
 
+impl tf2hlo_host::sizes::Length for Size<'_> {
+    fn number(self) -> Option<i64> {
+        self.constant()
+    }
+
+    fn plus(self, other: Self) -> Self {
+        self + other
+    }
+
+    fn minus(self, other: Self) -> Self {
+        self - other
+    }
+
+    fn times(self, other: Self) -> Self {
+        self * other
+    }
+
+    fn over(self, divisor: Self) -> Self {
+        self / divisor
+    }
+
+    fn at_least(self, least: Self) -> Self {
+        self.max(least)
+    }
+
+    fn at_most(self, most: Self) -> Self {
+        self.min(most)
+    }
+}
+
 impl fmt::Display for Size<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.open {
@@ -299,6 +329,12 @@ arrays_of_sizes!(1 2 3 4 5 6 7 8);
 /// Whether two lists are plainly the same for all values of the symbols. It records no guard.
 pub fn same_sizes<'c>(a: &[Size<'c>], b: &[Size<'c>]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.is(*b))
+}
+
+/// Whether a shape, in which some sizes may be unknown, allows these.
+pub fn admits(shape: &Shape, sizes: &[Size]) -> bool {
+    let fits = |(&dim, &size): (&i64, &Size)| dim < 0 || size == dim;
+    shape.dims().is_none_or(|dims| dims.len() == sizes.len() && dims.iter().zip(sizes).all(fits))
 }
 
 /// The shape that NumPy's broadcasting makes of two.

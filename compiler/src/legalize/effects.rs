@@ -85,7 +85,10 @@ impl<'c> Op<'c> {
     /// Replaces the value of the variable that an input is the handle of with one of its type.
     pub fn write(&self, index: usize, value: Value<'c>) -> Lowered {
         let old = self.read(index)?;
-        ensure!(old.ty() == value.ty(), "the variable holds {old}, and the update gives {value}");
+        ensure!(
+            old.sized_type() == value.sized_type(),
+            "the variable holds {old}, and the update gives {value}"
+        );
         self.store(self.slot(index)?, value);
         Ok(())
     }

@@ -8,7 +8,7 @@ use tf2hlo_tensor::{DType, Tensor};
 
 use super::attrs::FromAttr;
 use super::{Item, Lowering};
-use crate::builder::{Builder, Size, Value};
+use crate::builder::{Builder, Size, Value, admits};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::ir::{Attr, Operation, Type};
 use crate::registry::{self, OpDef};
@@ -100,6 +100,13 @@ impl<'c> Op<'c> {
     /// Like [`Self::ints`], for integers that may be open sizes.
     pub fn sizes(&self, index: usize) -> Result<Vec<Size<'c>>> {
         self.input(index)?.require_sizes(&self.input_name(index))
+    }
+
+    /// Like [`Self::sizes`], for exactly one.
+    pub fn size(&self, index: usize) -> Result<Size<'c>> {
+        let sizes = self.sizes(index)?;
+        ensure!(sizes.len() == 1, "{} has {} elements, expected 1", self.input_name(index), sizes.len());
+        Ok(sizes[0])
     }
 
     /// Like [`Self::ints`], for exactly `N` of them.
@@ -214,14 +221,9 @@ impl<'c> Op<'c> {
         );
         for (declared, result) in declared.iter().zip_eq(&results) {
             if let (Type::Tensor(element, shape), Item::Tensor(value)) = (declared.ty(), result) {
-                let (sizes, dims) = (value.sizes(), shape.dims());
-                let admits = |dims: &[i64]| {
-                    dims.len() == sizes.len()
-                        && dims.iter().zip(&sizes).all(|(&dim, &size)| dim < 0 || size == dim)
-                };
                 ensure!(
                     element.dtype() == Some(value.dtype())
-                        && (self.lowering.job.mode.resized || dims.is_none_or(admits)),
+                        && (self.lowering.job.mode.resized || admits(&shape, &value.sizes())),
                     "it gives {value}, but declares {}",
                     declared.ty()
                 );

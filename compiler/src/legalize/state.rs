@@ -80,10 +80,10 @@ impl<'c> Lowering<'c> {
     pub(super) fn fail_unless(&self, check: Check, ok: Value<'c>) -> Result<()> {
         self.b.take_fault()?;
         ensure!(ok.dtype() == DType::Bool, "the condition is {ok}, expected bool");
-        if ok.count() == 0 {
+        if ok.volume().is(0) {
             return Ok(());
         }
-        match ok.known().map(|flags| flags.scalars().all(|flag| flag.is_nonzero())) {
+        match ok.decided().map(|flags| flags.scalars().all(|flag| flag.is_nonzero())) {
             Some(true) => return Ok(()),
             // In a branch or a loop, the op may never run.
             Some(false) if self.b.cursor().block() == self.b.entry() => {
@@ -107,7 +107,9 @@ impl<'c> Lowering<'c> {
                 // It lives only as long as the call.
                 (None, _) => continue,
                 (Some(Item::Table(old)), Item::Table(new)) if old == *new => continue,
-                (Some(Item::Tensor(old)), Item::Tensor(new)) if old.ty() == new.ty() => (old, *new),
+                (Some(Item::Tensor(old)), Item::Tensor(new)) if old.sized_type() == new.sized_type() => {
+                    (old, *new)
+                }
                 _ => {
                     return Err(unsupported!(
                         "`{slot}` changes in a way that cannot be kept on a device, such as its shape"

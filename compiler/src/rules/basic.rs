@@ -1,6 +1,7 @@
 //! Constants, identities and assertions.
 
 use super::prelude::*;
+use crate::builder::admits;
 use crate::ir::Attr;
 
 fn constant(op: &Op) -> Lowered {
@@ -29,7 +30,7 @@ fn placeholder(_: &Op) -> Lowered {
 fn assert(op: &Op) -> Lowered {
     op.ignore(&["summarize"]);
     let condition = op.input(0)?;
-    ensure!(condition.count() == 1, "the condition is {condition}, expected a scalar");
+    ensure!(condition.volume() == 1, "the condition is {condition}, expected a scalar");
     let strings = (1..op.input_count()).filter_map(|index| match op.item(index) {
         Ok(Item::Strings(text)) => Some(String::from_utf8_lossy(&text.strings().join(&b' ')).into_owned()),
         _ => None,
@@ -49,7 +50,7 @@ fn check_numerics(op: &Op) -> Lowered {
 fn ensure_shape(op: &Op) -> Lowered {
     let (x, shape) = (op.input(0)?, op.attr::<tf2hlo_tensor::Shape>("shape")?);
     op.check(
-        op.b.scalar(DType::Bool, shape.admits(x.dims())),
+        op.b.scalar(DType::Bool, admits(&shape, &x.sizes())),
         format!("{x} does not have the shape {shape}"),
     )?;
     op.result(x)
@@ -58,7 +59,7 @@ fn ensure_shape(op: &Op) -> Lowered {
 /// A scalar is true unless it is zero, and any other tensor unless it is empty.
 fn to_bool(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    op.result(if x.rank() == 0 { x.convert(DType::Bool) } else { op.b.scalar(DType::Bool, x.count() > 0) })
+    op.result(if x.rank() == 0 { x.convert(DType::Bool) } else { op.b.scalar(DType::Bool, !x.is_empty()) })
 }
 
 pub const RULES: Rules = &[

@@ -20,7 +20,7 @@ fn return_reference(op: &Op) -> Lowered {
 fn assign(op: &Op) -> Lowered {
     let (slot, value, same_shape) = (op.slot(0)?, op.value_item(1)?, op.attr::<bool>("validate_shape")?);
     if let (Some(Item::Tensor(old)), Item::Tensor(new)) = (op.load(&slot)?, &value) {
-        let fits = old.dtype() == new.dtype() && (!same_shape || old.dims() == new.dims());
+        let fits = old.dtype() == new.dtype() && (!same_shape || old.sizes() == new.sizes());
         ensure!(fits, "variable `{slot}` holds {old}, and is assigned {new}");
     }
     op.store(slot, value);
@@ -29,7 +29,7 @@ fn assign(op: &Op) -> Lowered {
 
 fn update<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lowered {
     let (old, change) = (op.read(0)?, op.input(1)?);
-    ensure!(old.ty() == change.ty(), "the variable holds {old}, and the update is {change}");
+    ensure!(old.sized_type() == change.sized_type(), "the variable holds {old}, and the update is {change}");
     op.write(0, formula(old, change))?;
     return_reference(op)
 }

@@ -11,7 +11,10 @@ fn add_n(op: &Op) -> Lowered {
     op.ignore(&["shape"]);
     let (first, terms) = (op.input(0)?, op.all_inputs()?);
     for term in &terms {
-        ensure!(term.ty() == first.ty(), "cannot add {first} and {term}, which must have one shape");
+        ensure!(
+            term.sized_type() == first.sized_type(),
+            "cannot add {first} and {term}, which must have one shape"
+        );
     }
     op.result(terms[1..].iter().fold(first, |sum, &term| sum + term))
 }
@@ -25,7 +28,7 @@ fn pow(op: &Op) -> Lowered {
     if !x.dtype().is_integer() {
         return op.result(as_written::power(x, y));
     }
-    if x.count() > 0 {
+    if !x.is_empty() {
         op.check(y.ge(0), "integers to negative integer powers are not allowed")?;
     }
     op.result(as_written::wrapping(x, y, integer_power))
@@ -56,7 +59,7 @@ fn squared_difference<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
 
 fn cross(op: &Op) -> Lowered {
     let [a, b] = alike(op)?;
-    ensure!(a.dims().last() == Some(&3), "the last axis of {a} must have size 3");
+    ensure!(a.sizes().last().is_some_and(|&size| size == 3), "the last axis of {a} must have size 3");
     let axis = a.rank() - 1;
     let component = |i: i64| {
         let (j, k) = ((i + 1) % 3, (i + 2) % 3);

@@ -3,6 +3,7 @@
 //! The simplifier treats floats as real numbers and integers as unbounded. Each function here
 //! spells one operation so that a rewrite which would change the answer does not match.
 
+use crate::builder::same_sizes;
 use crate::ir::hlo::Elementwise::{self, Exp, Pow};
 use crate::rules::prelude::*;
 
@@ -30,8 +31,11 @@ pub fn wrapping<'c>(x: Value<'c>, y: Value<'c>, formula: fn(Value<'c>, Value<'c>
 
 /// XLA makes `exp(a) * exp(b)` into `exp(a + b)`, which overflows elsewhere.
 pub fn product<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    let is_data = |x: Value| !x.is_fixed() && x.open_elements().is_none();
     match x.dtype().is_signed() {
-        true if x.dims() == y.dims() && !(x.is_fixed() || y.is_fixed()) => wrapping(x, y, |x, y| x * y),
+        true if same_sizes(&x.sizes(), &y.sizes()) && is_data(x) && is_data(y) => {
+            wrapping(x, y, |x, y| x * y)
+        }
         false if comes_from(y, &[Exp]) => hidden(x, &[Exp]) * y,
         _ => x * y,
     }

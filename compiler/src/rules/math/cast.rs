@@ -36,12 +36,15 @@ fn truncate(x: Value, to: DType) -> Result<Value> {
 fn bitcast(x: Value, to: DType) -> Result<Value> {
     let from = x.dtype();
     ensure!(to != DType::String, "cannot reinterpret {x} as {to}");
-    let mut dims = x.dims().to_vec();
+    let mut dims = x.sizes();
     if from.size() > to.size() {
-        dims.push((from.size() / to.size()) as i64);
+        dims.push(((from.size() / to.size()) as i64).into());
     } else if from.size() < to.size() {
         let needed = (to.size() / from.size()) as i64;
-        ensure!(dims.pop() == Some(needed), "the last axis of {x} must have size {needed} to make {to}");
+        ensure!(
+            dims.pop().is_some_and(|size| size == needed),
+            "the last axis of {x} must have size {needed} to make {to}"
+        );
     }
     // StableHLO reinterprets only integers and floats, so other types pass through those.
     let source = match from {
@@ -52,7 +55,7 @@ fn bitcast(x: Value, to: DType) -> Result<Value> {
     };
     let target = if to == DType::Bool { DType::U8 } else { to.real() };
     let source = match (target.size() / source.dtype().size()) as i64 {
-        group @ 2.. if to.is_complex() => source.reshape(&[&dims[..], &[2, group]].concat())?,
+        group @ 2.. if to.is_complex() => source.reshape(&[&dims[..], &[2, group].to_sizes()].concat())?,
         _ => source,
     };
     // XLA merges two changes of width into one that it then rejects.
@@ -61,7 +64,7 @@ fn bitcast(x: Value, to: DType) -> Result<Value> {
     if !to.is_complex() {
         return Ok(result.reshape(&dims)?.convert(to));
     }
-    let parts = result.reshape(&[&dims[..], &[2]].concat())?;
+    let parts = result.reshape(&[&dims[..], &[2.into()]].concat())?;
     Ok(parts.index_axis(dims.len(), 0)?.complex(parts.index_axis(dims.len(), 1)?))
 }
 

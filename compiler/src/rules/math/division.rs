@@ -6,7 +6,7 @@ use crate::rules::prelude::*;
 /// A rule for which an integer divisor of zero is an error.
 fn divide<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lowered {
     let [x, y] = op.inputs()?;
-    if y.dtype().is_integer() && x.count() > 0 {
+    if y.dtype().is_integer() && !x.is_empty() {
         op.check(y.ne(0), "integer division by zero")?;
     }
     op.result(formula(x, y))
@@ -16,9 +16,15 @@ fn to_whole<'c>(x: Value<'c>, round: Unary<'c>) -> Value<'c> {
     if x.dtype().is_integer() { x } else { round(x) }
 }
 
+/// Whether this is arithmetic on open sizes that are not negative, for which both ways to round agree.
+fn are_sizes(x: Value, y: Value) -> bool {
+    let is_size = |x: Value| x.known_sizes().is_some_and(|sizes| sizes.into_iter().all(|size| size >= 0));
+    (x.open_elements().is_some() || y.open_elements().is_some()) && is_size(x) && is_size(y)
+}
+
 pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
     let quotient = x / y;
-    match x.dtype().is_signed() {
+    match x.dtype().is_signed() && !are_sizes(x, y) {
         true => overshoots(x % y, y).select(quotient - 1, quotient),
         false => to_whole(quotient, Value::floor),
     }
@@ -27,7 +33,7 @@ pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
 /// The remainder with the sign of the divisor.
 pub fn floor_mod<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
     let remainder = x % y;
-    if x.dtype().is_unsigned() {
+    if x.dtype().is_unsigned() || are_sizes(x, y) {
         remainder
     } else {
         overshoots(remainder, y).select(remainder + y, remainder)

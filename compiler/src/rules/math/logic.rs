@@ -1,14 +1,13 @@
 //! Comparisons, choices, and operations on truth values and bits.
 
-use tf2hlo_tensor::axes::can_broadcast;
-
 use super::{alike, as_written, binary, unary};
+use crate::builder::broadcast_sizes;
 use crate::rules::prelude::*;
 
 /// Tensors whose shapes do not broadcast are simply unequal, if the op allows it.
 fn equality(op: &Op, equal: bool) -> Lowered {
     let [x, y] = op.inputs()?;
-    if !op.attr::<bool>("incompatible_shape_error")? && !can_broadcast(x.dims(), y.dims()) {
+    if !op.attr::<bool>("incompatible_shape_error")? && broadcast_sizes(&x.sizes(), &y.sizes()).is_err() {
         return op.result(op.b.scalar(DType::Bool, !equal));
     }
     op.result(if equal { x.eq(y) } else { x.ne(y) })
@@ -22,11 +21,11 @@ fn approximate_equal(op: &Op) -> Lowered {
 /// The condition is a scalar, a vector that chooses rows, or of the shape of the choices.
 fn select(op: &Op) -> Lowered {
     let [condition, yes, no] = op.inputs()?;
-    ensure!(yes.dims() == no.dims(), "the choices {yes} and {no} must have one shape");
-    let fits =
-        condition.dims() == yes.dims() || condition.rank() <= 1 && yes.dims().starts_with(condition.dims());
+    ensure!(yes.sizes() == no.sizes(), "the choices {yes} and {no} must have one shape");
+    let fits = condition.sizes() == yes.sizes()
+        || condition.rank() <= 1 && yes.sizes().starts_with(&condition.sizes());
     ensure!(fits, "the condition {condition} does not fit the choices {yes}");
-    let condition = condition.broadcast_in_dim(yes.dims(), &(0..condition.rank()).collect_vec())?;
+    let condition = condition.broadcast_in_dim(yes.sizes(), &(0..condition.rank()).collect_vec())?;
     op.result(condition.select(yes, no))
 }
 
@@ -39,7 +38,7 @@ fn select_v2(op: &Op) -> Lowered {
 fn clip_by_value<'c>(op: &Op<'c>) -> Lowered {
     let [x, least, most] = op.inputs()?;
     for bound in [least, most] {
-        ensure!(bound.rank() == 0 || bound.dims() == x.dims(), "the bound {bound} does not fit {x}");
+        ensure!(bound.rank() == 0 || bound.sizes() == x.sizes(), "the bound {bound} does not fit {x}");
     }
     let clip = |part: fn(Value<'c>) -> Value<'c>| {
         let [x, least, most] = [x, least, most].map(part);

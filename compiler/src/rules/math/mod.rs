@@ -50,6 +50,6 @@ fn paired<'c>(op: &Op<'c>, formula: impl FnOnce(Value<'c>, Value<'c>) -> Value<'
 /// The two inputs of an op that does not broadcast.
 fn alike<'c>(op: &Op<'c>) -> Result<[Value<'c>; 2]> {
     let [x, y] = op.inputs()?;
-    ensure!(x.ty() == y.ty(), "the inputs {x} and {y} must have one shape and type");
+    ensure!(x.sized_type() == y.sized_type(), "the inputs {x} and {y} must have one shape and type");
     Ok([x, y])
 }

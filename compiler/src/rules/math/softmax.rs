@@ -1,7 +1,6 @@
 //! Softmax over the last axis, and losses.
 
-use tf2hlo_tensor::axes::broadcast_dims;
-
+use crate::builder::broadcast_sizes;
 use crate::rules::prelude::*;
 
 /// The steps of a softmax, in at least f32. Logits are shifted so that the greatest is zero.
@@ -43,7 +42,7 @@ fn log_softmax(op: &Op) -> Lowered {
 /// The loss of each row, and its gradient.
 fn cross_entropy(op: &Op) -> Lowered {
     let [logits, labels] = op.inputs()?;
-    let dims = broadcast_dims(logits.dims(), labels.dims())?;
+    let dims = broadcast_sizes(&logits.sizes(), &labels.sizes())?;
     ensure!(dims.len() == 2, "the logits {logits} and labels {labels} must broadcast to a matrix");
     let (softmax, labels) = (Softmax::of(logits.broadcast_to(&dims)?)?, labels.widen());
     let loss = (labels * -softmax.logarithms()).sum(&[1])?;
@@ -53,11 +52,11 @@ fn cross_entropy(op: &Op) -> Lowered {
 /// Like [`cross_entropy`], with the index of one class for each row.
 fn sparse_cross_entropy(op: &Op) -> Lowered {
     let [logits, labels] = op.inputs()?;
-    let [rows, classes] = logits.shape()?;
-    ensure!(labels.dims() == [rows], "the labels {labels} do not fit the logits {logits}");
+    let [rows, classes] = logits.size_array()?;
+    ensure!(labels.sizes() == [rows], "the labels {labels} do not fit the logits {logits}");
     ensure!(classes > 0, "the logits {logits} have no class");
     op.check(labels.ge(0) & labels.lt(classes), format!("a label is outside the range [0, {classes})"))?;
-    let is_label = op.b.iota(labels.dtype(), logits.dims(), 1)?.eq(labels.expand_dims(1)?);
+    let is_label = op.b.iota(labels.dtype(), logits.sizes(), 1)?.eq(labels.expand_dims(1)?);
     let softmax = Softmax::of(logits)?;
     let loss = is_label.select(-softmax.logarithms(), 0).sum(&[1])?;
     let gradient = softmax.probabilities() - is_label.convert(loss.dtype());

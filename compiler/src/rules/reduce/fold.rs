@@ -13,7 +13,7 @@ fn reduction<'c>(op: &Op<'c>, fold: fn(Value<'c>, &[usize]) -> Result<Value<'c>>
 /// The mean of nothing is NaN for floats, and zero for integers and complex numbers. Integers are
 /// summed in 64 bits, and their quotient is rounded toward zero.
 fn mean<'c>(x: Value<'c>, axes: &[usize]) -> Result<Value<'c>> {
-    let count = x.dims_at(axes)?.into_iter().fold(1, i64::saturating_mul);
+    let count: Size = x.sizes_at(axes)?.into_iter().product();
     Ok(match x.dtype() {
         _ if axes.is_empty() => x,
         dtype if dtype.is_signed() => x.convert(DType::I64).sum(axes)? / count.max(1),

@@ -8,22 +8,22 @@ use crate::rules::prelude::*;
 pub struct Span<'c> {
     /// The lowest of them.
     pub low: Position<'c>,
-    pub count: i64,
+    pub count: Size<'c>,
     /// Negative if they are visited from the highest down.
     pub stride: i64,
 }
 
 impl<'c> Span<'c> {
-    pub fn contiguous(low: Position<'c>, count: i64) -> Self {
+    pub fn contiguous(low: Position<'c>, count: Size<'c>) -> Self {
         Self { low, count, stride: 1 }
     }
 
     fn step(self) -> i64 {
-        if self.count > 1 { self.stride.abs() } else { 1 }
+        if self.count.bounds()[1] > 1 { self.stride.saturating_abs() } else { 1 }
     }
 
     /// The length from the lowest position to the highest, with both.
-    fn extent(self) -> i64 {
+    fn extent(self) -> Size<'c> {
         (self.count - 1) * self.step() + 1
     }
 }
@@ -36,7 +36,7 @@ impl<'c> Block<'c> {
         self.0.iter().copied().map(field).collect()
     }
 
-    pub fn dims(&self) -> Vec<i64> {
+    pub fn sizes(&self) -> Vec<Size<'c>> {
         self.each(|span| span.count)
     }
 
@@ -44,7 +44,7 @@ impl<'c> Block<'c> {
         self.0.iter().positions(|span| span.stride < 0).collect()
     }
 
-    fn known_corner(&self) -> Option<Vec<i64>> {
+    fn known_corner(&self) -> Option<Vec<Size<'c>>> {
         self.0.iter().map(|span| span.low.known()).collect()
     }
 
@@ -54,19 +54,21 @@ impl<'c> Block<'c> {
 
     /// An empty tensor can be indexed only where a check has failed.
     fn misses(&self, x: Value<'c>) -> bool {
-        x.count() == 0 || self.dims().contains(&0)
+        // A plain slice needs no special case, and so no guard, for the sizes at which it is empty.
+        let is_plain = self.0.iter().all(|span| span.stride == 1 && span.low.known().is_some());
+        x.sizes().into_iter().chain(self.sizes()).any(|size| size.is(0) || !is_plain && size < 1)
     }
 
     pub fn read(&self, x: Value<'c>) -> Result<Value<'c>> {
         if self.misses(x) {
-            return x.builder().full(x.dtype(), &self.dims(), 0);
+            return x.builder().full(x.dtype(), self.sizes(), 0);
         }
         let extents = self.each(Span::extent);
         let (source, starts) = match self.known_corner() {
             Some(starts) => (x, starts),
-            None => (x.dynamic_slice(&self.corner(x), &extents)?, vec![0; x.rank()]),
+            None => (x.dynamic_slice(&self.corner(x), &extents)?, vec![0.into(); x.rank()]),
         };
-        let limits = starts.iter().zip(extents).map(|(start, extent)| start + extent).collect_vec();
+        let limits = starts.iter().zip(extents).map(|(&start, extent)| start + extent).collect_vec();
         source.slice(&starts, &limits, &self.each(Span::step))?.reverse(&self.reversed_axes())
     }
 
@@ -82,16 +84,16 @@ impl<'c> Block<'c> {
             return Ok(x);
         }
         let (corner, mut patch) = (self.corner(x), self.spread(values)?);
-        if patch.dims() != values.dims() {
-            let selected = self.spread(x.builder().full(DType::Bool, values.dims(), true)?)?;
-            patch = selected.select(patch, x.dynamic_slice(&corner, patch.dims())?);
+        if self.0.iter().any(|span| span.step() > 1) {
+            let selected = self.spread(x.builder().full(DType::Bool, values.sizes(), true)?)?;
+            patch = selected.select(patch, x.dynamic_slice(&corner, patch.sizes())?);
         }
         x.dynamic_update_slice(patch, &corner)
     }
 
     /// Like [`Self::write`], into zeros of the given shape.
-    pub fn embed(&self, dims: &[i64], values: Value<'c>) -> Result<Value<'c>> {
-        let zeros = values.builder().full(values.dtype(), dims, 0)?;
+    pub fn embed(&self, sizes: &[Size<'c>], values: Value<'c>) -> Result<Value<'c>> {
+        let zeros = values.builder().full(values.dtype(), sizes, 0)?;
         if self.misses(zeros) {
             return Ok(zeros);
         }
@@ -99,8 +101,8 @@ impl<'c> Block<'c> {
         let Some(starts) = self.known_corner() else {
             return zeros.dynamic_update_slice(patch, &self.corner(zeros));
         };
-        let edges = itertools::izip!(starts, patch.dims(), dims);
-        let edges = edges.map(|(start, extent, size)| [start, size - start - extent, 0]);
+        let edges = itertools::izip!(starts, patch.sizes(), sizes);
+        let edges = edges.map(|(start, extent, &size)| [start, size - start - extent, 0.into()]);
         patch.pad(values.scalar_like(0), &edges.collect_vec())
     }
 }

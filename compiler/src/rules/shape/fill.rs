@@ -3,14 +3,14 @@
 use tf2hlo_tensor::Scalar;
 
 use super::position::difference;
-use super::size::{int_vector, size_list};
+use super::size::{size_list, size_vector};
 use crate::rules::control;
 use crate::rules::prelude::*;
 
 /// An input that is a scalar or, as old graphs have it, a vector of one element.
 fn scalar_input<'c>(op: &Op<'c>, index: usize) -> Result<Value<'c>> {
     let x = op.input(index)?;
-    ensure!(matches!(x.dims(), [] | [1]), "{} is {x}, expected a scalar", op.input_name(index));
+    ensure!(x.rank() <= 1 && x.volume() == 1, "{} is {x}, expected a scalar", op.input_name(index));
     x.reshape(&[])
 }
 
@@ -25,7 +25,7 @@ fn fill(op: &Op) -> Lowered {
 /// Zeros, whether or not `init` asks for them.
 fn empty(op: &Op) -> Lowered {
     op.ignore(&["init"]);
-    op.result(op.b.full(op.result_dtype(0)?, &int_vector(op, 0)?, 0)?)
+    op.result(op.b.full(op.result_dtype(0)?, size_vector(op, 0)?, 0)?)
 }
 
 fn filled_like(op: &Op, value: i32) -> Lowered {
@@ -37,7 +37,7 @@ fn filled_like(op: &Op, value: i32) -> Lowered {
 
 /// `start + i * delta`. Where it can be, a float sequence is computed now, since a device may fuse
 /// the two roundings into one.
-fn sequence<'c>(start: Value<'c>, delta: Value<'c>, count: i64) -> Result<Value<'c>> {
+fn sequence<'c>(start: Value<'c>, delta: Value<'c>, count: Size<'c>) -> Result<Value<'c>> {
     let b = start.builder();
     let is = |x: Value, n| x.known().is_some_and(|x| x.scalars().eq([Scalar::Int(n)]));
     if start.dtype().is_integer() {
@@ -63,11 +63,23 @@ fn integer_distance<'c>(op: &Op<'c>, start: Value<'c>, limit: Value<'c>) -> Resu
     Ok(constant_scalar(op, 1)?.to_i128() - constant_scalar(op, 0)?.to_i128())
 }
 
+/// The length of a range whose ends are open sizes.
+fn open_count<'c>(start: Value<'c>, limit: Value<'c>, delta: Value<'c>) -> Option<Size<'c>> {
+    let is_open = start.builder().is_open() && !(start.is_fixed() && limit.is_fixed());
+    let size = |x: Value<'c>| is_open.then(|| x.known_sizes())??.pop();
+    let step = size(delta)?.constant()?;
+    let forward = (size(limit)? - size(start)?) * step.signum();
+    (forward >= 0).then(|| forward.div_ceil(step.saturating_abs()))
+}
+
 /// There are `ceil((limit - start) / delta)` elements, with each step rounded to their type.
 fn range(op: &Op) -> Lowered {
     let (start, limit, delta) = (scalar_input(op, 0)?, scalar_input(op, 1)?, scalar_input(op, 2)?);
     let (dtype, step) = (start.dtype(), constant_scalar(op, 2)?);
     ensure!(step.is_nonzero(), "`delta` is zero");
+    if let Some(count) = open_count(start, limit, delta) {
+        return op.result(sequence(start, delta, count)?);
+    }
     let count = if dtype.is_integer() && delta.dtype() == dtype {
         let (distance, step) = (integer_distance(op, start, limit)?, step.to_i128());
         let count = distance.unsigned_abs().div_ceil(step.unsigned_abs());
@@ -79,7 +91,7 @@ fn range(op: &Op) -> Lowered {
         (distance * step.to_f64().signum() >= 0.0 && count.is_finite()).then_some(count as i64)
     };
     let count = count.ok_or_else(|| invalid!("steps of {step} do not lead from `start` to `limit`"))?;
-    op.result(sequence(start, delta, count)?)
+    op.result(sequence(start, delta, count.into())?)
 }
 
 /// The first and last elements are exactly `start` and `stop`.
@@ -89,7 +101,7 @@ fn lin_space(op: &Op) -> Lowered {
     if count == 1 {
         return op.result(start.reshape(&[1])?);
     }
-    let inner = sequence(start, (stop - start) / (count - 1), count)?.slice_axis(0, 1..count - 1)?;
+    let inner = sequence(start, (stop - start) / (count - 1), count.into())?.slice_axis(0, 1..count - 1)?;
     op.result(op.b.concat(&[start.reshape(&[1])?, inner, stop.reshape(&[1])?], 0)?)
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tf2hlo_tensor::axes::axis_in;
 
-use super::size::int_vector;
+use super::size::size_vector;
 use crate::rules::prelude::*;
 
 fn pack(op: &Op) -> Lowered {
@@ -15,7 +15,7 @@ fn pack(op: &Op) -> Lowered {
 fn unpack(op: &Op) -> Lowered {
     let (x, count) = (op.input(0)?, op.result_count() as i64);
     let axis = x.axis(op.attr("axis")?)?;
-    ensure!(x.dim(axis)? == count, "axis {axis} of {x} does not have size {count}");
+    ensure!(x.size(axis)? == count, "axis {axis} of {x} does not have size {count}");
     (0..count).try_for_each(|index| op.result(x.index_axis(axis, index)?))
 }
 
@@ -34,11 +34,11 @@ fn parallel_concat(op: &Op) -> Lowered {
     op.result(op.b.concat(&op.all_inputs()?, 0)?)
 }
 
-fn give_pieces<'c>(op: &Op<'c>, x: Value<'c>, axis: usize, sizes: &[i64]) -> Lowered {
-    let mut start = 0;
-    for size in sizes {
+fn give_pieces<'c>(op: &Op<'c>, x: Value<'c>, axis: usize, sizes: &[Size<'c>]) -> Lowered {
+    let mut start = Size::from(0);
+    for &size in sizes {
         op.result(x.slice_axis(axis, start..start + size)?)?;
-        start += size;
+        start = start + size;
     }
     Ok(())
 }
@@ -46,15 +46,15 @@ fn give_pieces<'c>(op: &Op<'c>, x: Value<'c>, axis: usize, sizes: &[i64]) -> Low
 fn split(op: &Op) -> Lowered {
     let (x, count) = (op.input(1)?, op.result_count() as i64);
     let axis = x.axis(op.int(0)?)?;
-    let length = x.dim(axis)?;
+    let length = x.size(axis)?;
     ensure!(count > 0 && length % count == 0, "axis {axis} of {x} does not split into {count} equal parts");
     give_pieces(op, x, axis, &vec![length / count; count as usize])
 }
 
 fn split_v(op: &Op) -> Lowered {
-    let (x, given) = (op.input(0)?, int_vector(op, 1)?);
+    let (x, given) = (op.input(0)?, size_vector(op, 1)?);
     let axis = x.axis(op.int(2)?)?;
-    give_pieces(op, x, axis, &tf2hlo_host::sizes::pieces(x.dim(axis)?, &given, op.result_count())?)
+    give_pieces(op, x, axis, &tf2hlo_host::sizes::pieces(x.size(axis)?, &given, op.result_count())?)
 }
 
 pub const RULES: Rules = &[

@@ -2,19 +2,22 @@
 
 use tf2hlo_host::sizes;
 
-use super::size::{int_list, int_vector};
+use super::size::{int_vector, size_list, size_vector};
 use crate::rules::prelude::*;
 
 /// Gives the first input new sizes. Constant strings can take them too.
-fn reshape_with(op: &Op, new_dims: impl FnOnce(&[i64]) -> Result<Vec<i64>>) -> Lowered {
+fn reshape_with<'c>(op: &Op<'c>, new: impl FnOnce(&[Size<'c>]) -> Result<Vec<Size<'c>>>) -> Lowered {
     match op.value_item(0)? {
-        Item::Strings(strings) => op.result(Item::Strings(strings.reshape(&new_dims(strings.dims())?)?)),
-        other => other.tensor().and_then(|x| op.result(x.reshape(&new_dims(x.dims())?)?)),
+        Item::Strings(strings) => {
+            let dims = new(&strings.dims().to_sizes())?.into_iter().map(Size::pin).collect_vec();
+            op.result(Item::Strings(strings.reshape(&dims)?))
+        }
+        other => other.tensor().and_then(|x| op.result(x.reshape(new(&x.sizes())?)?)),
     }
 }
 
 fn reshape(op: &Op) -> Lowered {
-    reshape_with(op, |old| Ok(sizes::reshaped(old, int_list(op, 1)?)?))
+    reshape_with(op, |old| Ok(sizes::reshaped(old, size_list(op, 1)?)?))
 }
 
 fn expand_dims(op: &Op) -> Lowered {
@@ -33,16 +36,16 @@ fn transposed<'c>(op: &Op<'c>) -> Result<Value<'c>> {
 
 /// Each axis gets its repeats as a new axis before it, and the two are merged.
 fn tile(op: &Op) -> Lowered {
-    let (x, multiples) = (op.input(0)?, int_vector(op, 1)?);
+    let (x, multiples) = (op.input(0)?, size_vector(op, 1)?);
     ensure!(multiples.len() == x.rank(), "the multiples {multiples:?} do not fit {x}");
     let (mut spread, mut axes) = (Vec::new(), Vec::new());
-    for (&multiple, &size) in multiples.iter().zip(x.dims()) {
-        spread.extend((multiple != 1 && size != 1).then_some(multiple));
+    for (&multiple, size) in multiples.iter().zip(x.sizes()) {
+        spread.extend((!multiple.is(1) && !size.is(1)).then_some(multiple));
         axes.push(spread.len());
-        spread.push(if size == 1 { multiple } else { size });
+        spread.push(if size.is(1) { multiple } else { size });
     }
     let repeated = x.broadcast_in_dim(&spread, &axes)?;
-    op.result(repeated.reshape(&multiples.iter().zip(x.dims()).map(|(m, size)| m * size).collect_vec())?)
+    op.result(repeated.reshape(&multiples.iter().zip(x.sizes()).map(|(&m, size)| m * size).collect_vec())?)
 }
 
 fn copy(op: &Op) -> Lowered {
@@ -50,7 +53,7 @@ fn copy(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    rule("BroadcastTo", |op| op.result(op.input(0)?.broadcast_to(&int_vector(op, 1)?)?))
+    rule("BroadcastTo", |op| op.result(op.input(0)?.broadcast_to(size_vector(op, 1)?)?))
         .moves("input")
         .sized_by("shape"),
     rule("ConjugateTranspose", |op| op.result(transposed(op)?.conj())),

@@ -13,7 +13,7 @@ const MAX_STEPS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub enum Position<'c> {
-    Known(i64),
+    Known(Size<'c>),
     /// An `i64` scalar.
     Runtime(Value<'c>),
 }
@@ -23,21 +23,22 @@ impl<'c> Position<'c> {
     pub fn of(vector: Value<'c>, index: usize) -> Result<Self> {
         ensure!(vector.dtype().is_integer(), "{vector} cannot be an index");
         if let Some(known) = known_element(vector, index as i64) {
-            return Ok(Self::Known(known));
+            return Ok(Self::Known(known.into()));
         }
         let element = vector.index_axis(0, index as i64)?;
-        Ok(known_element(element, 0).map_or_else(|| Self::Runtime(element.convert(DType::I64)), Self::Known))
+        let known = known_element(element, 0).map(Size::from).or_else(|| element.open_elements()?.pop());
+        Ok(known.map_or_else(|| Self::Runtime(element.convert(DType::I64)), Self::Known))
     }
 
     /// One element of a vector input, which must be known at compile time.
-    pub fn require(op: &Op<'c>, input: usize, index: usize) -> Result<i64> {
+    pub fn require(op: &Op<'c>, input: usize, index: usize) -> Result<Size<'c>> {
         match Self::of(op.input(input)?, index)? {
             Self::Known(known) => Ok(known),
-            Self::Runtime(value) => Ok(value.require(&op.input_name(input))?.values::<i64>()?[0]),
+            Self::Runtime(value) => Ok(value.require(&op.input_name(input))?.values::<i64>()?[0].into()),
         }
     }
 
-    pub fn known(self) -> Option<i64> {
+    pub fn known(self) -> Option<Size<'c>> {
         match self {
             Self::Known(known) => Some(known),
             Self::Runtime(_) => None,
@@ -46,7 +47,7 @@ impl<'c> Position<'c> {
 
     pub fn value(self, b: &'c Builder<'c>) -> Value<'c> {
         match self {
-            Self::Known(known) => b.scalar(DType::I64, known),
+            Self::Known(known) => b.size_scalar(DType::I64, known),
             Self::Runtime(value) => value,
         }
     }
@@ -68,7 +69,7 @@ pub fn difference<'c>(end: Value<'c>, begin: Value<'c>, index: usize) -> Option<
         let Some((factor, x, at)) = terms.pop() else {
             return unknowns.values().all(|&factor| factor == 0).then_some(constant);
         };
-        let at = if x.count() == 1 { 0 } else { at };
+        let at = if x.volume().is(1) { 0 } else { at };
         if let Some(known) = known_element(x, at) {
             constant = constant.checked_add(factor.checked_mul(known)?)?;
         } else if let Some(expansion) = linear_terms(x, at) {
@@ -101,7 +102,7 @@ fn linear_terms(x: Value<'_>, at: i64) -> Option<Vec<(i64, Value<'_>, i64)>> {
         }
         _ => return None,
     };
-    let known = |operand: Value| known_element(operand, if operand.count() == 1 { 0 } else { at });
+    let known = |operand: Value| known_element(operand, if operand.volume().is(1) { 0 } else { at });
     Some(match (kind, &operands[..]) {
         (Convert, &[a]) => vec![(1, a, at)],
         (Neg, &[a]) => vec![(-1, a, at)],

@@ -57,6 +57,7 @@ fn roll(op: &Op) -> Lowered {
         x = match Position::of(shifts, index)? {
             _ if length <= 1 => x,
             Position::Known(shift) => {
+                let shift = shift.pin();
                 let cut = (-shift).rem_euclid(length);
                 op.b.concat(&[x.slice_axis(axis, cut..length)?, x.slice_axis(axis, 0..cut)?], axis)?
             }

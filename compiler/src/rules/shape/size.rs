@@ -1,7 +1,8 @@
 //! Ops whose operands or results are shapes.
 
-use tf2hlo_tensor::axes::{axis_in, broadcast_dims};
+use tf2hlo_tensor::axes::axis_in;
 
+use crate::builder::broadcast_sizes;
 use crate::rules::prelude::*;
 
 /// The sizes of an input of any kind. A handle and a list are scalars.
@@ -44,21 +45,32 @@ pub fn int_vector(op: &Op, index: usize) -> Result<Vec<i64>> {
     op.ints(index)
 }
 
-/// Like [`int_vector`], but a scalar stands for a vector of one element.
-pub fn int_list(op: &Op, index: usize) -> Result<Vec<i64>> {
-    if op.input(index)?.rank() == 0 { op.ints(index) } else { int_vector(op, index) }
+/// Like [`int_vector`], for integers that may be open sizes.
+pub fn size_vector<'c>(op: &Op<'c>, index: usize) -> Result<Vec<Size<'c>>> {
+    let vector = op.input(index)?;
+    ensure!(vector.rank() == 1, "{} is {vector}, expected a vector", op.input_name(index));
+    op.sizes(index)
 }
 
-/// Like [`int_list`], for integers that may be open sizes.
+/// Like [`size_vector`], but a scalar stands for a vector of one element.
 pub fn size_list<'c>(op: &Op<'c>, index: usize) -> Result<Vec<Size<'c>>> {
-    let list = op.input(index)?;
-    ensure!(list.rank() <= 1, "{} is {list}, expected a vector", op.input_name(index));
-    op.sizes(index)
+    if op.input(index)?.rank() == 0 { op.sizes(index) } else { size_vector(op, index) }
+}
+
+/// Like [`int_vector`], but a scalar stands for a vector of one element.
+pub fn int_list(op: &Op, index: usize) -> Result<Vec<i64>> {
+    Ok(size_list(op, index)?.into_iter().map(Size::pin).collect())
 }
 
 fn broadcast_args(op: &Op) -> Lowered {
     let [a, b] = op.inputs()?;
     let ([m], [n]) = (a.shape()?, b.shape()?);
+    let is_open = op.b.is_open() && !(a.is_fixed() && b.is_fixed());
+    if is_open
+        && let Some(Ok(sizes)) = a.known_sizes().zip(b.known_sizes()).map(|(a, b)| broadcast_sizes(&a, &b))
+    {
+        return give_sizes(op, 0, &[m.max(n)], &sizes);
+    }
     let one = a.scalar_like(1);
     let (a, b) = (a.pad_axis(one, 0, m.max(n) - m, 0)?, b.pad_axis(one, 0, m.max(n) - n, 0)?);
     op.check(a.eq(b) | a.eq(1) | b.eq(1), "the shapes do not broadcast")?;
@@ -67,11 +79,12 @@ fn broadcast_args(op: &Op) -> Lowered {
 
 /// The axes on which each shape has size 1 or is missing, and none at all if the shapes are equal.
 fn broadcast_gradient_args(op: &Op) -> Lowered {
-    let (a, b) = (int_vector(op, 0)?, int_vector(op, 1)?);
-    let rank = broadcast_dims(&a, &b)?.len();
+    let (a, b) = (size_vector(op, 0)?, size_vector(op, 1)?);
+    let rank = broadcast_sizes(&a, &b)?.len();
+    let differ = a != b;
     [&a, &b].into_iter().try_for_each(|dims| {
-        let padded = std::iter::repeat_n(1, rank - dims.len()).chain(dims.iter().copied());
-        let axes = padded.positions(|size| size == 1 && a != b).map(|axis| axis as i64).collect_vec();
+        let padded = std::iter::repeat_n(Size::from(1), rank - dims.len()).chain(dims.iter().copied());
+        let axes = padded.positions(|size| differ && size == 1).map(|axis| axis as i64).collect_vec();
         op.result(op.b.vector(op.result_dtype(0)?, &axes)?)
     })
 }
