@@ -112,7 +112,7 @@ def check_quantized() -> None:
 
 
 def check_loops() -> None:
-    """The activations part at step 5, in a state and then in a list alone."""
+    """The activations part at step 5, in a state, in a list alone, and in a variable alone."""
 
     def save(path: str, activation: Callable[[Any], Any]) -> None:
         keras.utils.set_random_seed(0)
@@ -122,10 +122,23 @@ def check_loops() -> None:
         spec = tf.TensorSpec([1, 9, 2], name="x")
         tf.saved_model.save(tf.Module(), f"{path}_mapped", mapped.get_concrete_function(spec))
 
+        module = tf.Module()
+        module.total = tf.Variable([0.0, 0.0])
+
+        def summed(x: Any) -> Any:
+            def step(i: Any) -> Any:
+                module.total.assign_add(activation(x[0, i] * 10))
+                return (i + 1,)
+
+            tf.while_loop(lambda i: i < 9, step, (0,))
+            return {"y": module.total * 2}
+
+        tf.saved_model.save(module, f"{path}_summed", tf.function(summed).get_concrete_function(spec))
+
     save("bounded", tf.nn.relu6)
     save("unbounded", tf.nn.relu)
     np.savez("steps.npz", x=np.float32([[[5 if step == 5 else 0.01] * 2 for step in range(9)]]))
-    for suffix in ("", "_mapped"):
+    for suffix in ("", "_mapped", "_summed"):
         found = locate(f"bounded{suffix}", f"unbounded{suffix}", "Relu6", "--inputs", "steps.npz")
         assert [loop["iteration"] for loop in found["loops"]] == [5], found
 

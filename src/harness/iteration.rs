@@ -2,16 +2,17 @@
 
 use anyhow::{Context, Result};
 use itertools::{Itertools, chain};
-use tf2hlo_compiler::Stop;
+use tf2hlo_compiler::{Graph, Inner, Stop};
 
 use super::search::Search;
 use super::side::Side;
 
-/// If `tensor` is a loop's result, or is made from one that cannot be compared, such as a list: both
-/// sides with the first iteration that differs unrolled.
+/// If `tensor` is a loop's result, is made from one that cannot be compared, such as a list, or reads a
+/// variable that a loop wrote: both sides with the first iteration that differs unrolled.
 pub fn unroll_first_differing(search: &Search, tensor: usize) -> Result<Option<[Side; 2]>> {
     let (graph, other, found) = (search.graph, search.sides[1].graph()?, &search.graph.tensors[tensor]);
-    let is_compared = |it: usize| it != tensor && search.partners[it].is_some();
+    let is_compared =
+        |it: usize| it != tensor && !found.writers.contains(&it) && search.partners[it].is_some();
     let loops = |it: usize| {
         let pair = [&graph.tensors[it], &other.tensors[search.counterparts[it]?]];
         Some(pair).filter(|pair| !is_compared(it) && pair.iter().all(|it| it.is_loop))
@@ -28,9 +29,7 @@ pub fn unroll_first_differing(search: &Search, tensor: usize) -> Result<Option<[
     let differs_after = |iterations| {
         let sides = stopped(iterations, false)?;
         let mut search = Search::new(search.goal, sides.each_ref())?;
-        let is_found = |it: &tf2hlo_compiler::Inner| (&it.path, it.output) == (&found.path, found.output);
-        let watched = chain!(search.graph.carried.clone(), search.graph.tensors.iter().rposition(is_found));
-        anyhow::Ok(search.first_differing(&watched.unique().collect_vec())?.is_some())
+        anyhow::Ok(search.first_differing(&watched(search.graph, found))?.is_some())
     };
 
     let [whole, _] = stopped(i32::MAX, false)?;
@@ -42,4 +41,10 @@ pub fn unroll_first_differing(search: &Search, tensor: usize) -> Result<Option<[
         *(if differs_after(middle)? { &mut differing } else { &mut agreeing }) = middle;
     }
     (differing > 0).then(|| stopped(agreeing, true)).transpose()
+}
+
+/// The tensors in which a stopped loop's difference shows: its results, and the one that led to it.
+pub fn watched(graph: &Graph, found: &Inner) -> Vec<usize> {
+    let again = graph.tensors.iter().rposition(|it| (&it.path, it.output) == (&found.path, found.output));
+    chain!(graph.carried.clone(), again).unique().collect()
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::difference::Difference;
-use super::iteration::unroll_first_differing;
+use super::iteration::{unroll_first_differing, watched};
 use super::reproducer::{self, Reproducer};
 use super::search::{Differing, Goal, Search};
 use super::side::Side;
@@ -66,8 +66,9 @@ pub fn locate(
 fn innermost(search: Search, origin: Differing, folder: Option<&Path>) -> Result<Finding> {
     let inside = || {
         let Some(sides) = unroll_first_differing(&search, origin.0)? else { return Ok(None) };
+        let found = &search.graph.tensors[origin.0];
         let mut search = Search::new(search.goal, sides.each_ref())?;
-        let (graph, results) = (search.graph, search.comparable(search.graph.carried.clone()));
+        let (graph, results) = (search.graph, search.comparable(watched(search.graph, found)));
         let Some(bad) = search.first_differing(&results)? else { return Ok(None) };
         let origin = search.origin(bad)?;
         let is_inside =

@@ -6,7 +6,7 @@ use itertools::{Itertools, chain};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use crate::error::Result;
-use crate::ir::{Attr, Block, Cursor, Module, Operation, Type, Value};
+use crate::ir::{Attr, Block, Cursor, Element, Module, Operation, Type, Value};
 use crate::passes::calls::Callees;
 use crate::passes::to_regions;
 use crate::rules::OPS;
@@ -79,6 +79,14 @@ pub fn apply<'c>(module: Module<'c>, op: Operation<'c>, stop: &Stop) -> Result<S
 
     let (mut values, mut unrolled) = (limited.results(), Vec::new());
     if stop.unrolls_next {
+        // A loop gives its handles back as they were. Under their own names, later reads are seen to
+        // depend on the unrolled writes.
+        let is_handle = |value: &Value| value.ty().element() == Some(&Element::Resource);
+        values
+            .iter_mut()
+            .zip(op.operands())
+            .filter(|(_, it)| is_handle(it))
+            .for_each(|(value, it)| *value = it);
         unrolled = copy.regions()[1].operations();
         unrolled.pop();
         let next = copy.regions()[1].splice(at, &values);
