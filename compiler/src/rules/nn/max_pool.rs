@@ -89,6 +89,7 @@ fn image_size(x: Value) -> Size {
 
 fn max_pool_with_argmax(op: &Op) -> Lowered {
     let (pool, x) = pool_of(op)?;
+    ensure!(!x.is_empty(), "the input {x} is empty");
     let indices = argmax(x, &pool.windows)?;
     let y = at(x, indices)?;
     let indices = if op.attr("include_batch_in_index")? { indices } else { indices % image_size(x) };

@@ -32,9 +32,10 @@ impl<'c> Pool<'c> {
         if sizes[rank - 1] == 1 && strides[rank - 1] != 1 {
             return Err(unsupported!("a stride over the channels needs a window over them"));
         }
-        let overlaps =
-            windows.iter().all(|window| window.padding.iter().all(|&amount| amount < window.shape.size));
-        ensure!(overlaps, "the padding must be smaller than the window");
+        let overlaps = |&Sliding { shape, padding: [before, after] }: &Sliding| {
+            before < shape.size && after + before.min(0) < shape.size
+        };
+        ensure!(windows.iter().all(overlaps), "the padding must be smaller than the window");
         let output = positions(&windows, &input)?;
         let windows =
             itertools::izip!(windows, &input, &output).map(|(w, &length, &count)| trimmed(w, length, count));

@@ -80,7 +80,7 @@ impl Layout {
             if scheme == "SAME" {
                 // Just enough for ceil(length / stride) positions, with the odd element after.
                 let needed = window.span() - 1 - (length - 1) % stride;
-                let total = if crops { needed } else { needed.max(0) };
+                let total = if crops && length > 0 { needed } else { needed.max(0) };
                 let before = total.max(0) / 2 - (-total).max(0) / 2;
                 // More at the end adds no position, and makes the sum a number.
                 window.padding = [before, total.constant().unwrap_or(window.span() - 1) - before];
