@@ -1,5 +1,6 @@
 //! A kernel with its buffers, checked against each other.
 
+use crate::pixels::{Pixels, true_sizes};
 use crate::{Activation, Axis, Kernel, Method, PANEL, dense, depthwise, gradient, pooling, winograd};
 
 /// A row-major array.
@@ -35,7 +36,8 @@ unsafe impl Sync for Output {}
 
 /// Operands that a kernel does not have are empty.
 pub(crate) struct Call<'a> {
-    pub kernel: &'a Kernel,
+    /// Its axes have the image's true lengths.
+    pub kernel: Kernel,
     pub parts: Vec<Part<'a>>,
     /// Of all the parts.
     pub channels: usize,
@@ -47,6 +49,8 @@ pub(crate) struct Call<'a> {
     pub residual: &'a [f32],
     pub gate: &'a [f32],
     pub dims: [usize; 4],
+    /// Those of the result that are computed.
+    pub pixels: Pixels,
     pub output: Output,
 }
 
@@ -57,13 +61,17 @@ pub(crate) fn holds(dims: [usize; 4], data: &[f32]) -> bool {
 
 impl Kernel {
     /// Fills `result`, which has the sizes `dims`. Any number of threads may call at once.
-    pub fn run(&self, operands: &[Operand], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
-        let call = self.bind(operands, dims, result).ok_or_else(|| {
+    pub fn run(&self, operands: &[Operand], sizes: &[i32], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+        let call = self.bind(operands, sizes, dims, result).ok_or_else(|| {
             let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
             format!("operands {shapes:?} and result {dims:?} do not fit {self:?}")
         })?;
         match self.method {
+            _ if call.pixels.count() == 0 => {}
             Method::Dense => dense::run(&call),
+            Method::Winograd(side) if !sizes.is_empty() && !winograd::pays(side, call.pixels.sizes) => {
+                dense::run(&call)
+            }
             Method::Winograd(2) => winograd::run::<2, 4>(&call),
             Method::Winograd(_) => winograd::run::<4, 6>(&call),
             Method::Depthwise => depthwise::run(&call),
@@ -76,6 +84,7 @@ impl Kernel {
     fn bind<'a>(
         &'a self,
         operands: &[Operand<'a>],
+        sizes: &[i32],
         dims: [usize; 4],
         result: &'a mut [f32],
     ) -> Option<Call<'a>> {
@@ -100,7 +109,10 @@ impl Kernel {
         let is_wide = outputs >= PANEL && parts.iter().all(|part| part.dims[3] >= PANEL);
         let is_whole = self.parts == 1 && parts[0].shifts == [0; 2];
         let by_channel = is_wide && is_whole && channels == outputs && !self.residual && !self.gate;
-        let is_pointwise = is_whole && self.axes == [dims[1], dims[2]].map(Axis::unit);
+        let [images, down, across, height, width] =
+            true_sizes(sizes, [dims[0], rows.length, columns.length, dims[1], dims[2]])?;
+        let is_pointwise =
+            is_whole && self.axes == [dims[1], dims[2]].map(Axis::unit) && height <= down && width <= across;
         let panels = outputs.div_ceil(PANEL);
         let packed = [[panels, rows.taps * columns.taps, channels, PANEL], [1, 1, panels, PANEL]].map(Some);
         let (fits, [weights, bias], transformed) = match self.method {
@@ -119,7 +131,7 @@ impl Kernel {
                 (by_channel, [[rows.taps, columns.taps, 1, channels], [1, 1, 1, channels]].map(Some), None)
             }
             Method::FilterGradient => {
-                let fits = by_channel && dims[0] == 1 && self.activation == Activation::Identity;
+                let fits = by_channel && dims[0] == 1 && self.activation == Activation::Identity && sizes.is_empty();
                 (fits, [Some([batch, rows.taps, columns.taps, channels]), None], None)
             }
             Method::Max { .. } | Method::Sum => {
@@ -132,7 +144,7 @@ impl Kernel {
             None => Some(&[][..]),
         };
         let call = Call {
-            kernel: self,
+            kernel: Self { axes: [Axis { length: down, ..rows }, Axis { length: across, ..columns }], ..*self },
             parts,
             channels,
             is_pointwise,
@@ -142,6 +154,7 @@ impl Kernel {
             residual: take(self.residual.then_some(dims))?,
             gate: take(self.gate.then_some([batch, 1, 1, channels]))?,
             dims,
+            pixels: Pixels::new(dims, [images, height, width]),
             output: Output(result.as_mut_ptr()),
         };
         (fits && rest.next().is_none()).then_some(call)

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use crate::call::holds;
+use crate::pixels::{Pixels, true_sizes};
 use crate::simd::with_scratch;
 use crate::threads::{self, piece};
 use crate::{Axis, Kernel, Method, Operand, PANEL};
@@ -17,7 +18,7 @@ pub const TAG: i64 = 5;
 const CACHED: usize = 1 << 16;
 
 /// Each kernel, with the channels of its result. The operands are the first kernel's image, in one
-/// part, and then the other operands of each kernel in turn.
+/// part, and then the other operands of each kernel in turn. So are the true sizes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chain(pub Vec<(Kernel, usize)>);
 
@@ -26,6 +27,7 @@ struct Stage<'a> {
     operands: &'a [Operand<'a>],
     image: [usize; 4],
     result: [usize; 4],
+    sizes: [usize; 5],
 }
 
 /// Some rows of a stage's image.
@@ -52,12 +54,17 @@ impl Chain {
     pub(crate) fn run(
         &self,
         operands: &[Operand],
+        sizes: &[i32],
         dims: [usize; 4],
         result: &mut [f32],
     ) -> Result<(), String> {
         let unfit = || format!("the operands and result {dims:?} do not fit {self:?}");
-        let stages = self.stages(operands, dims).filter(|_| holds(dims, result)).ok_or_else(unfit)?;
-        let ([batch, height, ..], row) = (dims, dims[2] * dims[3]);
+        let stages = self.stages(operands, sizes, dims).filter(|_| holds(dims, result)).ok_or_else(unfit)?;
+        let ([batch, .., height, width], row) = (stages[stages.len() - 1].sizes, dims[2] * dims[3]);
+        let pixels = Pixels::new(dims, [batch, height, width]);
+        if pixels.count() == 0 {
+            return Ok(());
+        }
         let step =
             (2..=height).take_while(|&step| band_sizes(&stages, step).iter().sum::<usize>() <= CACHED).last();
         let (step, rows) = (step.unwrap_or(1), batch * height);
@@ -67,8 +74,9 @@ impl Chain {
         let threads = threads::count_for(usize::MAX).min(rows.div_ceil(2));
         let count = threads * (rows / threads / 24).clamp(1, 4);
         let (mut rest, failure) = (result, Mutex::new(Ok(())));
+        let span = |rows: Range<usize>| (pixels.row_place(rows.end) - pixels.row_place(rows.start)) * row;
         let pieces: Vec<_> = (0..count)
-            .map(|index| Mutex::new(rest.split_off_mut(..piece(rows, 1, count, index).len() * row)))
+            .map(|index| Mutex::new(rest.split_off_mut(..span(piece(rows, 1, count, index)))))
             .collect();
         threads::run(threads, count, &|index| {
             let Some(mut out) = pieces[index].lock().ok().and_then(|mut piece| piece.take()) else { return };
@@ -82,7 +90,7 @@ impl Chain {
                         bands.iter_mut().for_each(|band| band.rows = 0..0);
                     }
                     let count = step.min(height - y).min(end - start);
-                    let out = out.split_off_mut(..count * row).unwrap_or_default();
+                    let out = &mut out.split_off_mut(..span(start..start + count)).unwrap_or_default()[..count * row];
                     if let Err(error) =
                         produce(&stages, &mut bands, operands[0].data, image, y..y + count, out)
                     {
@@ -98,7 +106,10 @@ impl Chain {
         failure.into_inner().unwrap_or_else(|_| Err(unfit()))
     }
 
-    fn stages<'a>(&'a self, operands: &'a [Operand<'a>], dims: [usize; 4]) -> Option<Vec<Stage<'a>>> {
+    fn stages<'a>(&'a self, operands: &'a [Operand<'a>], sizes: &[i32], dims: [usize; 4]) -> Option<Vec<Stage<'a>>> {
+        if ![0, 5 * self.0.len()].contains(&sizes.len()) {
+ return None;
+}
         let (first, mut rest) = operands.split_first()?;
         let (mut image, mut stages) = (first.dims, Vec::new());
         for (index, (kernel, channels)) in self.0.iter().enumerate() {
@@ -117,7 +128,9 @@ impl Chain {
             if image[1..3] != kernel.axes.map(|axis| axis.length) || kernel.parts != 1 {
                 return None;
             }
-            stages.push(Stage { kernel, operands, image, result });
+            let own = sizes.chunks(5).nth(index).unwrap_or_default();
+            let sizes = true_sizes(own, [image[0], image[1], image[2], height, width])?;
+            stages.push(Stage { kernel, operands, image, result, sizes });
             image = result;
         }
         (image == dims && rest.is_empty() && !stages.is_empty() && holds(first.dims, first.data))
@@ -147,7 +160,8 @@ fn produce(
 ) -> Result<(), String> {
     let Some((stage, earlier)) = stages.split_last() else { return Ok(()) };
     let ([down, across], [_, height, width, channels]) = (stage.kernel.axes, stage.image);
-    let inside = |offset: isize| offset.clamp(0, height as isize - 1) as usize;
+    let [_, true_height, true_width, _, result_width] = stage.sizes;
+    let inside = |offset: isize| offset.min(true_height as isize - 1).max(0) as usize;
     let needed = inside(down.offset(rows.start, 0))..inside(down.offset(rows.end - 1, down.taps - 1)) + 1;
     let row = width * channels;
     let data = match bands.split_last_mut() {
@@ -179,5 +193,6 @@ fn produce(
     cut(stage.kernel.residual, (image * stage.result[1] + rows.start) * dims[2] * dims[3], dims);
     let down =
         Axis { length: needed.len(), before: needed.start as isize - down.offset(rows.start, 0), ..down };
-    Kernel { axes: [down, across], ..*stage.kernel }.run(&operands, dims, out)
+    let sizes = [1, needed.len().min(true_height), true_width, rows.len(), result_width].map(|size| size as i32);
+    Kernel { axes: [down, across], ..*stage.kernel }.run(&operands, &sizes, dims, out)
 }

@@ -16,8 +16,7 @@ const TASK_ROWS: [usize; 2] = [8 * ROWS, 18 * ROWS];
 const TASK_COLUMNS: usize = 32 * PANEL;
 
 pub fn run(call: &Call) {
-    let ([batch, height, width, columns], depth) = (call.dims, depth(call));
-    let rows = batch * height * width;
+    let (rows, columns, depth) = (call.pixels.count(), call.dims[3], depth(call));
     // With few rows, the time goes into reading the weights.
     let threads = threads::count_for(rows.max(4).saturating_mul(call.weights.len()));
     // Each thread reads all of one factor and a part of the other, which should be the larger.
@@ -60,7 +59,7 @@ fn reads_in_place(call: &Call) -> bool {
     call.is_pointwise && call.gate.is_empty()
 }
 
-/// Computes some channels of some pixels, which are numbered through the whole batch.
+/// Computes some channels of some true pixels, which are numbered through the whole batch.
 ///
 /// # Safety
 /// The block is inside the result, starts at a panel, and is no other thread's.
@@ -69,10 +68,18 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
         return;
     }
     let (depth, stride, activation) = (depth(call), call.dims[3], call.kernel.activation);
-    let corner = pixels.start * stride + columns.start;
+    let (first, last) = (call.pixels.place(pixels.start), call.pixels.place(pixels.end - 1));
+    // Pixels with padding between them still share tiles, and so each reading of the weights.
+    let mut distances = Vec::new();
+    if last - first >= pixels.len() {
+        distances.reserve(pixels.len());
+        call.pixels.runs(pixels.clone()).for_each(|run| distances.extend(run.start - first..run.end - first));
+    }
+    let places = if distances.is_empty() { null() } else { distances.as_ptr() };
+    let corner = first * stride + columns.start;
     let next_column = if columns.end < stride { columns.end } else { 0 };
     let addend = if call.residual.is_empty() { null() } else { call.residual[corner..].as_ptr() };
-    let multiply = |left: &[f32], left_stride| unsafe {
+    let multiply = |left: &[f32], left_stride, left_places| unsafe {
         let out = call.output.0.add(corner);
         let product = Product {
             rows: pixels.len(),
@@ -87,12 +94,15 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
             out,
             out_stride: stride,
             bounds: activation.bounds(),
+            places: [left_places, places],
         };
         product.run();
-        activation.finish(out, pixels.len(), columns.len(), stride);
+        for run in call.pixels.runs(pixels.clone()) {
+            activation.finish(out.add((run.start - first) * stride), run.len(), columns.len(), stride);
+        }
     };
     if reads_in_place(call) {
-        return multiply(&call.parts[0].data[pixels.start * depth..pixels.end * depth], depth);
+        return multiply(&call.parts[0].data[first * depth..(last + 1) * depth], depth, places);
     }
     // The spare line takes what `copy` spills, and keeps the rows out of each other's cache sets.
     let left_stride = depth + PANEL;
@@ -101,7 +111,7 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
             [] => vectorized!(simd => gather(simd, call, pixels.clone(), patches, left_stride)),
             _ => vectorized!(_simd => gate(call, pixels.start, patches, left_stride)),
         }
-        multiply(patches, left_stride);
+        multiply(patches, left_stride, null());
     });
 }
 
@@ -110,6 +120,7 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
 fn gate(call: &Call, first: usize, patches: &mut [f32], stride: usize) {
     let (area, channels) = (call.dims[1] * call.dims[2], call.channels);
     for (pixel, patch) in (first..).zip(patches.chunks_exact_mut(stride)) {
+        let pixel = call.pixels.place(pixel);
         let values = &call.parts[0].data[pixel * channels..][..channels];
         for ((out, value), gate) in patch.iter_mut().zip(values).zip(&call.gate[pixel / area * channels..]) {
             *out = value * gate;
@@ -120,7 +131,7 @@ fn gate(call: &Call, first: usize, patches: &mut [f32], stride: usize) {
 /// Fills each row of `patches` with what the window covers at one pixel.
 #[inline(always)]
 fn gather<S: Simd>(simd: S, call: &Call, mut pixels: Range<usize>, patches: &mut [f32], stride: usize) {
-    let ([_, height, width, _], [down, across], channels) = (call.dims, call.kernel.axes, call.channels);
+    let ([_, height, width], [down, across], channels) = (call.pixels.sizes, call.kernel.axes, call.channels);
     let (run, whole, first) = (across.taps * channels, &call.parts[0], pixels.start);
     // At columns below this, a row of the window is one run of the image.
     let has_runs = call.parts.len() == 1 && whole.shifts[1] == 0 && across.dilation == 1;

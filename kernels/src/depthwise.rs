@@ -10,12 +10,12 @@ use crate::threads::{self, piece};
 const RUN: usize = 8;
 
 pub fn run(call: &Call) {
-    let [batch, height, width, _] = call.dims;
+    let [batch, height, width] = call.pixels.sizes;
     let threads = threads::count_for((2 * batch * height * width).saturating_mul(call.weights.len()));
     let (rows, across) = (batch * height, call.kernel.axes[1]);
     let pieces = rows.min(4 * threads);
     threads::run(threads, pieces, &|task| {
-        for index in piece(rows, 1, pieces, task) {
+        for index in piece(rows, 1, pieces, task).map(|row| call.pixels.row_place(row)) {
             // SAFETY: each task has its own rows.
             unsafe {
                 match (across.taps, across.stride, across.dilation) {
@@ -45,9 +45,9 @@ unsafe fn row<S: Simd, const TAPS: usize, const STRIDE: usize>(simd: S, call: &C
     let top = (0..down.taps).find(|&tap| down.source(y, tap).is_some()).unwrap_or(0);
     let inside = (top..down.taps).take_while(|&tap| down.source(y, tap).is_some()).count();
     let first_row = part.data.as_ptr().wrapping_add(part.index(image, down.source(y, top).unwrap_or(0), 0));
-    let row_step = down.dilation * across.length * channels;
-    for x in (0..width).step_by(RUN) {
-        let count = RUN.min(width - x);
+    let row_step = down.dilation * part.dims[2] * channels;
+    for x in (0..call.pixels.sizes[2]).step_by(RUN) {
+        let count = RUN.min(call.pixels.sizes[2] - x);
         let out = unsafe { call.output.0.add((index * width + x) * channels) };
         // A bit for each of the run's columns that is inside the image.
         let present = |group| {

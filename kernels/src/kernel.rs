@@ -7,6 +7,9 @@ use crate::Activation;
 ///
 /// The operands are, in order: the parts of the image; the weights and the bias, unless this is a
 /// pooling; the transformed weights of [`Method::Winograd`]; the residual; and the gate.
+///
+/// Its true sizes are the batch, the image's height and width, and the result's height and width. What
+/// lies past the image's counts as the window's own padding.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kernel {
     pub method: Method,

@@ -20,6 +20,7 @@ mod gradient;
 mod kernel;
 mod layer;
 mod pack;
+mod pixels;
 mod pooling;
 mod product;
 mod simd;
@@ -41,16 +42,20 @@ pub const TARGET: &str = "tf2hlo.kernel.v1";
 
 /// Runs the kernel that `code` describes, to fill `result`, which has the sizes `dims`. Any number of
 /// threads may call at once.
+///
+/// `sizes` is empty, or has the true sizes of padded arrays, as [`Kernel`], [`Chain`] and [`Layer`] list
+/// them. The operands' padding then reaches no true result, and the result's padding is not written.
 pub fn execute(
     code: &[i64],
     operands: &[Operand],
+    sizes: &[i32],
     dims: [usize; 4],
     result: &mut [f32],
 ) -> Result<(), String> {
     let unknown = || format!("there is no kernel {code:?}");
     match code.first() {
-        Some(&chain::TAG) => Chain::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
-        Some(100..) => Layer::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
-        _ => Kernel::decode(code).ok_or_else(unknown)?.run(operands, dims, result),
+        Some(&chain::TAG) => Chain::decode(code).ok_or_else(unknown)?.run(operands, sizes, dims, result),
+        Some(100..) => Layer::decode(code).ok_or_else(unknown)?.run(operands, sizes, dims, result),
+        _ => Kernel::decode(code).ok_or_else(unknown)?.run(operands, sizes, dims, result),
     }
 }

@@ -8,8 +8,8 @@ use crate::threads::{self, piece};
 use crate::{Method, PANEL};
 
 pub fn run(call: &Call) {
-    let ([batch, height, width, channels], [down, across]) = (call.dims, call.kernel.axes);
-    let rows = batch * height;
+    let ([.., channels], [down, across]) = (call.dims, call.kernel.axes);
+    let (rows, width) = (call.pixels.rows(), call.pixels.sizes[2]);
     let threads = threads::count_for((4 * rows * width * channels).saturating_mul(down.taps * across.taps));
     // A global pooling has too few rows to share.
     let (row_pieces, channel_pieces) = (rows.min(4 * threads), threads.div_ceil(rows).min(channels / PANEL));
@@ -20,7 +20,7 @@ pub fn run(call: &Call) {
         }
         for index in piece(rows, 1, row_pieces, task / channel_pieces) {
             // SAFETY: each task has its own rows and channels, and at least a line of those.
-            vectorized!(simd => unsafe { row(simd, call, index, lanes.clone()) });
+            vectorized!(simd => unsafe { row(simd, call, call.pixels.row_place(index), lanes.clone()) });
         }
     });
 }
@@ -37,7 +37,7 @@ unsafe fn row<S: Simd>(simd: S, call: &Call, index: usize, lanes: Range<usize>) 
     };
     // Each row of a window is reduced alone, which keeps long sums accurate and reads memory in order.
     let whole = lanes.len() - lanes.len() % PANEL;
-    for x in 0..width {
+    for x in 0..call.pixels.sizes[2] {
         let out = unsafe { call.output.0.add((index * width + x) * channels + lanes.start) };
         let left = (0..across.taps).find(|&tap| across.source(x, tap).is_some()).unwrap_or(0);
         let inside = (left..across.taps).take_while(|&tap| across.source(x, tap).is_some()).count();

@@ -38,6 +38,15 @@ pub struct Product {
     pub out: *mut f32,
     pub out_stride: usize,
     pub bounds: Option<[f32; 2]>,
+    /// For `left` and for `out`: null, or how many strides from the start each row lies.
+    pub places: [*const usize; 2],
+}
+
+/// # Safety
+/// `places` is null, or has this row.
+#[inline(always)]
+unsafe fn place(places: *const usize, row: usize) -> usize {
+    if places.is_null() { row } else { unsafe { *places.add(row) } }
 }
 
 impl Product {
@@ -147,9 +156,11 @@ impl Product {
             let (mut lefts, start) = ([self.left; M], [V::splat(simd, 0.0); N]);
             // Only a tile of four rows can lack more than its last.
             let row_at = |m: usize| row + if M == ROWS && m < M - 1 { m } else { m.min(count - 1) };
+            let mut outs = [0; M];
             for m in 0..M {
-                lefts[m] = self.left.add(row_at(m) * self.left_stride);
-                prefetch(self.out.add(row_at(m) * self.out_stride));
+                lefts[m] = self.left.add(place(self.places[0], row_at(m)) * self.left_stride);
+                outs[m] = place(self.places[1], row_at(m)) * self.out_stride;
+                prefetch(self.out.add(outs[m]));
             }
             let (mut sums, mut upcoming) = ([start; M], self.upcoming);
             macro_rules! term {
@@ -202,7 +213,7 @@ impl Product {
                     }
                 }
                 for (row, sums) in (row..row + count).zip(&spilled) {
-                    self.finish_edge(row, &sums.as_flattened()[..self.columns]);
+                    self.finish_edge(place(self.places[1], row), &sums.as_flattened()[..self.columns]);
                 }
                 return;
             }
@@ -210,7 +221,7 @@ impl Product {
                 ($sum:ident, $at:ident => $body:expr) => {
                     for m in 0..M {
                         for n in 0..N {
-                            let ($sum, $at) = (&mut sums[m][n], row_at(m) * self.out_stride + n * PANEL);
+                            let ($sum, $at) = (&mut sums[m][n], outs[m] + n * PANEL);
                             $body;
                         }
                     }

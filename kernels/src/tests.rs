@@ -9,16 +9,38 @@ use crate::*;
 /// Makes the kernels use the architecture's least instruction set, which has the narrowest vectors.
 pub static BASELINE: AtomicBool = AtomicBool::new(false);
 
+pub const UNWRITTEN: f32 = 12345.0;
+
 #[derive(Clone)]
-struct Array([usize; 4], Vec<f32>);
+pub struct Array(pub [usize; 4], pub Vec<f32>);
 
 impl Array {
-    fn random(rng: &mut Rng, dims: [usize; 4]) -> Self {
+    pub fn random(rng: &mut Rng, dims: [usize; 4]) -> Self {
         Self(dims, (0..dims.iter().product()).map(|_| rng.f32() * 2.0 - 1.0).collect())
     }
 
     fn zeros(dims: [usize; 4]) -> Self {
         Self(dims, vec![0.0; dims.iter().product()])
+    }
+
+    /// The same elements in an array that is larger by `more` on each axis.
+    pub fn padded(&self, more: [usize; 4], fill: f32) -> Self {
+        let dims: [usize; 4] = std::array::from_fn(|axis| self.0[axis] + more[axis]);
+        let element = |flat: usize| {
+            let index = std::array::from_fn(|axis| flat / dims[axis + 1..].iter().product::<usize>() % dims[axis]);
+            if (0..4).all(|axis| index[axis] < self.0[axis]) { self.at(index) as f32 } else { fill }
+        };
+        Self(dims, (0..dims.iter().product()).map(element).collect())
+    }
+
+    /// Asserts that a padded result has these true elements, and that its padding was not written.
+    #[track_caller]
+    pub fn assert_within(&self, more: [usize; 4], found: &[f32]) {
+        let wanted = self.padded(more, UNWRITTEN).1;
+        assert_eq!(found.len(), wanted.len());
+        for (found, wanted) in found.iter().zip(wanted) {
+            assert!((found - wanted).abs() <= 1e-4 * (1.0 + wanted.abs()), "{found} for {wanted}");
+        }
     }
 
     fn at(&self, index: [usize; 4]) -> f64 {
@@ -120,11 +142,37 @@ impl Case {
     }
 
     fn run(&self, operands: &[Array]) -> Result<Vec<f32>, String> {
+        self.run_within(operands, &[])
+    }
+
+    fn run_within(&self, operands: &[Array], sizes: &[i32]) -> Result<Vec<f32>, String> {
         let operands: Vec<_> =
             operands.iter().map(|Array(dims, data)| Operand { dims: *dims, data }).collect();
-        let mut result = vec![12345.0; self.residual.1.len()];
-        Kernel::decode(&self.kernel.encode()).unwrap().run(&operands, self.residual.0, &mut result)?;
+        let mut result = vec![UNWRITTEN; self.residual.1.len()];
+        Kernel::decode(&self.kernel.encode()).unwrap().run(&operands, sizes, self.residual.0, &mut result)?;
         Ok(result)
+    }
+
+    fn sizes(&self) -> [i32; 5] {
+        let ([batch, height, width, _], [down, across]) = (self.residual.0, self.kernel.axes);
+        [batch, down.length, across.length, height, width].map(|size| size as i32)
+    }
+
+    /// With NaN after the true images, rows and columns. `more` is even where a part is enlarged.
+    fn padded(&self, [images, rows, columns, _]: [usize; 4]) -> Self {
+        let ([down, across], more) = (self.kernel.axes, [images, rows, columns, 0]);
+        let axes = [(down, rows), (across, columns)].map(|(axis, more)| Axis { length: axis.length + more, ..axis });
+        let part = |part: &Array| {
+            part.padded([images, rows * part.0[1] / down.length, columns * part.0[2] / across.length, 0], f32::NAN)
+        };
+        Self {
+            kernel: Kernel { axes, ..self.kernel },
+            parts: self.parts.iter().map(part).collect(),
+            weights: self.weights.clone(),
+            bias: self.bias.clone(),
+            residual: self.residual.padded(more, f32::NAN),
+            gate: self.gate.padded([images, 0, 0, 0], f32::NAN),
+        }
     }
 
     /// The channels under each tap at one position, or none for padding.
@@ -230,6 +278,19 @@ fn kernels_agree_with_plain_loops() {
 }
 
 #[test]
+fn kernels_neither_read_nor_write_padding() {
+    let mut rng = Rng::with_seed(12);
+    for case in cases(13, 30) {
+        let more = [rng.usize(..3), 2 * rng.usize(..3), 2 * rng.usize(..3), 0];
+        let (exact, padded) = (Array(case.residual.0, case.run(&case.operands()).unwrap()), case.padded(more));
+        let operands = padded.operands();
+        exact.assert_within(more, &padded.run_within(&operands, &case.sizes()).unwrap());
+        assert!(padded.run_within(&operands, &[-1, 0, 0, 1, i32::MAX]).unwrap().iter().all(|&x| x == UNWRITTEN));
+        assert!(padded.run_within(&operands, &[1; 4]).is_err());
+    }
+}
+
+#[test]
 fn an_outlier_reaches_only_the_windows_that_cover_it() {
     let mut rng = Rng::with_seed(3);
     for mut case in cases(4, 15) {
@@ -243,12 +304,13 @@ fn an_outlier_reaches_only_the_windows_that_cover_it() {
 #[test]
 fn a_chain_gives_what_its_kernels_give_one_by_one() {
     let mut rng = Rng::with_seed(10);
-    for _ in 0..40 {
+    for round in 0..40 {
+        let more = if round % 2 == 0 { [0; 4] } else { [rng.usize(..2), rng.usize(..4), rng.usize(..4), 0] };
         // The channels make a few rows fill the cache.
         let channels = [rng.usize(1..9), rng.usize(PANEL..400), rng.usize(1..20)];
         let mut dims = [rng.usize(1..4), rng.usize(1..40), rng.usize(20..40), channels[0]];
-        let mut operands = vec![Array::random(&mut rng, dims)];
-        let (mut image, mut chain) = (operands[0].clone(), Chain(Vec::new()));
+        let (mut image, mut chain) = (Array::random(&mut rng, dims), Chain(Vec::new()));
+        let (mut operands, mut sizes) = (vec![image.padded(more, f32::NAN)], Vec::new());
         for (method, outputs) in [
             (Method::Dense, channels[1]),
             (METHODS[[3, 3, 5, 6][rng.usize(..4)]], channels[1]),
@@ -282,15 +344,16 @@ fn a_chain_gives_what_its_kernels_give_one_by_one() {
             };
             dims = case.residual.0;
             image = Array(dims, case.run(&case.operands()).unwrap());
+            sizes.extend(case.sizes().into_iter().filter(|_| more != [0; 4]));
+            let case = case.padded(more);
             operands.extend(case.operands().into_iter().skip(1));
             chain.0.push((case.kernel, outputs));
         }
         let operands: Vec<_> =
             operands.iter().map(|Array(dims, data)| Operand { dims: *dims, data }).collect();
-        let mut result = vec![0.0; image.1.len()];
-        execute(&chain.encode(), &operands, dims, &mut result).unwrap();
-        let agree = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-4 * (1.0 + b.abs());
-        assert!(result.iter().zip(&image.1).all(agree), "{chain:?}");
+        let Array(dims, mut result) = Array(dims, vec![UNWRITTEN; image.1.len()]).padded(more, UNWRITTEN);
+        execute(&chain.encode(), &operands, &sizes, dims, &mut result).unwrap();
+        image.assert_within(more, &result);
     }
 }
 

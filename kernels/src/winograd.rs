@@ -50,8 +50,14 @@ pub fn transform_weights(side: usize, channels: usize, packed: &[f32], transform
     });
 }
 
+/// Whether tiles of this side beat a direct convolution on a result of these true sizes.
+pub fn pays(side: usize, [batch, height, width]: [usize; 3]) -> bool {
+    let tiles = batch * height.div_ceil(side) * width.div_ceil(side);
+    tiles >= 2 * ROWS && tiles * (side + 2).pow(2) <= 6 * batch * height * width
+}
+
 pub fn run<const M: usize, const N: usize>(call: &Call) {
-    let [batch, height, width, columns] = call.dims;
+    let ([batch, height, width], columns) = (call.pixels.sizes, call.dims[3]);
     let grid = [height.div_ceil(M), width.div_ceil(M)];
     let tiles = batch * grid[0] * grid[1];
     let threads = threads::count_for(tiles.saturating_mul(call.transformed.len()));
@@ -82,7 +88,7 @@ unsafe fn block<const M: usize, const N: usize>(
     tiles: Range<usize>,
     lanes: Range<usize>,
 ) {
-    let ([_, height, width, outputs], channels) = (call.dims, call.channels);
+    let ([_, height, width], outputs, channels) = (call.pixels.sizes, call.dims[3], call.channels);
     let corner = |tile: usize| [tile / grid[1] / grid[0], tile / grid[1] % grid[0] * M, tile % grid[1] * M];
     let columns = lanes.len().next_multiple_of(PANEL);
     // A plane has a row for each tile. An odd number of lines keeps the planes in different cache sets.
@@ -116,17 +122,20 @@ unsafe fn block<const M: usize, const N: usize>(
                 out: sums.add(point * out_plane),
                 out_stride: columns,
                 bounds: None,
+places: [null(); 2],
             };
             product.run();
         }
         for (row, tile) in tiles.clone().enumerate() {
             let (from, [image, y, x]) = (sums.add(row * columns), corner(tile));
             let (first, size) = ((image * height + y) * width + x, [M.min(height - y), M.min(width - x)]);
+            let place = (image * call.dims[1] + y) * call.dims[2] + x;
             let is_sound =
-                vectorized!(simd => collect::<_, M, N>(simd, call, from, out_plane, first, size, &lanes));
-            for first in (first..).step_by(width).take(size[0]) {
+                vectorized!(simd => collect::<_, M, N>(simd, call, from, out_plane, place, size, &lanes));
+            for down in 0..size[0] {
+                let first = first + down * width;
                 if is_sound {
-                    let out = call.output.0.add(first * outputs + lanes.start);
+                    let out = call.output.0.add((place + down * call.dims[2]) * outputs + lanes.start);
                     call.kernel.activation.finish(out, size[1], lanes.len(), outputs);
                 } else {
                     dense::block(call, first..first + size[1], lanes.clone());

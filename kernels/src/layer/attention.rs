@@ -123,8 +123,18 @@ impl Attention {
             && heads.is_multiple_of(self.interleaved)
     }
 
-    /// The operands and the result must fit.
-    pub(super) fn run(&self, operands: &[&[f32]], result: &mut [f32]) {
+    /// The operands and the result must fit, and the true sizes be no larger than this one's own.
+    pub(super) fn run(&self, operands: &[&[f32]], [heads, queries, keys]: [usize; 3], result: &mut [f32]) {
+        let (size, interleaved) = (self.sizes[1], self.interleaved);
+        let strides = [self.queries * interleaved * size, size, interleaved * size, 1];
+        let to = View { offset: 0, heads: interleaved, strides };
+        match keys {
+            0 => result.fill(0.0),
+            _ => Self { heads, queries, keys, ..self.clone() }.share(operands, to, result),
+        }
+    }
+
+    fn share(&self, operands: &[&[f32]], to: View, result: &mut [f32]) {
         // Packing the keys and values costs about as much as eight more queries.
         let work = [self.heads, self.queries + 8, self.keys, self.sizes[0] + self.sizes[1]];
         let threads = threads::count_for(work.into_iter().fold(1, usize::saturating_mul));
@@ -135,18 +145,17 @@ impl Attention {
             let queries = piece(self.queries, ROWS, pieces, task % pieces);
             if !queries.is_empty() {
                 // SAFETY: each task has its own queries of a head.
-                unsafe { self.head(operands, task / pieces, queries, output) };
+                unsafe { self.head(operands, task / pieces, queries, to, output) };
             }
         });
     }
 
     /// # Safety
     /// The operands and the result fit, and no other thread has these queries of this head.
-    unsafe fn head(&self, operands: &[&[f32]], head: usize, queries: Range<usize>, output: &Output) {
-        let (Self { keys, sizes: [depth, size], interleaved, .. }, width) =
+    unsafe fn head(&self, operands: &[&[f32]], head: usize, queries: Range<usize>, to: View, output: &Output) {
+        let (Self { keys, sizes: [depth, size], .. }, width) =
             (self, self.keys.next_multiple_of(PANEL));
-        let strides = [self.queries * interleaved * size, *size, interleaved * size, 1];
-        let (from, to) = (self.views[0], View { offset: 0, heads: *interleaved, strides });
+        let from = self.views[0];
         let lengths = [width * depth, size.next_multiple_of(PANEL) * keys, BLOCK * width];
         with_scratch(lengths.iter().sum(), |scratch| {
             let (packed_keys, rest) = scratch.split_at_mut(lengths[0]);
@@ -167,6 +176,7 @@ impl Attention {
                     out: scores.as_mut_ptr(),
                     out_stride: width,
                     bounds: None,
+places: [null(); 2],
                 };
                 unsafe { scoring.run() };
                 vectorized!(simd => for (query, row) in (first..first + rows).zip(scores.chunks_mut(width)) {

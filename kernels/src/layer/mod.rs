@@ -8,6 +8,8 @@ mod recurrence;
 mod tests;
 
 use crate::Operand;
+use crate::call::holds;
+use crate::pixels::{Pixels, true_sizes};
 pub use attention::{Attention, Change, View};
 pub use normalization::Centering;
 pub use recurrence::{Action, Instruction, Place, Recurrence};
@@ -15,14 +17,17 @@ pub use recurrence::{Action, Instruction, Place, Recurrence};
 /// What a custom call computes, if it is no [`crate::Kernel`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Layer {
+    /// Its true sizes are those of the result's four axes.
     Softmax,
     /// Divides each row by the root of its mean square plus `epsilon`. The other two operands are a
-    /// factor and an offset for each column.
+    /// factor and an offset for each column. Its true sizes are those of the result's first three axes.
     Normalize {
         centering: Centering,
         epsilon: f32,
     },
+    /// Its true sizes count the heads of the whole batch, the queries and the keys.
     Attention(Attention),
+    /// Its true sizes count the steps and the examples.
     Recurrence(Recurrence),
 }
 
@@ -51,26 +56,35 @@ impl Layer {
     }
 
     /// Fills `result`, which has the sizes `dims`. Any number of threads may call at once.
-    pub fn run(&self, operands: &[Operand], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+    pub fn run(&self, operands: &[Operand], sizes: &[i32], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+        self.run_if_fit(operands, sizes, dims, result).ok_or_else(|| {
+            let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
+            format!("operands {shapes:?} and result {dims:?} do not fit {self:?}")
+        })
+    }
+
+    fn run_if_fit(&self, operands: &[Operand], sizes: &[i32], dims: [usize; 4], result: &mut [f32]) -> Option<()> {
         let (data, width) = (Vec::from_iter(operands.iter().map(|operand| operand.data)), dims[3]);
-        let has_rows = width > 0 && result.len().is_multiple_of(width);
-        let fits = |x: &[f32]| has_rows && x.len() == result.len();
+        let fits = |x: &[f32]| holds(dims, x) && x.len() == result.len();
         match (self, &data[..]) {
-            (Self::Softmax, &[x]) if fits(x) => normalization::softmax(x, width, result),
+            (Self::Softmax, &[x]) if fits(x) => {
+                let [rows @ .., length] = true_sizes(sizes, dims)?;
+                normalization::softmax(x, Pixels::new(dims, rows), [length, width], result);
+            }
             (&Self::Normalize { centering, epsilon }, &[x, factors, offsets])
                 if fits(x) && factors.len() == width && offsets.len() == width =>
             {
-                normalization::normalize(x, [factors, offsets], centering, epsilon, result);
+                let rows = Pixels::new(dims, true_sizes(sizes, [dims[0], dims[1], dims[2]])?);
+                normalization::normalize(x, rows, [factors, offsets], centering, epsilon, result);
             }
-            (Self::Attention(attention), _) if attention.fits(&data, result.len()) => {
-                attention.run(&data, result)
+            (Self::Attention(it), _) if it.fits(&data, result.len()) => {
+                it.run(&data, true_sizes(sizes, [it.heads, it.queries, it.keys])?, result);
             }
-            (Self::Recurrence(all), _) if all.fits(&data, dims, result.len()) => all.run(&data, dims, result),
-            _ => {
-                let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
-                return Err(format!("operands {shapes:?} and result {dims:?} do not fit {self:?}"));
+            (Self::Recurrence(all), _) if all.fits(&data, dims, result.len()) => {
+                all.run(&data, true_sizes(sizes, [dims[1], dims[2]])?, dims[2], result);
             }
+            _ => return None,
         }
-        Ok(())
+        Some(())
     }
 }

@@ -3,6 +3,7 @@
 use crate::PANEL;
 use crate::activation::exp;
 use crate::call::Output;
+use crate::pixels::Pixels;
 use crate::simd::*;
 use crate::threads::{self, piece};
 
@@ -17,26 +18,27 @@ pub enum Centering {
     Last,
 }
 
-/// Shares the rows among the threads. `cost` is what one number takes, in multiplications of a product.
-fn share(x: &[f32], width: usize, cost: usize, result: &mut [f32], work: impl Fn(&[f32], &mut [f32]) + Sync) {
+/// Shares the true rows among the threads. `cost` is what one number takes, in multiplications of a product.
+fn share(x: &[f32], rows: Pixels, width: usize, cost: usize, result: &mut [f32], work: impl Fn(&[f32], &mut [f32]) + Sync) {
     assert_eq!(x.len(), result.len());
-    let (threads, output) = (threads::count_for(x.len() * cost), &Output(result.as_mut_ptr()));
+    let (threads, output) = (threads::count_for(rows.count() * width * cost), &Output(result.as_mut_ptr()));
     threads::run(threads, 4 * threads, &|task| {
-        let part = piece(x.len(), width, 4 * threads, task);
-        // SAFETY: each task has its own piece of the result.
-        work(&x[part.clone()], unsafe {
-            std::slice::from_raw_parts_mut(output.0.add(part.start), part.len())
-        });
+        for run in rows.runs(piece(rows.count(), 1, 4 * threads, task)) {
+            let part = &x[run.start * width..run.end * width];
+            // SAFETY: each task has its own rows of the result, which is as long as `x`.
+            work(part, unsafe { std::slice::from_raw_parts_mut(output.0.add(run.start * width), part.len()) });
+        }
     });
 }
 
-pub fn softmax(x: &[f32], width: usize, result: &mut [f32]) {
-    share(x, width, 16, result, |x, result| {
+/// Of the first `width` numbers in rows that have `room` for more.
+pub fn softmax(x: &[f32], rows: Pixels, [width, room]: [usize; 2], result: &mut [f32]) {
+    share(x, rows, room, 16, result, |x, result| {
         with_scratch(width.next_multiple_of(PANEL), |padded| {
-            vectorized!(simd => for (row, out) in x.chunks(width).zip(result.chunks_mut(width)) {
-                padded[..width].copy_from_slice(row);
+            vectorized!(simd => for (row, out) in x.chunks(room).zip(result.chunks_mut(room)) {
+                padded[..width].copy_from_slice(&row[..width]);
                 softmax_in_place(simd, padded, width);
-                out.copy_from_slice(&padded[..width]);
+                out[..width].copy_from_slice(&padded[..width]);
             })
         })
     });
@@ -96,13 +98,14 @@ fn moment<S: Simd, const SQUARE: bool>(simd: S, row: &[f32], center: f32) -> f32
 
 pub fn normalize(
     x: &[f32],
+    rows: Pixels,
     [factors, offsets]: [&[f32]; 2],
     centering: Centering,
     epsilon: f32,
     result: &mut [f32],
 ) {
     let width = factors.len();
-    share(x, width, 8, result, |x, result| {
+    share(x, rows, width, 8, result, |x, result| {
         vectorized!(simd => for (row, out) in x.chunks(width).zip(result.chunks_mut(width)) {
             let mean = if centering == Centering::None { 0.0 } else { moment::<_, false>(simd, row, 0.0) };
             let inverse = 1.0 / (moment::<_, true>(simd, row, mean) + epsilon).sqrt();

@@ -125,8 +125,11 @@ impl Recurrence {
         is_whole && self.0.iter().enumerate().all(is_sound)
     }
 
-    /// The operands and the result must fit.
-    pub(super) fn run(&self, operands: &[&[f32]], [_, steps, rows, _]: [usize; 4], result: &mut [f32]) {
+    /// The operands and the result must fit, with at least so many steps and `room` for the rows.
+    pub(super) fn run(&self, operands: &[&[f32]], [steps, rows]: [usize; 2], room: usize, result: &mut [f32]) {
+        if rows == 0 {
+            return;
+        }
         // Where each register starts in an example's row of registers, and then that row's length.
         let mut starts = vec![0];
         self.0.iter().for_each(|it| starts.push(starts[starts.len() - 1] + it.width.next_multiple_of(PANEL)));
@@ -135,7 +138,7 @@ impl Recurrence {
         )
         .min(rows);
         let pieces = rows.div_ceil(4 * ROWS).next_multiple_of(threads);
-        let machine = Machine { instructions: &self.0, operands, starts: &starts, steps, rows };
+        let machine = Machine { instructions: &self.0, operands, starts: &starts, steps, room };
         let output = &Output(result.as_mut_ptr());
         threads::run(threads, pieces, &|task| {
             let own = piece(rows, 1, pieces, task);
@@ -152,7 +155,8 @@ struct Machine<'a> {
     operands: &'a [&'a [f32]],
     starts: &'a [usize],
     steps: usize,
-    rows: usize,
+    /// The rows that the result has for each step.
+    room: usize,
 }
 
 impl Machine<'_> {
@@ -179,7 +183,7 @@ impl Machine<'_> {
                     if it.kept {
                         let from = registers[self.starts[own]..][..it.width].as_ptr();
                         unsafe {
-                            output.0.add((step * self.rows + row) * kept + column).copy_from(from, it.width)
+                            output.0.add((step * self.room + row) * kept + column).copy_from(from, it.width)
                         };
                     }
                 }
@@ -210,6 +214,7 @@ impl Machine<'_> {
             out: registers.wrapping_add(self.starts[own]),
             out_stride: stride,
             bounds: None,
+places: [null(); 2],
         };
         unsafe { product.run() }
     }

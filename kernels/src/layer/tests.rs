@@ -3,16 +3,22 @@
 use fastrand::Rng;
 
 use super::*;
+use crate::tests::{Array, UNWRITTEN};
 
 fn numbers(rng: &mut Rng, count: usize) -> Vec<f32> {
     (0..count).map(|_| rng.f32() * 4.0 - 2.0).collect()
 }
 
 fn run(layer: &Layer, operands: &[Vec<f32>], dims: [usize; 4]) -> Result<Vec<f32>, String> {
+    run_within(layer, operands, &[], dims)
+}
+
+fn run_within(layer: &Layer, operands: &[Vec<f32>], sizes: &[usize], dims: [usize; 4]) -> Result<Vec<f32>, String> {
+    let sizes = Vec::from_iter(sizes.iter().map(|&size| size as i32));
     let operands: Vec<_> =
         operands.iter().map(|data| Operand { dims: [1, 1, 1, data.len()], data }).collect();
-    let mut result = vec![12345.0; dims.iter().product()];
-    Layer::decode(&layer.encode()).unwrap().run(&operands, dims, &mut result).map(|()| result)
+    let mut result = vec![UNWRITTEN; dims.iter().product()];
+    Layer::decode(&layer.encode()).unwrap().run(&operands, &sizes, dims, &mut result).map(|()| result)
 }
 
 #[track_caller]
@@ -60,6 +66,51 @@ fn rows_agree_with_plain_loops() {
                 normalized,
             );
         }
+    }
+}
+
+#[test]
+fn rows_neither_read_nor_write_padding() {
+    let rng = &mut Rng::with_seed(4);
+    for _ in 0..40 {
+        let dims = [4, 5, 20, 70].map(|most| rng.usize(1..most));
+        let (x, columns) = (Array::random(rng, dims), numbers(rng, dims[3]));
+        let normalize = Layer::Normalize { centering: Centering::First, epsilon: 0.25 };
+        for (layer, count, axes) in [(Layer::Softmax, 1, 4), (normalize, 3, 3)] {
+            let more = std::array::from_fn(|axis| if axis < axes { rng.usize(..3) } else { 0 });
+            let operands = |x: &Array| [x.1.clone(), columns.clone(), columns.clone()][..count].to_vec();
+            let (exact, padded) = (run(&layer, &operands(&x), dims).unwrap(), x.padded(more, f32::NAN));
+            let found = run_within(&layer, &operands(&padded), &dims[..axes], padded.0).unwrap();
+            Array(dims, exact).assert_within(more, &found);
+        }
+    }
+}
+
+#[test]
+fn attention_neither_reads_nor_writes_padding() {
+    let rng = &mut Rng::with_seed(5);
+    for _ in 0..30 {
+        let [batch, heads, queries, keys, size] = [3, 4, 60, 60, 40].map(|most| rng.usize(1..most));
+        let inputs = [queries, keys, keys].map(|rows| Array::random(rng, [batch, rows, heads, size]));
+        let attend = |inputs: &[Array; 3], sizes: &[usize]| {
+            let [[batch, queries, ..], [_, keys, ..], _] = inputs.each_ref().map(|x| x.0);
+            let view = |rows| View { offset: 0, heads, strides: [rows * heads * size, size, heads * size, 1] };
+            let layer = Layer::Attention(Attention {
+                heads: batch * heads,
+                queries,
+                keys,
+                sizes: [size; 2],
+                views: [queries, keys, keys].map(view),
+                changes: Vec::new(),
+                interleaved: heads,
+            });
+            run_within(&layer, &inputs.each_ref().map(|x| x.1.clone()), sizes, inputs[0].0).unwrap()
+        };
+        let [images, more_queries, more_keys] = [3, 20, 20].map(|most| rng.usize(..most));
+        let more = [more_queries, more_keys, more_keys].map(|rows| [images, rows, 0, 0]);
+        let padded = std::array::from_fn(|index| inputs[index].padded(more[index], f32::NAN));
+        let found = attend(&padded, &[batch * heads, queries, keys]);
+        Array(inputs[0].0, attend(&inputs, &[])).assert_within(more[0], &found);
     }
 }
 

@@ -18,9 +18,13 @@ const PJRT_FFI_EXTENSION: c_int = 5;
 const METADATA_EXTENSION: c_int = 1;
 const STAGE_EXECUTE: c_int = 3;
 const ATTRIBUTE_ARRAY: c_int = 1;
+const S32: c_int = 4;
 const S64: c_int = 5;
 const F32: c_int = 11;
 const INVALID_ARGUMENT: c_int = 3;
+
+/// In tests of padding, what a kernel skips holds NaN, which the next kernel then meets.
+static TESTS_PADDING: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TF2HLO_TEST_PADDING").is_some());
 
 /// How an extension of either interface starts.
 #[repr(C)]
@@ -203,7 +207,7 @@ fn header<T>() -> Header {
 /// # Safety
 /// The frame is live, and its result overlaps no argument, as XLA promises without an alias.
 unsafe fn execute(frame: &CallFrame) -> Result<(), String> {
-    let unfit = || "expected f32 arrays of rank 4 at most, one result, and one array of i64".to_owned();
+    let unfit = || "expected f32 arrays of rank 4 at most, any sizes as i32, one result, and one array of i64".to_owned();
     unsafe {
         let Attributes { size, kinds, values, .. } = frame.attributes;
         if frame.stage != STAGE_EXECUTE
@@ -212,18 +216,27 @@ unsafe fn execute(frame: &CallFrame) -> Result<(), String> {
         {
             return Err(unfit());
         }
-        let arrays =
-            |list: &Buffers| slice(list.buffers, list.size as usize).iter().map(|&buffer| array(&*buffer));
+        let buffers = |list: &Buffers| slice(list.buffers, list.size as usize);
+        let (arguments, sizes) = match buffers(&frame.arguments) {
+            [rest @ .., last] if (**last).dtype == S32 && (**last).rank == 1 => {
+                (rest, slice((**last).data.cast::<i32>(), *(**last).dims as usize))
+            }
+            all => (all, &[][..]),
+        };
         let operand = |(dims, data, count): (_, *mut f32, _)| Operand { dims, data: slice(data, count) };
-        let operands: Option<Vec<_>> = arrays(&frame.arguments).map(|array| array.map(operand)).collect();
-        let mut results = arrays(&frame.results);
+        let operands: Option<Vec<_>> = arguments.iter().map(|&buffer| array(&*buffer).map(operand)).collect();
+        let mut results = buffers(&frame.results).iter().map(|&buffer| array(&*buffer));
         let (Some(operands), Some(Some((dims, data, count))), None) =
             (operands, results.next(), results.next())
         else {
             return Err(unfit());
         };
         let code = slice((**values).data, (**values).size);
-        tf2hlo_kernels::execute(code, &operands, dims, std::slice::from_raw_parts_mut(data, count))
+        let result = std::slice::from_raw_parts_mut(data, count);
+        if !sizes.is_empty() && *TESTS_PADDING {
+            result.fill(f32::NAN);
+        }
+        tf2hlo_kernels::execute(code, &operands, sizes, dims, result)
     }
 }
 
