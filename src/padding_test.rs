@@ -3,6 +3,7 @@
 //! `TF2HLO_TEST_PADDING=N` opens each axis that the signature leaves open, and gives it room for `N` more
 //! positions than the call has. With `N,all`, the axes that the signature fixes are opened too. With
 //! `N,clean`, padding is not overwritten, so the optimizer sees the program as it does outside tests.
+//! `N,kernels` is the same, but the CPU's kernels write NaN wherever they skip padding.
 
 use itertools::Itertools;
 use tf2hlo_compiler::{Model as Source, Open};
@@ -21,16 +22,16 @@ pub struct PaddingTest {
 pub fn from_environment() -> std::result::Result<Option<PaddingTest>, tf2hlo_compiler::Error> {
     let Ok(text) = std::env::var(VARIABLE) else { return Ok(None) };
     let words = text.split(',').collect_vec();
-    let is_valid = words[1..].iter().all(|word| ["all", "clean"].contains(word));
+    let is_valid = words[1..].iter().all(|word| ["all", "clean", "kernels"].contains(word));
     let room = words[0].parse::<u16>().ok().filter(|_| is_valid).ok_or_else(|| {
         tf2hlo_compiler::Error::Input(format!(
-            "{VARIABLE} is `{text}`, expected a number, then `,all` or `,clean`"
+            "{VARIABLE} is `{text}`, expected a number, then `,all`, `,clean` or `,kernels`"
         ))
     })?;
     Ok(Some(PaddingTest {
         room: room.into(),
         opens_all: words.contains(&"all"),
-        poisons: !words.contains(&"clean"),
+        poisons: !words.contains(&"clean") && !words.contains(&"kernels"),
     }))
 }
 

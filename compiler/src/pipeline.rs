@@ -164,6 +164,8 @@ impl Model {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
                 tuning.call_kernels &= request.kernels && !spread.is_partitioned(&draft);
                 optimize::run(b, (!request.unoptimized).then_some(tuning))?;
+            } else {
+                optimize::write_masks(b)?;
             }
             let placed = spread.place(b, &draft)?;
             // An input with open sizes now has the type of its capacities.

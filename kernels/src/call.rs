@@ -61,7 +61,13 @@ pub(crate) fn holds(dims: [usize; 4], data: &[f32]) -> bool {
 
 impl Kernel {
     /// Fills `result`, which has the sizes `dims`. Any number of threads may call at once.
-    pub fn run(&self, operands: &[Operand], sizes: &[i32], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+    pub fn run(
+        &self,
+        operands: &[Operand],
+        sizes: &[i32],
+        dims: [usize; 4],
+        result: &mut [f32],
+    ) -> Result<(), String> {
         let call = self.bind(operands, sizes, dims, result).ok_or_else(|| {
             let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
             format!("operands {shapes:?} and result {dims:?} do not fit {self:?}")
@@ -131,7 +137,8 @@ impl Kernel {
                 (by_channel, [[rows.taps, columns.taps, 1, channels], [1, 1, 1, channels]].map(Some), None)
             }
             Method::FilterGradient => {
-                let fits = by_channel && dims[0] == 1 && self.activation == Activation::Identity && sizes.is_empty();
+                let fits =
+                    by_channel && dims[0] == 1 && self.activation == Activation::Identity && sizes.is_empty();
                 (fits, [Some([batch, rows.taps, columns.taps, channels]), None], None)
             }
             Method::Max { .. } | Method::Sum => {
@@ -144,7 +151,10 @@ impl Kernel {
             None => Some(&[][..]),
         };
         let call = Call {
-            kernel: Self { axes: [Axis { length: down, ..rows }, Axis { length: across, ..columns }], ..*self },
+            kernel: Self {
+                axes: [Axis { length: down, ..rows }, Axis { length: across, ..columns }],
+                ..*self
+            },
             parts,
             channels,
             is_pointwise,

@@ -90,7 +90,8 @@ impl Chain {
                         bands.iter_mut().for_each(|band| band.rows = 0..0);
                     }
                     let count = step.min(height - y).min(end - start);
-                    let out = &mut out.split_off_mut(..span(start..start + count)).unwrap_or_default()[..count * row];
+                    let out = &mut out.split_off_mut(..span(start..start + count)).unwrap_or_default()
+                        [..count * row];
                     if let Err(error) =
                         produce(&stages, &mut bands, operands[0].data, image, y..y + count, out)
                     {
@@ -106,10 +107,15 @@ impl Chain {
         failure.into_inner().unwrap_or_else(|_| Err(unfit()))
     }
 
-    fn stages<'a>(&'a self, operands: &'a [Operand<'a>], sizes: &[i32], dims: [usize; 4]) -> Option<Vec<Stage<'a>>> {
+    fn stages<'a>(
+        &'a self,
+        operands: &'a [Operand<'a>],
+        sizes: &[i32],
+        dims: [usize; 4],
+    ) -> Option<Vec<Stage<'a>>> {
         if ![0, 5 * self.0.len()].contains(&sizes.len()) {
- return None;
-}
+            return None;
+        }
         let (first, mut rest) = operands.split_first()?;
         let (mut image, mut stages) = (first.dims, Vec::new());
         for (index, (kernel, channels)) in self.0.iter().enumerate() {
@@ -193,6 +199,7 @@ fn produce(
     cut(stage.kernel.residual, (image * stage.result[1] + rows.start) * dims[2] * dims[3], dims);
     let down =
         Axis { length: needed.len(), before: needed.start as isize - down.offset(rows.start, 0), ..down };
-    let sizes = [1, needed.len().min(true_height), true_width, rows.len(), result_width].map(|size| size as i32);
+    let sizes =
+        [1, needed.len().min(true_height), true_width, rows.len(), result_width].map(|size| size as i32);
     Kernel { axes: [down, across], ..*stage.kernel }.run(&operands, &sizes, dims, out)
 }

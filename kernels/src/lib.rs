@@ -35,7 +35,7 @@ pub use chain::Chain;
 pub use kernel::{Axis, Kernel, Method};
 pub use layer::{Action, Attention, Centering, Change, Instruction, Layer, Place, Recurrence, View};
 pub use pack::{Matrix, PANEL};
-pub use winograd::transform_weights;
+pub use winograd::{pays as winograd_pays, transform_weights};
 
 /// The name of the custom call.
 pub const TARGET: &str = "tf2hlo.kernel.v1";

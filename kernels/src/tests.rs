@@ -27,7 +27,8 @@ impl Array {
     pub fn padded(&self, more: [usize; 4], fill: f32) -> Self {
         let dims: [usize; 4] = std::array::from_fn(|axis| self.0[axis] + more[axis]);
         let element = |flat: usize| {
-            let index = std::array::from_fn(|axis| flat / dims[axis + 1..].iter().product::<usize>() % dims[axis]);
+            let index =
+                std::array::from_fn(|axis| flat / dims[axis + 1..].iter().product::<usize>() % dims[axis]);
             if (0..4).all(|axis| index[axis] < self.0[axis]) { self.at(index) as f32 } else { fill }
         };
         Self(dims, (0..dims.iter().product()).map(element).collect())
@@ -161,9 +162,13 @@ impl Case {
     /// With NaN after the true images, rows and columns. `more` is even where a part is enlarged.
     fn padded(&self, [images, rows, columns, _]: [usize; 4]) -> Self {
         let ([down, across], more) = (self.kernel.axes, [images, rows, columns, 0]);
-        let axes = [(down, rows), (across, columns)].map(|(axis, more)| Axis { length: axis.length + more, ..axis });
+        let axes =
+            [(down, rows), (across, columns)].map(|(axis, more)| Axis { length: axis.length + more, ..axis });
         let part = |part: &Array| {
-            part.padded([images, rows * part.0[1] / down.length, columns * part.0[2] / across.length, 0], f32::NAN)
+            part.padded(
+                [images, rows * part.0[1] / down.length, columns * part.0[2] / across.length, 0],
+                f32::NAN,
+            )
         };
         Self {
             kernel: Kernel { axes, ..self.kernel },
@@ -282,10 +287,13 @@ fn kernels_neither_read_nor_write_padding() {
     let mut rng = Rng::with_seed(12);
     for case in cases(13, 30) {
         let more = [rng.usize(..3), 2 * rng.usize(..3), 2 * rng.usize(..3), 0];
-        let (exact, padded) = (Array(case.residual.0, case.run(&case.operands()).unwrap()), case.padded(more));
+        let (exact, padded) =
+            (Array(case.residual.0, case.run(&case.operands()).unwrap()), case.padded(more));
         let operands = padded.operands();
         exact.assert_within(more, &padded.run_within(&operands, &case.sizes()).unwrap());
-        assert!(padded.run_within(&operands, &[-1, 0, 0, 1, i32::MAX]).unwrap().iter().all(|&x| x == UNWRITTEN));
+        assert!(
+            padded.run_within(&operands, &[-1, 0, 0, 1, i32::MAX]).unwrap().iter().all(|&x| x == UNWRITTEN)
+        );
         assert!(padded.run_within(&operands, &[1; 4]).is_err());
     }
 }

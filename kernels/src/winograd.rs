@@ -122,7 +122,7 @@ unsafe fn block<const M: usize, const N: usize>(
                 out: sums.add(point * out_plane),
                 out_stride: columns,
                 bounds: None,
-places: [null(); 2],
+                places: [null(); 2],
             };
             product.run();
         }

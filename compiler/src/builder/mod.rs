@@ -11,6 +11,7 @@ mod elements;
 mod elementwise;
 mod indexing;
 mod known;
+mod mask;
 mod reduction;
 mod region;
 mod shape;
@@ -190,7 +191,8 @@ impl<'c> Builder<'c> {
         op.create(self.cursor(), self.location(), results)
     }
 
-    /// Calls the kernel that `code` describes. Operands and result are f32 of rank 4 at most.
+    /// Calls the kernel that `code` describes. Operands and result are f32 of rank 4 at most, but
+    /// for a last operand of true sizes, which is a vector of i32.
     pub fn call_kernel(&'c self, code: Vec<i64>, operands: &[Value<'c>], dims: &[i64]) -> Result<Value<'c>> {
         self.op1(Hlo::Kernel { operands: operands.to_vec(), code }, TensorType::new(DType::F32, dims))
     }

@@ -129,7 +129,9 @@ fn infer<'c>(
             vec![b.elementwise(kind, &operands, dtype)]
         }
         Hlo::Broadcasting { .. } => return Err(invalid!("only NumPy's broadcasting is expected here")),
-        Hlo::ReducePrecision { operand, .. } | Hlo::Sharding { operand, .. } => vec![operand],
+        Hlo::ReducePrecision { operand, .. } | Hlo::Sharding { operand, .. } | Hlo::Mask { operand, .. } => {
+            vec![operand]
+        }
         Hlo::Bitcast(operand) => vec![operand.bitcast(dtype)?],
 
         Hlo::Reshape(operand) => vec![operand.reshape(dims)?],

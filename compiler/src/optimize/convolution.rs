@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use tf2hlo_tensor::DType;
 
+use super::masks::Masked;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir::hlo::{Convolution, Dot, Hlo, Opcode, Window};
@@ -83,7 +84,12 @@ fn ungrouped<'c>(sum: Value<'c>) -> Rewritten<'c> {
     let (last, plain) = (x.rank() - 1, Convolution { feature_groups: 1, ..how });
     let group =
         |value: Value<'c>, index: i64, size: i64| value.slice_axis(last, index * size..(index + 1) * size);
-    let convolve = |index| group(x, index, inputs)?.convolve(group(kernel, index, outputs / groups)?, &plain);
+    let masked = Masked::of(x);
+    let convolve = |index| {
+        masked
+            .put_on(group(masked.operand, index, inputs)?)
+            .convolve(group(kernel, index, outputs / groups)?, &plain)
+    };
     x.builder().concat(&(0..groups).map(convolve).collect::<Result<Vec<_>>>()?, last).map(Some)
 }
 

@@ -3,6 +3,7 @@
 
 use itertools::{Itertools, chain};
 
+use super::masks::Masked;
 use super::matching::unshaped;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
@@ -18,7 +19,8 @@ fn dilated(result: Value) -> Rewritten {
     let Hlo::Transpose { operand: phases, permutation: joining } = result.view() else { return Ok(None) };
     let convolved = unshaped(phases);
     let Hlo::Convolution { input: x, kernel, mut how, .. } = convolved.view() else { return Ok(None) };
-    let Hlo::Transpose { operand: blocked, permutation: splitting } = unshaped(x).view() else {
+    let mut masked = Masked::of(x);
+    let Hlo::Transpose { operand: blocked, permutation: splitting } = unshaped(masked.operand).view() else {
         return Ok(None);
     };
     // `blocked` is [batch, h, block_h, w, block_w, channels], for `m` spatial axes.
@@ -44,5 +46,11 @@ fn dilated(result: Value) -> Rewritten {
     how.windows[units.len()..].iter_mut().zip(&blocks).for_each(|(window, &block)| window.dilation = block);
     let space = outer.iter().zip(&blocks).map(|(outer, block)| outer * block).collect_vec();
     let whole = blocked.reshape(&[batch, &units, &space, channels].concat())?;
-    whole.convolve(kernel, &how)?.reshape(result.dims()).map(Some)
+    // The examples are the innermost part of the old batch, and each old pixel stands for a block.
+    masked.extents.retain(|it| it.axis > 0 || it.stride * it.capacity <= batch[0]);
+    for extent in &mut masked.extents {
+        let block = extent.axis.checked_sub(1 + units.len()).and_then(|axis| blocks.get(axis));
+        extent.stride *= block.unwrap_or(&1);
+    }
+    masked.put_on(whole).convolve(kernel, &how)?.reshape(result.dims()).map(Some)
 }

@@ -2,15 +2,15 @@
 
 use tf2hlo_tensor::{DType, Scalar, Tensor};
 
+use super::masks::Masked;
 use crate::builder::Value;
 use crate::ir::hlo::{Hlo, Opcode};
 
-/// The same elements in the same order, as they were before any reshape.
-pub fn unshaped(mut value: Value) -> Value {
-    while let Some([source]) = value.operands_of(Opcode::Reshape) {
-        value = source;
-    }
-    value
+/// The same elements in the same order, as they were before any reshape or mask that fills nothing.
+pub fn unshaped(value: Value) -> Value {
+    let source =
+        value.operands_of(Opcode::Reshape).map_or_else(|| Masked::of(value).bare(), |[source]| source);
+    if source.raw() == value.raw() { value } else { unshaped(source) }
 }
 
 /// What a value's elements were before any broadcast or reshape.

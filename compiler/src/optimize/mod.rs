@@ -9,6 +9,7 @@ mod counters;
 mod dilation;
 mod kernels;
 mod layers;
+mod masks;
 mod matching;
 mod narrow;
 mod precision;
@@ -31,6 +32,7 @@ use crate::error::{Result, invalid, unsupported};
 use crate::ir::hlo::Hlo;
 use crate::ir::{Cursor, Function};
 use crate::{chlo, rewrite};
+pub use masks::write as write_masks;
 
 /// Names passes to skip, separated by commas.
 const DISABLE: &str = "TF2HLO_DISABLE_PASSES";
@@ -67,7 +69,7 @@ pub const PASSES: &[Pass] = &[
     pass("call-dense-kernels", |t| t.call_kernels, |b, _| kernels::select(b)),
     pass("join-kernel-calls", |t| t.call_kernels, |b, _| kernels::join(b)),
     pass("hide-constants", |t| t.hide_constants, |b, _| rounding::hide_constants(b)),
-    pass(chlo::PASS, |_| true, |b, _| chlo::legalize(b, b.entry())),
+    pass(chlo::PASS, |_| true, |b, _| legalize(b)),
     pass("fold-selects", |_| true, |b, _| simplify::fold_selects(b)),
     pass("ungroup-convolutions", |t| t.ungroup_convolutions, |b, _| convolution::ungroup(b)),
     pass("pointwise-to-dot", |t| t.pointwise_as_dot, |b, _| convolution::pointwise_to_dot(b)),
@@ -97,6 +99,16 @@ pub fn run<'c>(b: &'c Builder<'c>, tuning: Option<Tuning>) -> Result<()> {
         Some(op) => Err(unsupported!("{}: `{}` has no expansion to StableHLO", op.location(), op.name())),
         None => Ok(()),
     }
+}
+
+/// Leaves only StableHLO.
+fn legalize<'c>(b: &'c Builder<'c>) -> Result<()> {
+    let ops_before = b.ops_made();
+    write_masks(b)?;
+    if b.ops_made() > ops_before {
+        tidy(b)?;
+    }
+    chlo::legalize(b, b.entry())
 }
 
 fn disabled_passes() -> Result<Vec<&'static str>> {

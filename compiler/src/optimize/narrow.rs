@@ -7,9 +7,10 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::DType;
 
+use super::masks::Masked;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::hlo::{Hlo, Opcode};
+use crate::ir::hlo::{Extent, Hlo, Opcode};
 use crate::ir::{self, Operation, Type};
 
 /// A smaller tensor is not worth the change.
@@ -69,6 +70,28 @@ impl Part {
         }
     }
 
+    /// The mask of `whole`, on this part of its operand.
+    fn mask<'c>(&self, whole: Value<'c>, part: Value<'c>) -> Value<'c> {
+        let (mut masked, length) = (Masked::of(whole), self.kept.end - self.kept.start);
+        let narrow = |it: Extent<Value<'c>>| {
+            let stride = it.stride * after(whole.dims(), it.axis);
+            if self.axis(whole.dims()) != Some(it.axis) || self.inner % (stride * it.capacity) == 0 {
+                Some(it)
+            } else if stride % (self.size * self.inner) == 0 {
+                Some(Extent { stride: it.stride / self.size * length, ..it })
+            } else {
+                let is_cut = (stride, it.capacity) == (self.inner, self.size) && length > 1;
+                is_cut.then(|| Extent {
+                    capacity: length,
+                    size: (it.size - self.kept.start).min(length),
+                    ..it
+                })
+            }
+        };
+        masked.extents = masked.extents.iter().copied().filter_map(narrow).collect();
+        masked.put_on(part)
+    }
+
     /// None if the op that makes `result` cannot compute this part alone.
     fn needs(&self, result: Value) -> Option<Needs> {
         let axis = self.axis(result.dims())?;
@@ -88,6 +111,9 @@ impl Part {
             }
             Hlo::Dot { left, how, .. } if how.batch[0].is_empty() => {
                 vec![Some(on(left, *left.other_axes(&how.contract[0]).get(axis)?)?), None]
+            }
+            Hlo::Mask { extents, .. } if !extents.iter().any(|it| it.is_filled && it.axis == axis) => {
+                vec![Some(self.clone())]
             }
             Hlo::Elementwise { operands, .. } => {
                 operands.iter().map(|x| (x.rank() > 0).then(|| self.clone())).collect()
@@ -137,7 +163,10 @@ pub fn to_slices<'c>(b: &'c Builder<'c>) -> Result<()> {
         };
         let operands: Vec<_> = op.operands().into_iter().zip(needs).map(narrow).try_collect()?;
         let ty = Type::from(&whole.with_dims(part.dims(whole.dims())));
-        let new = b.value(op.remake(&operands, &[ty], &op.regions()).results()[0])?;
+        let new = match whole.view() {
+            Hlo::Mask { .. } => part.mask(whole, b.value(operands[0])?),
+            _ => b.value(op.remake(&operands, &[ty], &op.regions()).results()[0])?,
+        };
         narrowed.insert(whole.raw(), new.raw());
         for (slice, _) in whole.raw().uses().into_iter().filter(|(user, _)| user.is(Opcode::Slice)) {
             // The slice kept XLA from cancelling the ops around it, such as `exp` and `log`.

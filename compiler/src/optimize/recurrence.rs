@@ -1,11 +1,12 @@
 //! Taking a recurrent layer's input projection out of its loop: `x[t] w` for each step becomes one
 //! product `x w`, which reads the weights once.
 
-use super::counters::{self, Loop, Ranges};
+use super::counters::{self, Counters, Loop};
+use super::masks::Masked;
 use super::matching::unshaped;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::hlo::{Dot, Hlo, Opcode};
+use crate::ir::hlo::{Dot, Extent, Hlo, Opcode};
 use crate::ir::{self, Cursor, Operation};
 
 /// The most elements that the projections of all steps may have.
@@ -13,16 +14,21 @@ const MAX_PROJECTED: i64 = 1 << 24;
 
 pub fn hoist_projections<'c>(b: &'c Builder<'c>) -> Result<()> {
     for repeat in counters::loops(b) {
-        let ranges = counters::of(b, &repeat)?;
+        let counters = counters::of(b, &repeat)?;
         for op in repeat.body.operations().into_iter().filter(|op| op.is(Opcode::Dot)) {
             b.set_location(op.location());
-            hoist(b, &repeat, op, &ranges)?;
+            hoist(b, &repeat, op, &counters)?;
         }
     }
     Ok(())
 }
 
-fn hoist<'c>(b: &'c Builder<'c>, repeat: &Loop<'c>, op: Operation<'c>, ranges: &Ranges<'c>) -> Result<()> {
+fn hoist<'c>(
+    b: &'c Builder<'c>,
+    repeat: &Loop<'c>,
+    op: Operation<'c>,
+    counters: &Counters<'c>,
+) -> Result<()> {
     let (Hlo::Dot { left: x, right: weights, how, .. }, Some(product)) = (b.view(op), b.result(op)) else {
         return Ok(());
     };
@@ -30,8 +36,8 @@ fn hoist<'c>(b: &'c Builder<'c>, repeat: &Loop<'c>, op: Operation<'c>, ranges: &
     let is_plain = how.batch[0].is_empty() && x.rank() > 0 && how.contract[0] == [x.rank() - 1];
     let Some(&step) = starts.first().filter(|_| is_plain && x.count() > 0) else { return Ok(()) };
     let length = sequence.dim(0)?;
-    let reads_most =
-        ranges.get(&step.raw()).is_some_and(|steps| 2 * (steps.end() - steps.start() + 1) > length.into());
+    let Some(range) = counters.ranges.get(&step.raw()) else { return Ok(()) };
+    let reads_most = 2 * (range.end() - range.start() + 1) > length.into();
     let is_one_step = unshaped(x).dims()[0] == 1 && unshaped(x).dims()[1..] == sequence.dims()[1..];
     if !(reads_most && is_one_step && length.saturating_mul(product.count()) <= MAX_PROJECTED)
         || x.dtype() != product.dtype()
@@ -43,6 +49,14 @@ fn hoist<'c>(b: &'c Builder<'c>, repeat: &Loop<'c>, op: Operation<'c>, ranges: &
     b.set_cursor(Cursor::Before(repeat.op));
     let depth = x.dims()[x.rank() - 1];
     let rows = sequence.reshape(&[sequence.count() / depth, depth])?;
+    let mut extents = Vec::new();
+    if let Some(steps) = counters.steps().filter(|steps| steps.is_open() && *range.start() == 0) {
+        let (stride, size) = (x.count() / depth, steps.value(b));
+        extents.push(Extent { axis: 0, stride, capacity: length, size, is_filled: false });
+    }
+    let own = Masked::of(x).extents.into_iter();
+    extents.extend(own.filter(|it| x.rank() == 2 && !repeat.body.encloses(it.size.raw().block())));
+    let rows = rows.mask(rows.scalar_like(0), extents);
     let projected =
         rows.dot(weights, &Dot::over(1, how.contract[1][0]))?.reshape(&[length, product.count()])?;
     b.set_cursor(Cursor::Before(op));

@@ -2,12 +2,13 @@
 
 use tf2hlo_tensor::DType;
 
+use super::masks::Masked;
 use super::matching::uniform;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir::Block;
 use crate::ir::hlo::Elementwise::{And, Or, Select};
-use crate::ir::hlo::{Dot, Hlo, Opcode};
+use crate::ir::hlo::{Dot, Extent, Hlo, Opcode};
 use crate::rewrite::{self, Rewritten};
 
 /// On an accelerator, XLA would see such a choice too, and then fold what has become constant with its
@@ -52,7 +53,13 @@ fn unbatched(product: Value) -> Rewritten {
     }
     let factors = [left, right];
     let kept = [0, 1].map(|side| factors[side].other_axes(&batch[side]));
-    let squeezed = |side: usize| factors[side].reshape(&factors[side].dims_at(&kept[side])?);
+    let squeezed = |side: usize| -> Result<_> {
+        let mut x = Masked::of(factors[side]);
+        let renumber = |it: &mut Extent<Value>| it.axis = kept[side].partition_point(|&at| at < it.axis);
+        x.extents.retain(|it| kept[side].contains(&it.axis));
+        x.extents.iter_mut().for_each(renumber);
+        Ok(x.put_on(x.operand.reshape(&x.operand.dims_at(&kept[side])?)?))
+    };
     let renumbered =
         |side: usize| contract[side].iter().map(|axis| kept[side].partition_point(|at| at < axis)).collect();
     let how = Dot { contract: [0, 1].map(renumbered), ..Dot::default() };

@@ -7,6 +7,7 @@ use tf2hlo_tensor::DType;
 use super::Padder;
 use crate::builder::Value;
 use crate::error::Result;
+use crate::ir::hlo::Extent;
 
 /// Room for `capacity` positions, of which the first `size` are true.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +94,15 @@ impl<'c> Padder<'c> {
 
     /// A size at run time, in the type that positions have.
     pub fn position(&self, size: &Expr) -> Result<Value<'c>> {
-        Ok(self.scalar(size)?.convert(DType::I32))
+        if let Some(&known) = self.positions.borrow().get(size) {
+            return Ok(known);
+        }
+        let (scalar, outer) = (self.scalar(size)?, self.b.cursor());
+        self.b.set_cursor(self.start);
+        let value = scalar.convert(DType::I32);
+        self.b.set_cursor(outer);
+        self.positions.borrow_mut().insert(size.clone(), value);
+        Ok(value)
     }
 
     /// Each position's index along each factor of an axis.
@@ -157,26 +166,38 @@ impl<'c> Padder<'c> {
         Ok(axes)
     }
 
-    /// Puts a scalar into the padding of these axes.
-    pub fn mask(&self, mut x: Padded<'c>, axes: &[usize], fill: Value<'c>) -> Result<Padded<'c>> {
-        if let Some(is_true) = self.true_positions(&x, axes)? {
-            x.value = is_true.select(x.value, fill.broadcast_to(x.value.dims())?);
-            axes.iter().for_each(|&axis| x.axes[axis].is_uniform = false);
+    /// Where a tensor's padding lies. That of the axes `filled` is to be filled.
+    fn extents(&self, x: &Padded<'c>, filled: &[usize]) -> Result<Vec<Extent<Value<'c>>>> {
+        let mut extents = Vec::new();
+        for (axis, layout) in x.axes.iter().enumerate().filter(|_| x.value.count() > 0) {
+            for (factor, stride) in layout.strided().filter(|(factor, _)| factor.is_open()) {
+                if layout.capacity() > i32::MAX.into() {
+                    return Err(super::too_complex());
+                }
+                let (capacity, size) = (factor.capacity, self.position(&factor.size)?);
+                extents.push(Extent { axis, stride, capacity, size, is_filled: filled.contains(&axis) });
+            }
         }
+        Ok(extents)
+    }
+
+    /// Puts a scalar into the padding of these axes.
+    pub fn fill(&self, mut x: Padded<'c>, axes: &[usize], fill: Value<'c>) -> Result<Padded<'c>> {
+        x.value = x.value.fill_padding(fill, &self.extents(&x, axes)?)?;
+        axes.iter().for_each(|&axis| x.axes[axis].is_uniform = false);
         Ok(x)
+    }
+
+    /// The same as one op that a kernel can take over, which also tells it where all other padding lies.
+    /// Only the operand of an op may be masked, and no axis of that op's result is uniform.
+    pub fn mask(&self, x: Padded<'c>, axes: &[usize], fill: Value<'c>) -> Result<Padded<'c>> {
+        let value = x.value.mask(fill, self.extents(&x, axes)?);
+        Ok(Padded { value, axes: x.axes.iter().map(Axis::varying).collect() })
     }
 
     /// Flags in the tensor's shape that are false in the padding of these axes, if they have any.
     pub fn true_positions(&self, x: &Padded<'c>, axes: &[usize]) -> Result<Option<Value<'c>>> {
-        let mut flags = Vec::new();
-        for &axis in axes.iter().filter(|&&axis| x.axes[axis].is_open()) {
-            let open = self.digits(&x.axes[axis])?.into_iter().filter(|(factor, _)| factor.is_open());
-            let each: Vec<_> =
-                open.map(|(it, digit)| self.position(&it.size).map(|n| digit.lt(n))).try_collect()?;
-            let all = each.into_iter().reduce(|a, b| a & b);
-            flags.extend(all.map(|all| all.broadcast_in_dim(x.value.dims(), &[axis])).transpose()?);
-        }
-        Ok(flags.into_iter().reduce(|a, b| a & b))
+        x.value.true_positions(&self.extents(x, axes)?)
     }
 
     /// `count` positions of an axis from `start` on. Those past its end hold anything.

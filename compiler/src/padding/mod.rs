@@ -43,6 +43,7 @@ struct Padder<'c> {
     /// The first op from before the pass. Sizes are computed ahead of it, where every region sees them.
     start: Cursor<'c>,
     scalars: RefCell<FxHashMap<Expr, Value<'c>>>,
+    positions: RefCell<FxHashMap<Expr, Value<'c>>>,
     bounds: RefCell<FxHashMap<Expr, Bounds>>,
     poisons: bool,
 }
@@ -61,8 +62,8 @@ pub fn run<'c>(b: &'c Builder<'c>, capacities: &[i64], poisons: bool) -> Result<
     // This op is never replaced, so it marks the place for as long as the pass runs.
     let start =
         b.at_start(|| b.scalar(DType::I32, 0)).producer().map_or(Cursor::End(b.entry()), Cursor::Before);
-    let (padded, argument, scalars, bounds) = Default::default();
-    let padder = Padder { b, function, ranges, padded, argument, start, scalars, bounds, poisons };
+    let (padded, argument, scalars, positions, bounds) = Default::default();
+    let padder = Padder { b, function, ranges, padded, argument, start, scalars, positions, bounds, poisons };
     let results = b.entry().yielded().into_iter().map(|value| padder.sizes(value)).collect_vec();
     padder.region(b.entry(), &results)?;
     rewrite::remove_dead(b.entry());
@@ -159,7 +160,7 @@ impl<'c> Padder<'c> {
         };
         let axes = x.axes.iter().positions(|axis| !axis.is_uniform).collect_vec();
         let fill = x.value.scalar_like(wild);
-        self.mask(x, &axes, fill)
+        self.fill(x, &axes, fill)
     }
 
     fn is_open(&self, value: ir::Value<'c>) -> bool {
@@ -195,20 +196,30 @@ impl<'c> Padder<'c> {
         *known.entry(size.clone()).or_insert_with(|| size.bounds(&self.ranges))
     }
 
-    /// A size at run time, as an `i64` scalar.
+    /// A size at run time, as an `i64` scalar. So that the optimizer can count a loop's steps, it is
+    /// written as `max(min(x, most), least) + constant`.
     fn scalar(&self, size: &Expr) -> Result<Value<'c>> {
         if let Some(&known) = self.scalars.borrow().get(size) {
             return Ok(known);
         }
         let (b, outer) = (self.b, self.b.cursor());
         b.set_cursor(self.start);
-        let mut terms = Vec::new();
-        for (atoms, coefficient) in size.terms() {
-            let factor = (*coefficient != 1 || atoms.is_empty()).then(|| b.scalar(DType::I64, *coefficient));
-            let atoms: Vec<_> = atoms.iter().map(|atom| self.atom(atom)).try_collect()?;
-            terms.extend(atoms.into_iter().chain(factor).reduce(|a, b| a * b));
-        }
-        let value = terms.into_iter().reduce(|a, b| a + b).unwrap_or_else(|| b.scalar(DType::I64, 0));
+        let offset = size.terms().iter().find(|(atoms, _)| atoms.is_empty()).map(|term| term.1);
+        let value = match (size.as_constant(), offset) {
+            (Some(number), _) => b.scalar(DType::I64, number),
+            (None, Some(offset)) => {
+                self.scalar(&size.minus(&offset.into()).ok_or_else(too_complex)?)? + offset
+            }
+            (None, None) => {
+                let (mut terms, [least, most]) = (Vec::new(), self.bounds(size));
+                for (atoms, coefficient) in size.terms() {
+                    let factor = (*coefficient != 1).then(|| b.scalar(DType::I64, *coefficient));
+                    let atoms: Vec<_> = atoms.iter().map(|atom| self.atom(atom)).try_collect()?;
+                    terms.extend(atoms.into_iter().chain(factor).reduce(|a, b| a * b));
+                }
+                terms.into_iter().reduce(|a, b| a + b).ok_or_else(too_complex)?.min(most).max(least)
+            }
+        };
         b.set_cursor(outer);
         self.scalars.borrow_mut().insert(size.clone(), value);
         Ok(value)

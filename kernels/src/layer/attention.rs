@@ -152,9 +152,15 @@ impl Attention {
 
     /// # Safety
     /// The operands and the result fit, and no other thread has these queries of this head.
-    unsafe fn head(&self, operands: &[&[f32]], head: usize, queries: Range<usize>, to: View, output: &Output) {
-        let (Self { keys, sizes: [depth, size], .. }, width) =
-            (self, self.keys.next_multiple_of(PANEL));
+    unsafe fn head(
+        &self,
+        operands: &[&[f32]],
+        head: usize,
+        queries: Range<usize>,
+        to: View,
+        output: &Output,
+    ) {
+        let (Self { keys, sizes: [depth, size], .. }, width) = (self, self.keys.next_multiple_of(PANEL));
         let from = self.views[0];
         let lengths = [width * depth, size.next_multiple_of(PANEL) * keys, BLOCK * width];
         with_scratch(lengths.iter().sum(), |scratch| {
@@ -176,7 +182,7 @@ impl Attention {
                     out: scores.as_mut_ptr(),
                     out_stride: width,
                     bounds: None,
-places: [null(); 2],
+                    places: [null(); 2],
                 };
                 unsafe { scoring.run() };
                 vectorized!(simd => for (query, row) in (first..first + rows).zip(scores.chunks_mut(width)) {

@@ -21,10 +21,7 @@ pub enum Layer {
     Softmax,
     /// Divides each row by the root of its mean square plus `epsilon`. The other two operands are a
     /// factor and an offset for each column. Its true sizes are those of the result's first three axes.
-    Normalize {
-        centering: Centering,
-        epsilon: f32,
-    },
+    Normalize { centering: Centering, epsilon: f32 },
     /// Its true sizes count the heads of the whole batch, the queries and the keys.
     Attention(Attention),
     /// Its true sizes count the steps and the examples.
@@ -56,14 +53,26 @@ impl Layer {
     }
 
     /// Fills `result`, which has the sizes `dims`. Any number of threads may call at once.
-    pub fn run(&self, operands: &[Operand], sizes: &[i32], dims: [usize; 4], result: &mut [f32]) -> Result<(), String> {
+    pub fn run(
+        &self,
+        operands: &[Operand],
+        sizes: &[i32],
+        dims: [usize; 4],
+        result: &mut [f32],
+    ) -> Result<(), String> {
         self.run_if_fit(operands, sizes, dims, result).ok_or_else(|| {
             let shapes: Vec<_> = operands.iter().map(|operand| operand.dims).collect();
             format!("operands {shapes:?} and result {dims:?} do not fit {self:?}")
         })
     }
 
-    fn run_if_fit(&self, operands: &[Operand], sizes: &[i32], dims: [usize; 4], result: &mut [f32]) -> Option<()> {
+    fn run_if_fit(
+        &self,
+        operands: &[Operand],
+        sizes: &[i32],
+        dims: [usize; 4],
+        result: &mut [f32],
+    ) -> Option<()> {
         let (data, width) = (Vec::from_iter(operands.iter().map(|operand| operand.data)), dims[3]);
         let fits = |x: &[f32]| holds(dims, x) && x.len() == result.len();
         match (self, &data[..]) {

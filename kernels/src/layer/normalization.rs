@@ -19,14 +19,23 @@ pub enum Centering {
 }
 
 /// Shares the true rows among the threads. `cost` is what one number takes, in multiplications of a product.
-fn share(x: &[f32], rows: Pixels, width: usize, cost: usize, result: &mut [f32], work: impl Fn(&[f32], &mut [f32]) + Sync) {
+fn share(
+    x: &[f32],
+    rows: Pixels,
+    width: usize,
+    cost: usize,
+    result: &mut [f32],
+    work: impl Fn(&[f32], &mut [f32]) + Sync,
+) {
     assert_eq!(x.len(), result.len());
     let (threads, output) = (threads::count_for(rows.count() * width * cost), &Output(result.as_mut_ptr()));
     threads::run(threads, 4 * threads, &|task| {
         for run in rows.runs(piece(rows.count(), 1, 4 * threads, task)) {
             let part = &x[run.start * width..run.end * width];
             // SAFETY: each task has its own rows of the result, which is as long as `x`.
-            work(part, unsafe { std::slice::from_raw_parts_mut(output.0.add(run.start * width), part.len()) });
+            work(part, unsafe {
+                std::slice::from_raw_parts_mut(output.0.add(run.start * width), part.len())
+            });
         }
     });
 }

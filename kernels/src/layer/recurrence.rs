@@ -126,7 +126,13 @@ impl Recurrence {
     }
 
     /// The operands and the result must fit, with at least so many steps and `room` for the rows.
-    pub(super) fn run(&self, operands: &[&[f32]], [steps, rows]: [usize; 2], room: usize, result: &mut [f32]) {
+    pub(super) fn run(
+        &self,
+        operands: &[&[f32]],
+        [steps, rows]: [usize; 2],
+        room: usize,
+        result: &mut [f32],
+    ) {
         if rows == 0 {
             return;
         }
@@ -214,7 +220,7 @@ impl Machine<'_> {
             out: registers.wrapping_add(self.starts[own]),
             out_stride: stride,
             bounds: None,
-places: [null(); 2],
+            places: [null(); 2],
         };
         unsafe { product.run() }
     }

@@ -13,7 +13,12 @@ fn run(layer: &Layer, operands: &[Vec<f32>], dims: [usize; 4]) -> Result<Vec<f32
     run_within(layer, operands, &[], dims)
 }
 
-fn run_within(layer: &Layer, operands: &[Vec<f32>], sizes: &[usize], dims: [usize; 4]) -> Result<Vec<f32>, String> {
+fn run_within(
+    layer: &Layer,
+    operands: &[Vec<f32>],
+    sizes: &[usize],
+    dims: [usize; 4],
+) -> Result<Vec<f32>, String> {
     let sizes = Vec::from_iter(sizes.iter().map(|&size| size as i32));
     let operands: Vec<_> =
         operands.iter().map(|data| Operand { dims: [1, 1, 1, data.len()], data }).collect();
@@ -94,7 +99,8 @@ fn attention_neither_reads_nor_writes_padding() {
         let inputs = [queries, keys, keys].map(|rows| Array::random(rng, [batch, rows, heads, size]));
         let attend = |inputs: &[Array; 3], sizes: &[usize]| {
             let [[batch, queries, ..], [_, keys, ..], _] = inputs.each_ref().map(|x| x.0);
-            let view = |rows| View { offset: 0, heads, strides: [rows * heads * size, size, heads * size, 1] };
+            let view =
+                |rows| View { offset: 0, heads, strides: [rows * heads * size, size, heads * size, 1] };
             let layer = Layer::Attention(Attention {
                 heads: batch * heads,
                 queries,

@@ -24,7 +24,8 @@ const F32: c_int = 11;
 const INVALID_ARGUMENT: c_int = 3;
 
 /// In tests of padding, what a kernel skips holds NaN, which the next kernel then meets.
-static TESTS_PADDING: LazyLock<bool> = LazyLock::new(|| std::env::var_os("TF2HLO_TEST_PADDING").is_some());
+static TESTS_PADDING: LazyLock<bool> =
+    LazyLock::new(|| std::env::var("TF2HLO_TEST_PADDING").is_ok_and(|mode| !mode.contains("clean")));
 
 /// How an extension of either interface starts.
 #[repr(C)]
@@ -207,7 +208,9 @@ fn header<T>() -> Header {
 /// # Safety
 /// The frame is live, and its result overlaps no argument, as XLA promises without an alias.
 unsafe fn execute(frame: &CallFrame) -> Result<(), String> {
-    let unfit = || "expected f32 arrays of rank 4 at most, any sizes as i32, one result, and one array of i64".to_owned();
+    let unfit = || {
+        "expected f32 arrays of rank 4 at most, any sizes as i32, one result, and one array of i64".to_owned()
+    };
     unsafe {
         let Attributes { size, kinds, values, .. } = frame.attributes;
         if frame.stage != STAGE_EXECUTE

@@ -21,6 +21,20 @@ pub use numbers::{Convolution, DimensionNumbers, Dot, Gather, Scatter, Window};
 pub const SHARDING: &str = "mhlo.sharding";
 /// The target of the custom call that constrains a value's sharding.
 pub const SHARDING_TARGET: &str = "Sharding";
+/// The target of the custom call that stands for a mask.
+const MASK_TARGET: &str = "tf2hlo.mask";
+
+/// A size that is known only at run time. Position `i` of the axis is padding unless
+/// `i / stride % capacity < size`. An axis that was merged from several has one for each, the outermost first.
+#[derive(Clone, Copy)]
+pub struct Extent<V> {
+    pub axis: usize,
+    pub stride: i64,
+    pub capacity: i64,
+    /// An `i32` scalar.
+    pub size: V,
+    pub is_filled: bool,
+}
 
 /// An op with its operands, attributes and regions. `V` is the type that stands for a value.
 ///
@@ -231,6 +245,13 @@ pub enum Hlo<'c, V = Value<'c>> {
     Kernel {
         operands: Vec<V>,
         code: Vec<i64>,
+    },
+    /// The operand, with `fill` in the padding of the extents that are filled, and anything in that of the
+    /// others. What its user makes of the padding alone is padding too. The optimizer leaves no such op.
+    Mask {
+        operand: V,
+        fill: V,
+        extents: Vec<Extent<V>>,
     },
 
     /// An op of another dialect or in a form that the builder does not make, or a block's argument.

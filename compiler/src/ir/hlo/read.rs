@@ -4,8 +4,8 @@ use itertools::{Itertools, izip};
 
 use super::names::{Name, case_of};
 use super::{
-    Convolution, Dot, FftKind, Gather, Hlo, Opcode, Precision, RandomAlgorithm, SHARDING, SHARDING_TARGET,
-    Scatter, Window, convolution_layout,
+    Convolution, Dot, Extent, FftKind, Gather, Hlo, MASK_TARGET, Opcode, Precision, RandomAlgorithm,
+    SHARDING, SHARDING_TARGET, Scatter, Window, convolution_layout,
 };
 use crate::ir::{Attr, Operation, Value};
 
@@ -206,6 +206,17 @@ impl<'c> Reader<'c> {
             (SHARDING_TARGET, &[operand], options) => {
                 let sharding = self.0.text_attr(SHARDING)?;
                 Some(Hlo::Sharding { operand, sharding, options: options.as_str()?.to_owned() })
+            }
+            (MASK_TARGET, &[operand, fill, ref sizes @ ..], Attr::Ints(numbers)) => {
+                let extent = |(&[axis, stride, capacity, is_filled], &size): (&[i64; 4], &V)| Extent {
+                    axis: axis as usize,
+                    stride,
+                    capacity,
+                    size,
+                    is_filled: is_filled != 0,
+                };
+                let extents = numbers.as_chunks().0.iter().zip(sizes).map(extent).collect();
+                Some(Hlo::Mask { operand, fill, extents })
             }
             (tf2hlo_kernels::TARGET, _, Attr::Dict(fields)) => match fields.into_iter().exactly_one().ok()? {
                 (_, Attr::Ints(code)) => Some(Hlo::Kernel { operands: operands.to_vec(), code }),

@@ -7,7 +7,7 @@ use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::names::{CHLO, DIRECTION, STABLEHLO, case_attr};
 use super::{
-    DimensionNumbers, Elementwise, Hlo, Opcode, Precision, SHARDING, SHARDING_TARGET, Window,
+    DimensionNumbers, Elementwise, Hlo, MASK_TARGET, Opcode, Precision, SHARDING, SHARDING_TARGET, Window,
     convolution_layout,
 };
 use crate::ir::{Attr, Block, Cursor, Location, NewOp, Operation, Type, Value};
@@ -258,6 +258,15 @@ impl<'c, V: Copy + Into<Value<'c>>> Hlo<'c, V> {
                     "result_layouts",
                     Attr::List(results.iter().map(|ty| row_major(ty.dims.len())).collect()),
                 ),
+            Self::Mask { operand, fill, extents } => {
+                let sizes = extents.iter().map(|it| it.size);
+                let numbers = extents
+                    .iter()
+                    .flat_map(|it| [it.axis as i64, it.stride, it.capacity, it.is_filled.into()]);
+                op(Opcode::CustomCall, &chain([operand, fill], sizes).collect_vec())
+                    .attr("call_target_name", Attr::string(MASK_TARGET))
+                    .ints("backend_config", numbers)
+            }
 
             Self::Other => unreachable!("`Other` is only ever read"),
         }

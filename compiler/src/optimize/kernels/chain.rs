@@ -2,6 +2,7 @@
 //! or pooling after it, and the 1x1 convolution after that.
 
 use tf2hlo_kernels::{Axis, Chain, Kernel, Method};
+use tf2hlo_tensor::DType;
 
 use crate::builder::{Builder, Value};
 use crate::error::Result;
@@ -18,12 +19,12 @@ pub fn join<'c>(b: &'c Builder<'c>) -> Result<()> {
 }
 
 fn joined(result: Value) -> Rewritten {
-    let Some((Chain(second), operands)) = links(result) else { return Ok(None) };
+    let Some((Chain(second), mut operands)) = links(result) else { return Ok(None) };
     let between = operands[0];
     let is_wanted = between.count() >= MIN_BETWEEN
         && between.is_used_once()
         && between.raw().block() == result.raw().block();
-    let Some((Chain(first), earlier)) = links(between).filter(|_| is_wanted) else { return Ok(None) };
+    let Some((Chain(first), mut earlier)) = links(between).filter(|_| is_wanted) else { return Ok(None) };
     let (dims, next) = (result.dims(), second[0].0);
     let fits = match (first[first.len() - 1].0.method, next.method) {
         (Method::Dense, Method::Depthwise | Method::Max { .. }) => first.len() == 1,
@@ -36,7 +37,12 @@ fn joined(result: Value) -> Rewritten {
     if !fits || Chain::decode(&code).is_none() {
         return Ok(None);
     }
-    result.builder().call_kernel(code, &[&earlier[..], &operands[1..]].concat(), dims).map(Some)
+    let sizes = match [&mut earlier, &mut operands].map(|all| all.pop_if(|last| last.dtype() == DType::I32)) {
+        [Some(first), Some(second)] => vec![result.builder().concat(&[first, second], 0)?],
+        [None, None] => Vec::new(),
+        _ => return Ok(None),
+    };
+    result.builder().call_kernel(code, &[&earlier[..], &operands[1..], &sizes].concat(), dims).map(Some)
 }
 
 /// The kernels and operands of a call that could be part of a chain.

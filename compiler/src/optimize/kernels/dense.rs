@@ -1,6 +1,6 @@
 //! Convolutions and matrix products.
 
-use tf2hlo_kernels::{Axis, Kernel, Method, PANEL};
+use tf2hlo_kernels::{Axis, Kernel, Method, PANEL, winograd_pays};
 use tf2hlo_tensor::Tensor;
 
 use super::MIN_WORK;
@@ -10,11 +10,15 @@ use super::weights::{Cache, Weights, packed_bias};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ir::hlo::{Convolution, Dot, Hlo};
+use crate::optimize::masks::{Masked, sizes_operand};
 use crate::optimize::matching::is_data;
 
 const LANES: i64 = PANEL as i64;
 /// With fewer tiles, reading Winograd's larger weights takes the time that it saves.
 const MIN_TILES: i64 = 40;
+/// With open sizes there is only one side of tile, so that all capacities share their weights. The kernel
+/// convolves directly where the true sizes are too small for it.
+const OPEN_SIDE: usize = 4;
 /// XLA runs a program on the caller's thread only if it counts under 1,000 operations, and it does not
 /// count a kernel's. That saves more than a small product costs.
 const FEW_ROWS: i64 = 8;
@@ -32,11 +36,12 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
     if how.batch_groups > 1 {
         return filter_gradient([x, filter], sum, &how);
     }
-    let image = Image::new(x, &how.windows).filter(|_| is_data(x) && filter.is_fixed());
+    let image = Image::new(x, &how.windows, 0.0).filter(|_| is_data(x) && filter.is_fixed());
     let Some(mut image) = image else { return Ok(()) };
     let ([batch, height, width, columns], [.., inputs, _]) = (sum.shape()?, filter.shape::<4>()?);
     let taps = filter.count() / inputs / columns;
-    if !is_large(batch * height * width, filter) || taps == 1 && columns < LANES / 2 {
+    // Only a kernel skips padding, and all capacities should need the same form of the weights.
+    if !image.is_open() && (!is_large(batch * height * width, filter) || taps == 1 && columns < LANES / 2) {
         return Ok(());
     }
     if let Some((inner, 0.0)) = image.unpadded() {
@@ -51,7 +56,12 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
     let mut operands = if gate.is_some() { vec![image.value] } else { image.parts()? };
     let is_wide = columns >= LANES && operands.iter().all(|part| part.dims()[3] >= LANES);
     let is_plain = image.axes.iter().all(|axis| [axis.taps, axis.stride, axis.dilation] == [3, 1, 1]);
-    let method = winograd(batch, height, width).filter(|_| is_wide && is_plain).unwrap_or(Method::Dense);
+    let tiled = match image.is_open() {
+        true => winograd_pays(OPEN_SIDE, [batch, height, width].map(|size| size as usize))
+            .then_some(Method::Winograd(OPEN_SIDE)),
+        false => winograd(batch, height, width),
+    };
+    let method = tiled.filter(|_| is_wide && is_plain).unwrap_or(Method::Dense);
     let Some(packed) = cache.get(Weights { value: filter, taps, columns, transposed: false }, method)? else {
         return Ok(());
     };
@@ -60,7 +70,7 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
         Epilogue::after(sum, columns, true)?,
     );
     operands.extend([packed[0], packed_bias(sum.builder(), &epilogue.bias)?].iter().chain(&packed[1..]));
-    epilogue.replace(kernel, operands, gate, sum.dims())
+    epilogue.replace(kernel, operands, gate, image.sizes_operand()?, sum.dims())
 }
 
 /// The size of tile that needs the fewest products, if any saves a third of them.
@@ -82,7 +92,13 @@ fn depthwise<'c>(image: Image<'c>, filter: Value<'c>, sum: Value<'c>) -> Result<
     let epilogue = Epilogue::after(sum, channels, false)?;
     let bias = b.constant(&Tensor::new(&[1, 1, 1, channels], &epilogue.bias)?)?;
     let operands = vec![image.value, b.constant(&weights)?, bias];
-    epilogue.replace(Kernel::new(Method::Depthwise, image.axes), operands, None, sum.dims())
+    epilogue.replace(
+        Kernel::new(Method::Depthwise, image.axes),
+        operands,
+        None,
+        image.sizes_operand()?,
+        sum.dims(),
+    )
 }
 
 /// A depthwise convolution's filter gradient has a group for each channel of its batch axis.
@@ -92,7 +108,7 @@ fn filter_gradient<'c>([x, gradient]: [Value<'c>; 2], sum: Value<'c>, how: &Conv
     if !is_wanted || !is_data(x) {
         return Ok(());
     }
-    let Some(image) = Image::new(x.transpose(&[3, 1, 2, 0])?, &how.windows) else { return Ok(()) };
+    let Some(image) = Image::new(x.transpose(&[3, 1, 2, 0])?, &how.windows, 0.0) else { return Ok(()) };
     let code = Kernel::new(Method::FilterGradient, image.axes).encode();
     let operands = [image.value, gradient.transpose(&[2, 0, 1, 3])?];
     sum.replace_with(x.builder().call_kernel(code, &operands, sum.dims())?);
@@ -108,7 +124,9 @@ pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
     }
     let depth: i64 = x.dims_at(&contract[0])?.iter().product();
     let (rows, columns) = (x.count() / depth, factor.count() / depth);
-    if !(is_large(rows, factor) && columns >= LANES / 2 || rows <= FEW_ROWS) || rows > i32::MAX.into() {
+    let (masked, own) = (Masked::of(x), x.other_axes(&contract[0]));
+    let is_wanted = masked.is_open() || is_large(rows, factor) && columns >= LANES / 2 || rows <= FEW_ROWS;
+    if !is_wanted || rows > i32::MAX.into() {
         return Ok(());
     }
     let free = factor.other_axes(&contract[1]);
@@ -117,10 +135,15 @@ pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
     let Some(packed) = cache.get(Weights { value, taps: 1, columns, transposed }, Method::Dense)? else {
         return Ok(());
     };
-    let left = x.transpose(&[&x.other_axes(&contract[0])[..], &contract[0]].concat())?;
+    let left = masked.bare().transpose(&[&own[..], &contract[0]].concat())?;
+    let ([batch, height, width], [images, down, across]) = masked.rows(&own);
+    let sizes = sizes_operand(sum.builder(), &[images, down, across, down, across])?;
     let epilogue = Epilogue::after(sum, columns, true)?;
-    let operands =
-        vec![left.reshape(&[1, 1, rows, depth])?, packed[0], packed_bias(sum.builder(), &epilogue.bias)?];
-    let kernel = Kernel::new(Method::Dense, [Axis::unit(1), Axis::unit(rows as usize)]);
-    epilogue.replace(kernel, operands, None, &[1, 1, rows, columns])
+    let operands = vec![
+        left.reshape(&[batch, height, width, depth])?,
+        packed[0],
+        packed_bias(sum.builder(), &epilogue.bias)?,
+    ];
+    let kernel = Kernel::new(Method::Dense, [height, width].map(|size| Axis::unit(size as usize)));
+    epilogue.replace(kernel, operands, None, sizes, &[batch, height, width, columns])
 }

@@ -55,13 +55,14 @@ impl<'c> Epilogue<'c> {
         kernel: Kernel,
         mut operands: Vec<Value<'c>>,
         gate: Option<Value<'c>>,
+        sizes: Option<Value<'c>>,
         dims: &[i64],
     ) -> Result<()> {
         let (b, last) = (operands[0].builder(), self.ops[self.ops.len() - 1]);
         // The residual may be computed after the sum.
         b.set_cursor(Cursor::Before(last));
         operands.extend(self.residual.map(|residual| residual.reshape(dims)).transpose()?);
-        operands.extend(gate);
+        operands.extend(gate.into_iter().chain(sizes));
         let kernel = Kernel {
             residual: self.residual.is_some(),
             gate: gate.is_some(),

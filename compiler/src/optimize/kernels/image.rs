@@ -7,6 +7,7 @@ use crate::builder::Value;
 use crate::error::Result;
 use crate::ir::hlo::Elementwise::Mul;
 use crate::ir::hlo::{Hlo, Window};
+use crate::optimize::masks::{Length, Masked, sizes_operand};
 use crate::optimize::matching::{splat, unshaped};
 
 const MAX_PARTS: usize = 4;
@@ -15,11 +16,13 @@ const MAX_PARTS: usize = 4;
 pub struct Image<'c> {
     pub value: Value<'c>,
     pub axes: [Axis; 2],
+    /// The true batch, height and width, and the true height and width of the result.
+    pub sizes: [Length<'c>; 5],
 }
 
 impl<'c> Image<'c> {
-    /// If the kernels can move such windows.
-    pub fn new(value: Value<'c>, windows: &[Window]) -> Option<Self> {
+    /// If the kernels can move such windows, whose padding holds `fill`. It takes over the value's mask.
+    pub fn new(value: Value<'c>, windows: &[Window], fill: f32) -> Option<Self> {
         let [_, height, width, _] = value.shape().ok()?;
         let axis = |(window, length): (&Window, i64)| {
             let [length, taps, stride, dilation] =
@@ -33,7 +36,28 @@ impl<'c> Image<'c> {
             })
         };
         let [down, across] = windows.iter().zip([height, width]).map(axis).collect_array()?;
-        Self { value, axes: [down?, across?] }.within_limits()
+        let (axes, masked) = ([down?, across?], Masked::of(value));
+        let value = if masked.only_fills(&[1, 2], fill) { masked.operand } else { value };
+        let [batch, height, width] = [0, 1, 2].map(|axis| masked.length(axis));
+        let positions = |axis: usize, length: Length<'c>| {
+            let Window { size, stride, dilation, padding: [before, after], .. } = windows[axis];
+            let gain = before + after - (size - 1) * dilation - 1 + stride;
+            Some(match length.is_open() {
+                true if [gain, stride] == [0, 1] => length,
+                true => Length::open((length.value(value.builder()) + i32::try_from(gain).ok()?) / stride),
+                false => Length::fixed(windows[axis].positions(value.dims()[axis + 1]).ok()?),
+            })
+        };
+        let sizes = [batch, height, width, positions(0, height)?, positions(1, width)?];
+        Self { value, axes, sizes }.within_limits()
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.sizes.iter().any(|size| size.is_open())
+    }
+
+    pub fn sizes_operand(&self) -> Result<Option<Value<'c>>> {
+        sizes_operand(self.value.builder(), &self.sizes)
     }
 
     pub fn within_limits(self) -> Option<Self> {
@@ -46,11 +70,21 @@ impl<'c> Image<'c> {
         let [[0, 0, 0], [top @ (0..), (0..), 0], [left @ (0..), (0..), 0], [0, 0, 0]] = padding[..] else {
             return None;
         };
-        let mut axes = self.axes;
+        let (mut axes, mut sizes, masked, fill) = (self.axes, self.sizes, Masked::of(value), splat(fill)?);
+        for axis in [1, 2].into_iter().filter(|&axis| padding[axis] != [0; 3]) {
+            let ([own, outer], b) = ([masked.length(axis), sizes[axis]], value.builder());
+            sizes[axis] = match [own, outer].map(Length::is_open) {
+                // A slice that moves nothing may have shortened the padded image.
+                [true, true] => Length::open(own.value(b).min(outer.value(b) - padding[axis][0])),
+                [false, false] => own,
+                _ => return None,
+            };
+        }
+        let value = Some(masked.operand).filter(|_| masked.only_fills(&[1, 2], fill))?;
         for (axis, &length, low) in izip!(&mut axes, &value.dims()[1..], [top, left]) {
             (axis.length, axis.before) = (length as usize, axis.before + low as isize);
         }
-        Some((Self { value, axes }.within_limits()?, splat(fill)?))
+        Some((Self { value, axes, sizes }.within_limits()?, fill))
     }
 
     /// Takes out a factor that is the same for all pixels, as in squeeze-and-excitation.

@@ -8,12 +8,13 @@ use crate::builder::Value;
 use crate::error::Result;
 use crate::ir::hlo::Elementwise::{Add, Greater, Max, Select};
 use crate::ir::hlo::{Hlo, Window};
+use crate::optimize::masks::Length;
 use crate::optimize::matching::{is_data, splat};
 
 pub fn select(result: Value) -> Result<()> {
     let Some((image, method, dims)) = pooling(result) else { return Ok(()) };
-    let pooled =
-        result.builder().call_kernel(Kernel::new(method, image.axes).encode(), &[image.value], &dims)?;
+    let operands = Vec::from_iter([image.value].into_iter().chain(image.sizes_operand()?));
+    let pooled = result.builder().call_kernel(Kernel::new(method, image.axes).encode(), &operands, &dims)?;
     result.replace_with(pooled.reshape(result.dims())?);
     Ok(())
 }
@@ -32,7 +33,10 @@ fn pooling(result: Value) -> Option<(Image, Method, [i64; 4])> {
     };
     let ([.., channels], start) = (dims, splat(start).filter(|_| is_data(x))?);
     let [Window::UNIT, down, across, Window::UNIT] = windows[..] else { return None };
-    let image = Image::new(x, &[down, across])?;
+    let mut image = Image::new(x, &[down, across], start)?;
+    if result.rank() == 2 {
+        image.sizes[3..].fill(Length::fixed(1));
+    }
     // XLA's reductions take several times as long for an element as a product does.
     let work = dims.iter().product::<i64>().saturating_mul(down.size * across.size);
     if channels < PANEL as i64 || work < MIN_WORK / 8 {
@@ -41,7 +45,7 @@ fn pooling(result: Value) -> Option<(Image, Method, [i64; 4])> {
     match combine.sole_op()? {
         Add if start == 0.0 => Some((image, Method::Sum, dims)),
         Max => {
-            let image = Image { value: without_floor(x, start)?, ..image };
+            let image = Image { value: without_floor(image.value, start)?, ..image };
             // The kernel has one value for all padding.
             let inner = image.unpadded().filter(|_| [down.padding, across.padding] == [[0; 2]; 2]);
             let (image, fill) = inner.unwrap_or((image, start));

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::ir::Operation;
 use crate::ir::hlo::Elementwise::{Add, Div, Mul, Select, Sub};
 use crate::ir::hlo::{Dot, Hlo};
+use crate::optimize::masks::{Length, Masked};
 use crate::optimize::matching::uniform;
 
 /// The most ops between the first product and the softmax.
@@ -110,14 +111,23 @@ fn scores<'c>(value: Value<'c>, budget: usize) -> Option<([Matrices<'c>; 2], Vec
 pub fn lower<'c>(mixed: Value<'c>) -> Result<Option<Value<'c>>> {
     let matched = || {
         let [shares, values] = Matrices::factors(mixed)?;
-        let is_alone = shares.order.is_sorted() && shares.value.is_used_once();
-        let logits =
-            LastAxis { width: shares.last()[1] as i64 }.softmax(shares.value).filter(|_| is_alone)?;
-        let (factors, steps) = scores(logits, MAX_STEPS)?;
-        let is_same = factors.each_ref().map(|factor| factor.last()[0]) == shares.last();
-        is_same.then(|| (factors, values.transposed(), steps))
+        let ([left, right], last) = ([shares.value, values.value].map(Masked::of), shares.order.len() - 1);
+        let is_alone = shares.order.is_sorted() && shares.value.is_used_once() && left.operand.is_used_once();
+        let (logits, length) =
+            LastAxis { width: shares.last()[1] as i64 }.softmax(left.operand).filter(|_| is_alone)?;
+        let (factors, steps) = scores(logits.operand, MAX_STEPS)?;
+        let has_same_keys =
+            |(x, axis): (&Masked<'c>, usize)| x.only_fills(&[axis], 0.0) && x.length(axis) == length;
+        let is_same = factors.each_ref().map(|factor| factor.last()[0]) == shares.last()
+            && [(&left, last), (&right, values.order[last])].into_iter().all(has_same_keys);
+        let heads = match left.operand.dims()[..last - 1] {
+            [] => Length::fixed(1),
+            [_, ref inner @ ..] => left.length(0).times(inner.iter().product()),
+        };
+        let values = Matrices { value: right.operand, ..values }.transposed();
+        is_same.then(|| (factors, values, steps, [heads, left.length(last - 1), length]))
     };
-    let Some(([queries, keys], values, steps)) = matched() else { return Ok(None) };
+    let Some(([queries, keys], values, steps, lengths)) = matched() else { return Ok(None) };
 
     let (mut operands, views) = [&queries, &keys, &values]
         .iter()
@@ -150,6 +160,6 @@ pub fn lower<'c>(mixed: Value<'c>) -> Result<Option<Value<'c>>> {
         interleaved,
     });
     let dims = [heads / interleaved, rows, interleaved, size].map(|size| size as i64);
-    let result = call(&layer, &operands, dims)?;
+    let result = call(&layer, &operands, &lengths, dims)?;
     if interleaved > 1 { result.transpose(&SWAP).map(Some) } else { Ok(Some(result)) }
 }

@@ -1,7 +1,7 @@
-//! A recurrent loop as one call, if it takes a fixed number of steps and its body is all products
+//! A recurrent loop as one call, if it takes a known number of steps and its body is all products
 //! with small weights and elementwise ops on `[examples, units]`.
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 use tf2hlo_kernels::{Action, Instruction, Layer, Method, Place, Recurrence};
 use tf2hlo_tensor::DType;
@@ -10,10 +10,11 @@ use super::call;
 use super::strided::{Strided, reshaped};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
-use crate::ir::hlo::{Dot, Elementwise, Hlo, Opcode};
+use crate::ir::hlo::{Dot, Elementwise, Extent, Hlo, Opcode};
 use crate::ir::{self, Block, Operation};
-use crate::optimize::counters::{self, Loop, Ranges};
+use crate::optimize::counters::{self, Counters, Loop};
 use crate::optimize::kernels::weights::{Cache, Weights};
+use crate::optimize::masks::{Length, Masked};
 
 const MAX_OPS: usize = 400;
 /// Larger weights are better shared among the cores at each step.
@@ -25,7 +26,7 @@ struct Translation<'c> {
     b: &'c Builder<'c>,
     repeat: Operation<'c>,
     body: Block<'c>,
-    counters: Ranges<'c>,
+    counters: Counters<'c>,
     rows: i64,
     operands: Vec<Value<'c>>,
     instructions: Vec<Instruction>,
@@ -45,6 +46,14 @@ pub fn lower<'c>(b: &'c Builder<'c>, found: &Loop<'c>) -> Result<()> {
         return Ok(());
     };
     b.build_before(repeat);
+    let Some(true_steps) = counters.steps() else { return Ok(()) };
+    // All matrices have the same rows, but only a product says how many are true.
+    let mut lengths = ops.iter().filter_map(|&op| match b.view(op) {
+        Hlo::Dot { left, .. } if left.rank() == 2 => Some(Masked::of(left).length(0)),
+        _ => None,
+    });
+    let examples =
+        lengths.all_equal_value().ok().filter(|it| it.is_known_outside(body)).unwrap_or(Length::fixed(rows));
     let (operands, instructions, registers, carries) = Default::default();
     let mut translation = Translation {
         b,
@@ -68,22 +77,50 @@ pub fn lower<'c>(b: &'c Builder<'c>, found: &Loop<'c>) -> Result<()> {
         return Ok(());
     }
 
-    let kept = call(&Layer::Recurrence(Recurrence(instructions.clone())), &operands, dims)?;
+    let examples = if follows_products(&instructions) { examples } else { Length::fixed(rows) };
+    let kept =
+        call(&Layer::Recurrence(Recurrence(instructions.clone())), &operands, &[true_steps, examples], dims)?;
     let starts = found.initial[0];
     for (index, register) in outputs {
         let initial = found.initial[index];
         let last = match register {
             Some(register) => {
                 let all = kept.slice_axis(3, column(register)..column(register + 1))?;
-                let some =
-                    if all.count() == initial.count() { all } else { all.slice_axis(1, steps - 1..steps)? };
-                some.reshape(initial.dims())?
+                let (size, is_list) = (true_steps.value(b), all.count() == initial.count());
+                match (is_list, true_steps.is_open()) {
+                    (true, false) => all.reshape(initial.dims())?,
+                    (false, false) => all.slice_axis(1, steps - 1..steps)?.reshape(initial.dims())?,
+                    (true, true) => {
+                        let written = Extent { axis: 1, stride: 1, capacity: steps, size, is_filled: true };
+                        let (flags, before) = (all.true_positions(&[written])?, initial.reshape(all.dims())?);
+                        flags.map_or(all, |flags| flags.select(all, before)).reshape(initial.dims())?
+                    }
+                    (false, true) => {
+                        let (zero, block) = (size.scalar_like(0), [1, 1, rows, all.dims()[3]]);
+                        all.dynamic_slice(&[zero, size - 1, zero, zero], &block)?.reshape(initial.dims())?
+                    }
+                }
             }
-            None => b.full(initial.dtype(), initial.dims(), counters[&body.arguments()[index]].end() + 1)?,
+            None if true_steps.is_open() => initial + true_steps.value(b).convert(initial.dtype()),
+            None => {
+                b.full(initial.dtype(), initial.dims(), counters.ranges[&body.arguments()[index]].end() + 1)?
+            }
         };
         repeat.results()[index].replace_with(starts.select(last, initial).raw());
     }
     Ok(())
+}
+
+/// Whether all that is kept comes from a product, and so has the products' rows.
+fn follows_products(instructions: &[Instruction]) -> bool {
+    let mut follows = vec![false; instructions.len()];
+    // A carry reads a later instruction.
+    for (own, it) in instructions.iter().enumerate().cycle().take(2 * instructions.len()) {
+        let reads_one =
+            it.places.iter().any(|place| matches!(*place, Place::Register { index, .. } if follows[index]));
+        follows[own] = it.action == Action::Product || reads_one;
+    }
+    instructions.iter().zip(follows).all(|(it, follows)| follows || !it.kept)
 }
 
 impl<'c> Translation<'c> {
@@ -92,7 +129,7 @@ impl<'c> Translation<'c> {
         let mut outputs = Vec::new();
         let carried = izip!(self.repeat.results(), self.body.arguments(), self.body.yielded()).enumerate();
         for (index, (_, argument, next)) in carried.filter(|(_, (result, ..))| result.is_used()) {
-            if self.counters.contains_key(&argument) {
+            if self.counters.ranges.contains_key(&argument) {
                 outputs.push((index, None));
                 continue;
             }
@@ -129,6 +166,7 @@ impl<'c> Translation<'c> {
     fn first_step(&self, counter: Value<'c>, length: i64) -> Option<i64> {
         let range = self
             .counters
+            .ranges
             .get(&counter.raw())
             .filter(|range| *range.start() >= 0 && *range.end() < length.into())?;
         Some(*range.start() as i64)

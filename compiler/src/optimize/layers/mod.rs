@@ -8,6 +8,7 @@ mod strided;
 use tf2hlo_kernels::Layer;
 
 use super::counters;
+use super::masks::{Length, sizes_operand};
 use super::matching::is_data;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
@@ -38,8 +39,14 @@ pub fn call_for_layers<'c>(b: &'c Builder<'c>) -> Result<()> {
 }
 
 /// A layer's code has the sizes of its operands, so one of any rank can be passed as a vector.
-fn call<'c>(layer: &Layer, operands: &[Value<'c>], dims: [i64; 4]) -> Result<Value<'c>> {
+fn call<'c>(
+    layer: &Layer,
+    operands: &[Value<'c>],
+    sizes: &[Length<'c>],
+    dims: [i64; 4],
+) -> Result<Value<'c>> {
     let fit = |x: &Value<'c>| if x.rank() > 4 { x.reshape(&[x.count()]) } else { Ok(*x) };
-    let operands = operands.iter().map(fit).collect::<Result<Vec<_>>>()?;
+    let mut operands = operands.iter().map(fit).collect::<Result<Vec<_>>>()?;
+    operands.extend(sizes_operand(operands[0].builder(), sizes)?);
     operands[0].builder().call_kernel(layer.encode(), &operands, &dims)
 }

@@ -54,6 +54,9 @@ impl<'c> Strided<'c> {
                 }
                 view
             }
+            Hlo::Mask { operand, extents, .. } if !extents.iter().any(|it| it.is_filled) => {
+                return inner(operand);
+            }
             Hlo::Reshape(operand) => {
                 let view = inner(operand)?;
                 strides = reshaped(operand.dims(), &view.strides, value.dims())?;
