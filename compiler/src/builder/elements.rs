@@ -5,6 +5,7 @@
 use itertools::Itertools;
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
+use super::fraction::{Fraction, numerators};
 use super::{Size, Value};
 use crate::error::{Result, ensure};
 use crate::eval;
@@ -16,21 +17,26 @@ const MAX_ELEMENTS: i64 = 64;
 /// so this bounds the ops of one rule.
 const MAX_OPS: usize = 400;
 
-type Elements<'c> = Vec<Size<'c>>;
+type Elements<'c> = Vec<Fraction<'c>>;
 
 impl<'c> Value<'c> {
     /// The elements of a small tensor of integers or flags, if constants and sizes decide them.
-    pub fn known_sizes(self) -> Option<Elements<'c>> {
-        self.elements(&mut { MAX_OPS })
+    pub fn known_sizes(self) -> Option<Vec<Size<'c>>> {
+        (!self.dtype().is_float()).then(|| self.whole_numbers()).flatten()
+    }
+
+    /// Like [`Self::known_sizes`], but floats that are whole numbers count too.
+    pub fn whole_numbers(self) -> Option<Vec<Size<'c>>> {
+        self.elements(&mut { MAX_OPS })?.into_iter().map(Fraction::whole).collect()
     }
 
     /// Like [`Self::known_sizes`], but only if a symbol is among what decides them.
-    pub fn open_elements(self) -> Option<Elements<'c>> {
+    pub fn open_elements(self) -> Option<Vec<Size<'c>>> {
         (self.builder.is_open() && !self.is_fixed()).then(|| self.known_sizes()).flatten()
     }
 
     /// Like [`Self::require`], for integers that may be open sizes.
-    pub fn require_sizes(self, what: &str) -> Result<Elements<'c>> {
+    pub fn require_sizes(self, what: &str) -> Result<Vec<Size<'c>>> {
         self.builder.take_fault()?;
         if self.builder.is_open() && self.dtype().is_integer() {
             if let Some(sizes) = self.known_sizes() {
@@ -64,17 +70,16 @@ impl<'c> Value<'c> {
     }
 
     fn elements(self, budget: &mut usize) -> Option<Elements<'c>> {
-        let (least, most) =
-            if self.dtype() == DType::Bool { (0, 1) } else { self.dtype().integer_range()? };
+        numerators(self.dtype())?;
         let count =
             self.sizes().into_iter().try_fold(1_i64, |count, size| count.checked_mul(size.constant()?))?;
         *budget = budget.checked_sub(1).filter(|_| count <= MAX_ELEMENTS)?;
         if let Some(tensor) = self.known() {
-            return tensor.scalars().map(|x| i64::try_from(x.to_i128()).ok().map(Size::from)).collect();
+            return tensor.scalars().map(|x| Fraction::of(x, self.dtype())).collect();
         }
         let op = self.producer()?;
         if let Some(details) = self.builder.details(op) {
-            return op.operands().is_empty().then_some(details);
+            return op.operands().is_empty().then(|| details.into_iter().map_into().collect());
         }
         let elements = match self.view() {
             Hlo::Elementwise { kind, operands } => {
@@ -89,7 +94,11 @@ impl<'c> Value<'c> {
             Hlo::Reduce { inputs, initial, combine, .. } if count == 1 && inputs.len() == 1 => {
                 let (kind, start) = (combine.sole_op()?, initial[0].elements(budget)?[0]);
                 let all = inputs[0].elements(budget)?;
-                vec![all.into_iter().try_fold(start, |sum, x| apply(kind, self.dtype(), &[sum, x]))?]
+                // The order in which floats are summed is not known.
+                let step = |sum, x| {
+                    Fraction::apply(kind, self.dtype(), &[sum, x]).filter(|_| !self.dtype().is_float())
+                };
+                vec![all.into_iter().try_fold(start, step)?]
             }
             Hlo::Reshape(x) => x.elements(budget)?,
             Hlo::Barrier(all) => all[self.raw.index()].elements(budget)?,
@@ -104,10 +113,7 @@ impl<'c> Value<'c> {
             | Hlo::Gather { operand, .. } => self.moved(&[operand], budget)?,
             _ => return None,
         };
-        // Past the ends of its type, the tensor's own arithmetic would wrap around.
-        let [least, most] = [least, most].map(|end| end.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
-        let fits = |x: &Size| (least..=most).contains(&x.sample) && x.sample.unsigned_abs() < i64::MAX as u64;
-        (elements.iter().all(fits) && elements.iter().all(|&x| x >= least && x <= most)).then_some(elements)
+        elements.iter().all(|x| x.fits(self.dtype())).then_some(elements)
     }
 
     /// The result of an op that only moves the elements of its first operands, found by running it on
@@ -127,7 +133,7 @@ impl<'c> Value<'c> {
     }
 }
 
-fn pick<'c>(all: &[Size<'c>], positions: &[i64]) -> Elements<'c> {
+fn pick<'c>(all: &[Fraction<'c>], positions: &[i64]) -> Elements<'c> {
     positions.iter().map(|&at| all[at as usize]).collect()
 }
 
@@ -151,10 +157,11 @@ fn apply_each<'c>(
     count: i64,
 ) -> Option<Elements<'c>> {
     let at = |index: usize| operands.iter().map(|all| all[index % all.len()]).collect_vec();
-    (0..count as usize).map(|index| apply(kind, dtype, &at(index))).collect()
+    (0..count as usize).map(|index| Fraction::apply(kind, dtype, &at(index))).collect()
 }
 
-fn apply<'c>(kind: Elementwise, dtype: DType, operands: &[Size<'c>]) -> Option<Size<'c>> {
+/// An elementwise op on whole numbers.
+pub(super) fn apply<'c>(kind: Elementwise, dtype: DType, operands: &[Size<'c>]) -> Option<Size<'c>> {
     use Elementwise::*;
     let greater = |a: Size<'c>, b: Size<'c>| match b.surely_at_least(a) {
         Some(not_greater) => i64::from(!not_greater).into(),
@@ -165,14 +172,12 @@ fn apply<'c>(kind: Elementwise, dtype: DType, operands: &[Size<'c>]) -> Option<S
     let divides = |a: Size, b: Size| a.sample >= 0 && b.sample > 0 && a >= 0 && b > 0;
     let is_flag = dtype == DType::Bool;
     Some(match (kind, operands) {
-        (Convert, &[a]) => a,
         (Neg, &[a]) => -a,
         (Abs, &[a]) => a.max(-a),
         (Sign, &[a]) => a.clamp(-1, 1),
         (Not, &[a]) if is_flag => 1 - a,
         (Add, &[a, b]) => a + b,
         (Sub, &[a, b]) => a - b,
-        (Mul, &[a, b]) => a * b,
         (Div, &[a, b]) if divides(a, b) => a / b,
         (Rem, &[a, b]) if divides(a, b) => a % b,
         (Min, &[a, b]) => a.min(b),

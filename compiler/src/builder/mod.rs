@@ -9,6 +9,7 @@ mod constant;
 mod contraction;
 mod elements;
 mod elementwise;
+mod fraction;
 mod indexing;
 mod known;
 mod mask;

@@ -128,6 +128,13 @@ impl<'c> Builder<'c> {
             Relation::NotZero => least > 0 || most < 0,
             Relation::NotNegative => least >= 0,
         };
+        // At an end of its range, a size that differs from a number is beyond it, which narrows the range.
+        if relation == Relation::NotZero && !is_certain && (least == 0 || most == 0) {
+            let sign = Expr::from(if least == 0 { 1 } else { -1 });
+            if let Some(beyond) = expr.times(&sign).and_then(|it| it.minus(&1.into())) {
+                return self.guard(beyond, Relation::NotNegative);
+            }
+        }
         if !is_certain {
             self.record(expr.clone(), relation, false);
             self.learn(&expr, relation);

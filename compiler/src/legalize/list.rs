@@ -5,11 +5,10 @@
 
 use std::iter::{once, repeat_n};
 
-use itertools::Itertools;
-use tf2hlo_tensor::{DType, Shape, Tensor};
+use tf2hlo_tensor::{DType, TensorType};
 
-use super::Op;
-use crate::builder::{Builder, Scatter, Value};
+use super::{ElementShape, Op};
+use crate::builder::{Builder, Scatter, Size, Value};
 use crate::error::{Result, ensure, invalid, unsupported};
 
 #[derive(Clone)]
@@ -18,30 +17,30 @@ pub struct List<'c> {
     pub dtype: Option<DType>,
     /// The shape that the list was declared with, which may be partial. None if that is not known
     /// until run time.
-    pub declared: Option<Shape>,
+    pub declared: Option<ElementShape<'c>>,
     /// The most elements that may be pushed.
-    pub limit: Option<i64>,
+    pub limit: Option<Size<'c>>,
     /// An `i32` scalar.
     pub length: Value<'c>,
-    pub capacity: i64,
+    pub capacity: Size<'c>,
     /// `[capacity, element...]`, or none until the elements' shape is known.
     pub buffer: Option<Value<'c>>,
     /// The greatest length that was needed inside a loop, from which that loop picks a capacity.
     pub peak: Value<'c>,
     /// Whether a loop being lowered carries this list, and so will make room for `peak`.
     pub carried: bool,
-    pub pushed: Pushed,
+    pub pushed: Pushed<'c>,
 }
 
 /// What is known of the elements. A loop's gradient pushes shapes, and needs them as constants.
 #[derive(Clone, PartialEq)]
-pub enum Pushed {
+pub enum Pushed<'c> {
     Nothing,
-    Only(Tensor),
+    Only(TensorType, Vec<Size<'c>>),
     Anything,
 }
 
-impl Pushed {
+impl Pushed<'_> {
     fn join(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Nothing, one) | (one, Self::Nothing) => one.clone(),
@@ -56,15 +55,15 @@ impl<'c> List<'c> {
     pub fn new(
         b: &'c Builder<'c>,
         dtype: Option<DType>,
-        declared: Option<Shape>,
-        length: i64,
+        declared: Option<ElementShape<'c>>,
+        length: Size<'c>,
     ) -> Result<Self> {
         ensure!(length >= 0, "a list cannot have {length} elements");
         if dtype == Some(DType::String) {
             return Err(unsupported!("a device cannot hold a list of strings"));
         }
-        let pushed = if length == 0 { Pushed::Nothing } else { Pushed::Anything };
-        let (capacity, length, peak) = (length, b.scalar(DType::I32, length), b.scalar(DType::I32, 0));
+        let pushed = if length.is(0) { Pushed::Nothing } else { Pushed::Anything };
+        let (capacity, length, peak) = (length, b.size_scalar(DType::I32, length), b.scalar(DType::I32, 0));
         Ok(Self {
             dtype,
             declared,
@@ -79,9 +78,9 @@ impl<'c> List<'c> {
     }
 
     /// The list of a tensor's rows.
-    pub fn of_rows(rows: Value<'c>, declared: Option<Shape>) -> Result<Self> {
-        let mut list = Self::new(rows.builder(), None, declared, rows.dim(0)?)?;
-        list.storage_for(rows.dtype(), &rows.dims()[1..])?;
+    pub fn of_rows(rows: Value<'c>, declared: Option<ElementShape<'c>>) -> Result<Self> {
+        let mut list = Self::new(rows.builder(), None, declared, rows.size(0)?)?;
+        list.storage_for(rows.dtype(), &rows.sizes()[1..])?;
         Ok(Self { buffer: Some(rows), ..list })
     }
 
@@ -94,10 +93,6 @@ impl<'c> List<'c> {
         }
     }
 
-    fn element_dims(&self) -> Option<&'c [i64]> {
-        self.buffer.map(|buffer| &buffer.dims()[1..])
-    }
-
     pub fn expect_dtype(&mut self, dtype: DType) -> Result<()> {
         let held = *self.dtype.get_or_insert(dtype);
         ensure!(held == dtype, "the list holds {held}, not {dtype}");
@@ -105,16 +100,16 @@ impl<'c> List<'c> {
     }
 
     /// The buffer, once it is checked that the list can hold such elements.
-    pub fn storage_for(&mut self, dtype: DType, dims: &[i64]) -> Result<Value<'c>> {
-        let element = Shape::new(dims);
+    pub fn storage_for(&mut self, dtype: DType, dims: &[Size<'c>]) -> Result<Value<'c>> {
+        let element = ElementShape::new(dims);
         self.expect_dtype(dtype)?;
         if let Some(declared) = &self.declared {
             ensure!(declared.admits(dims), "the list's elements have shape {declared}, not {element}");
         }
         match self.buffer {
-            Some(buffer) if buffer.dims()[1..] == *dims => Ok(buffer),
+            Some(buffer) if buffer.sizes()[1..] == *dims => Ok(buffer),
             Some(buffer) => {
-                let held = Shape::new(&buffer.dims()[1..]);
+                let held = ElementShape::new(&buffer.sizes()[1..]);
                 Err(unsupported!("the list would hold elements of both shape {held} and {element}"))
             }
             None => Ok(*self.buffer.insert(self.length.builder().full(
@@ -126,25 +121,23 @@ impl<'c> List<'c> {
     }
 
     /// The buffer, for reading. If nothing was written, `expected` may complete the declared shape.
-    pub fn storage(&self, expected: &Shape) -> Result<Value<'c>> {
-        let declared = self.declared.clone().unwrap_or_default();
-        let merged = match (declared.dims(), expected.dims()) {
-            (Some(a), Some(b)) if a.len() == b.len() => {
-                Shape::new(&a.iter().zip(b).map(|(&m, &n)| m.max(n)).collect_vec())
-            }
-            (None, _) => expected.clone(),
-            _ => declared,
-        };
-        let dims = self.element_dims().or(merged.static_dims());
-        let dims = dims.ok_or_else(|| {
+    pub fn storage(&self, expected: &ElementShape<'c>) -> Result<Value<'c>> {
+        let merged = self.declared.clone().unwrap_or_default().or(expected);
+        let dims = self.buffer.map(|buffer| buffer.sizes().split_off(1)).or_else(|| merged.complete());
+        let dims = &dims.ok_or_else(|| {
             unsupported!("it reads a list whose elements' shape, {merged}, no earlier write completes")
         })?;
-        ensure!(expected.admits(dims), "the list's elements have shape {}, not {expected}", Shape::new(dims));
+        ensure!(
+            expected.admits(dims),
+            "the list's elements have shape {}, not {expected}",
+            ElementShape::new(dims)
+        );
         self.clone().storage_for(self.dtype.ok_or_else(|| invalid!("the list has no element type"))?, dims)
     }
 
-    pub fn grow_to(&mut self, capacity: i64) -> Result<()> {
-        if capacity > self.capacity {
+    pub fn grow_to(&mut self, capacity: Size<'c>) -> Result<()> {
+        let capacity = capacity.max(self.capacity);
+        if !capacity.is(self.capacity) {
             let pad =
                 |buffer: Value<'c>| buffer.pad_axis(buffer.scalar_like(0), 0, 0, capacity - self.capacity);
             (self.buffer, self.capacity) = (self.buffer.map(pad).transpose()?, capacity);
@@ -153,10 +146,9 @@ impl<'c> List<'c> {
     }
 
     /// Makes the list at least `needed` long. `at_most` bounds that, if the caller can.
-    pub fn extend_to(&mut self, op: &Op<'c>, needed: Value<'c>, at_most: Option<i64>) -> Result<()> {
-        let number = |tensor: Tensor| tensor.scalars().map(|n| n.to_i128() as i64).sum();
-        match (needed.known(), at_most) {
-            (Some(needed), _) => self.grow_to(number(needed))?,
+    pub fn extend_to(&mut self, op: &Op<'c>, needed: Value<'c>, at_most: Option<Size<'c>>) -> Result<()> {
+        match (needed.known_sizes(), at_most) {
+            (Some(needed), _) => self.grow_to(needed.into_iter().sum())?,
             _ if self.carried => {
                 self.peak = self.peak.max(needed);
                 let message =
@@ -164,7 +156,7 @@ impl<'c> List<'c> {
                 op.lowering.fail_unless(op.check_named(message), needed.le(self.capacity))?;
             }
             (None, Some(bound)) => self.grow_to(bound)?,
-            (None, None) => self.grow_to(number(needed.require("the list's length")?))?,
+            (None, None) => self.grow_to(needed.require_sizes("the list's length")?.into_iter().sum())?,
         }
         (self.length, self.pushed) = (self.length.max(needed), Pushed::Anything);
         Ok(())
@@ -175,13 +167,13 @@ impl<'c> List<'c> {
     }
 
     /// The element at a scalar index, or the elements at a vector of them.
-    pub fn get(&self, index: Value<'c>, expected: &Shape) -> Result<Value<'c>> {
+    pub fn get(&self, index: Value<'c>, expected: &ElementShape<'c>) -> Result<Value<'c>> {
         let buffer = self.storage(expected)?;
-        let dims = &buffer.dims()[1..];
+        let dims = &buffer.sizes()[1..];
         if index.rank() > 0 || self.capacity == 0 {
             return buffer.take(index, 0);
         }
-        buffer.dynamic_slice(&starts(index, dims), &[&[1], dims].concat())?.squeeze(0)
+        buffer.dynamic_slice(&starts(index, dims.len()), &[&[1.into()], dims].concat())?.squeeze(0)
     }
 
     /// Writes one element at a scalar index, or a tensor's rows at a vector of them.
@@ -200,7 +192,8 @@ impl<'c> List<'c> {
         value: Value<'c>,
         combine: fn(Value<'c>, Value<'c>) -> Value<'c>,
     ) -> Result<()> {
-        let dims = value.dims().strip_prefix(index.dims()).filter(|_| index.rank() <= 1);
+        let sizes = value.sizes();
+        let dims = sizes.strip_prefix(&index.sizes()[..]).filter(|_| index.rank() <= 1);
         let dims =
             dims.ok_or_else(|| invalid!("{value} does not have one row for each of the indices {index}"))?;
         let buffer = self.storage_for(value.dtype(), dims)?;
@@ -208,8 +201,8 @@ impl<'c> List<'c> {
         self.buffer = Some(match index.rank() {
             _ if self.capacity == 0 => buffer,
             0 => {
-                let element = combine(self.get(index, &Shape::UNKNOWN)?, value);
-                buffer.dynamic_update_slice(element.expand_dims(0)?, &starts(index, dims))?
+                let element = combine(self.get(index, &ElementShape::UNKNOWN)?, value);
+                buffer.dynamic_update_slice(element.expand_dims(0)?, &starts(index, dims.len()))?
             }
             _ => {
                 let how = Scatter {
@@ -230,32 +223,36 @@ impl<'c> List<'c> {
         }
         let known = Some(value)
             .filter(|value| value.dtype().is_integer() && value.rank() <= 1)
-            .and_then(Value::known);
-        let pushed = self.pushed.join(&known.map_or(Pushed::Anything, Pushed::Only));
+            .and_then(Value::known_sizes)
+            .map(|elements| Pushed::Only(value.ty().clone(), elements));
+        let pushed = self.pushed.join(&known.unwrap_or(Pushed::Anything));
         self.extend_to(op, index + 1, Some(self.capacity + 1))?;
         self.set(index, value)?;
         self.pushed = pushed;
         Ok(())
     }
 
-    pub fn pop(&mut self, op: &Op<'c>, expected: &Shape) -> Result<Value<'c>> {
+    pub fn pop(&mut self, op: &Op<'c>, expected: &ElementShape<'c>) -> Result<Value<'c>> {
         op.check(self.length.gt(0), "the list is empty")?;
         self.length = self.length - 1;
         let (last, pushed) = (self.get(self.length, expected)?, self.pushed.clone());
         self.set(self.length, last.constant_like(0))?;
         self.pushed = pushed;
-        if let Pushed::Only(value) = &self.pushed { op.b.constant(value) } else { Ok(last) }
+        if let Pushed::Only(ty, elements) = &self.pushed {
+            op.b.sizes_tensor(ty.dtype, &ty.dims, elements)
+        } else {
+            Ok(last)
+        }
     }
 
     /// The length, which must be known at compile time.
-    pub fn fixed_length(&self) -> Result<i64> {
-        let length = self.length.require("the list's length")?.values::<i32>()?[0];
-        Ok(i64::from(length).clamp(0, self.capacity))
+    pub fn fixed_length(&self) -> Result<Size<'c>> {
+        Ok(self.length.require_sizes("the list's length")?[0].clamp(0, self.capacity))
     }
 
     /// The elements up to the length, as one tensor.
-    pub fn stack(&self, expected: &Shape) -> Result<Value<'c>> {
-        self.storage(expected)?.slice_axis(0, 0..self.fixed_length()?)
+    pub fn stack(&self, expected: &ElementShape<'c>) -> Result<Value<'c>> {
+        self.storage(expected)?.slice_axis(0, Size::from(0)..self.fixed_length()?)
     }
 
     /// Gives this list the room and the elements' shape of another that can take its place.
@@ -266,10 +263,10 @@ impl<'c> List<'c> {
         self.pushed = self.pushed.join(&other.pushed);
         self.limit = self.limit.zip(other.limit).map(|(a, b)| a.max(b));
         self.grow_to(other.capacity)?;
-        other.buffer.map_or(Ok(()), |buffer| self.storage_for(buffer.dtype(), &buffer.dims()[1..]).map(drop))
+        other.buffer.map_or(Ok(()), |buffer| self.storage_for(buffer.dtype(), &buffer.sizes()[1..]).map(drop))
     }
 }
 
-fn starts<'c>(index: Value<'c>, element: &[i64]) -> Vec<Value<'c>> {
-    once(index).chain(repeat_n(index.scalar_like(0), element.len())).collect()
+fn starts<'c>(index: Value<'c>, rank: usize) -> Vec<Value<'c>> {
+    once(index).chain(repeat_n(index.scalar_like(0), rank)).collect()
 }

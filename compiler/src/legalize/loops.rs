@@ -15,7 +15,7 @@ use tf2hlo_tensor::{DType, Tensor};
 
 use super::state::STATUS;
 use super::{Item, List, Lowered, Lowering, Op, Slot};
-use crate::builder::{Value, types_of};
+use crate::builder::{Size, Value, types_of};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ir::Block;
 use crate::ir::hlo::Hlo;
@@ -80,7 +80,7 @@ impl<'c> Op<'c> {
 impl<'c> Loop<'_, 'c> {
     fn lower(&mut self, operands: Vec<Item<'c>>) -> Result<Vec<Item<'c>>> {
         let go_on = self.test(&operands)?;
-        if go_on.known().is_none_or(|flag| flag.bytes() != [0]) {
+        if go_on.decided().is_none_or(|flag| flag.bytes() != [0]) {
             return self.settle(operands, go_on);
         }
         // The body never runs, but may be all that shows the shape of a list's elements.
@@ -113,7 +113,7 @@ impl<'c> Loop<'_, 'c> {
         };
         let flag = self.lowering.dereference(flag.clone())?.tensor()?;
         ensure!(
-            flag.count() == 1 && flag.dtype() == DType::Bool,
+            flag.volume() == 1 && flag.dtype() == DType::Bool,
             "the condition gives {flag}, expected bool[]"
         );
         let flag = flag.reshape(&[])?;
@@ -281,7 +281,7 @@ impl<'c> Loop<'_, 'c> {
             let mut grew = false;
             for list in item.lists().into_iter().filter(|list| !list.carried && is_result(list.peak)) {
                 let needed = needed_capacity(list)?;
-                grew |= needed > list.capacity;
+                grew |= !needed.max(list.capacity).is(list.capacity);
                 list.grow_to(needed)?;
                 list.peak = list.peak.scalar_like(0);
             }
@@ -294,11 +294,15 @@ impl<'c> Loop<'_, 'c> {
     }
 }
 
-fn needed_capacity(list: &List) -> Result<i64> {
+fn needed_capacity<'c>(list: &List<'c>) -> Result<Size<'c>> {
+    // An estimate would pin the sizes that an open limit comes from.
+    if let Some(limit) = list.limit.filter(|limit| limit.constant().is_none()) {
+        return Ok(limit);
+    }
     let peak = match (list.peak.estimate(), list.limit) {
         (Some(estimate), _) => estimate,
         (None, Some(limit)) => return Ok(limit),
         (None, None) => list.peak.require("a bound on the length of a list that grows")?,
     };
-    Ok(i64::from(peak.values::<i32>()?[0]).min(list.limit.unwrap_or(i64::MAX)))
+    Ok(Size::from(i64::from(peak.values::<i32>()?[0])).min(list.limit.unwrap_or(i64::MAX.into())))
 }

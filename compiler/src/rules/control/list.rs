@@ -2,7 +2,7 @@
 
 use tf2hlo_tensor::Shape;
 
-use crate::legalize::{List, Pushed};
+use crate::legalize::{ElementShape, List, Pushed};
 use crate::rules::prelude::*;
 
 fn list<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
@@ -10,19 +10,19 @@ fn list<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
 }
 
 /// An element shape: -1 for an unknown rank, or sizes of which some may be -1.
-fn required_shape(op: &Op, index: usize) -> Result<Shape> {
-    Ok(if op.input(index)?.rank() == 0 { Shape::UNKNOWN } else { Shape::new(&op.ints(index)?) })
+fn required_shape<'c>(op: &Op<'c>, index: usize) -> Result<ElementShape<'c>> {
+    Ok(ElementShape((op.input(index)?.rank() > 0).then(|| op.sizes(index)).transpose()?))
 }
 
 /// An element shape that only declares what the elements show, and is not worth specializing on.
-fn element_shape(op: &Op, index: usize) -> Result<Option<Shape>> {
-    op.input(index)?.known().map(|_| required_shape(op, index)).transpose()
+fn element_shape<'c>(op: &Op<'c>, index: usize) -> Result<Option<ElementShape<'c>>> {
+    op.input(index)?.known_sizes().map(|_| required_shape(op, index)).transpose()
 }
 
 /// The shape that a read expects, which it needs if nothing has been written.
-fn expected_shape(op: &Op, list: &List, index: usize) -> Result<Shape> {
+fn expected_shape<'c>(op: &Op<'c>, list: &List, index: usize) -> Result<ElementShape<'c>> {
     let is_known =
-        list.buffer.is_some() || list.declared.as_ref().is_some_and(|shape| shape.static_dims().is_some());
+        list.buffer.is_some() || list.declared.as_ref().is_some_and(|shape| shape.complete().is_some());
     if is_known { Ok(element_shape(op, index)?.unwrap_or_default()) } else { required_shape(op, index) }
 }
 
@@ -39,12 +39,12 @@ fn source<'c>(op: &Op<'c>, index: usize) -> Result<List<'c>> {
 }
 
 fn empty(op: &Op) -> Lowered {
-    let limit = Some(op.int(1)?).filter(|&limit| limit >= 0);
-    op.result(List { limit, ..List::new(op.b, element_dtype(op)?, required_shape(op, 0).ok(), 0)? })
+    let limit = Some(op.size(1)?).filter(|&limit| limit >= 0);
+    op.result(List { limit, ..List::new(op.b, element_dtype(op)?, required_shape(op, 0).ok(), 0.into())? })
 }
 
 fn reserve(op: &Op) -> Lowered {
-    op.result(List::new(op.b, element_dtype(op)?, required_shape(op, 0).ok(), op.int(1)?)?)
+    op.result(List::new(op.b, element_dtype(op)?, required_shape(op, 0).ok(), op.size(1)?)?)
 }
 
 fn from_tensor(op: &Op) -> Lowered {
@@ -77,8 +77,8 @@ fn scatter_into<'c>(
     indices: Value<'c>,
     grow: bool,
 ) -> Lowered {
-    indices.shape::<1>()?;
-    if grow && indices.count() > 0 {
+    indices.size_array::<1>()?;
+    if grow && !indices.is_empty() {
         list.extend_to(op, indices.reduce_max(&[0])? + 1, None)?;
     }
     list.check_indices(op, indices)?;
@@ -87,7 +87,8 @@ fn scatter_into<'c>(
 }
 
 fn scatter(op: &Op) -> Lowered {
-    let ([rows, indices], length) = (op.inputs()?, if op.input_count() > 3 { op.int(3)? } else { -1 });
+    let ([rows, indices], length) =
+        (op.inputs()?, if op.input_count() > 3 { op.size(3)? } else { (-1).into() });
     ensure!(length >= -1, "a list cannot have {length} elements");
     scatter_into(
         op,
@@ -117,7 +118,7 @@ fn stack(op: &Op) -> Lowered {
             list.length.eq(count),
             format!("the list does not have the {count} elements that were expected"),
         )?;
-        list.grow_to(count)?;
+        list.grow_to(count.into())?;
         list.length = list.length.scalar_like(count);
     }
     op.result(list.stack(&expected_shape(op, &list, 1)?)?)
@@ -125,46 +126,57 @@ fn stack(op: &Op) -> Lowered {
 
 /// The elements joined along their first axis, and each one's size on it.
 pub fn concatenated(elements: Value) -> Result<[Value; 2]> {
-    let [count, rows, rest @ ..] = elements.dims() else {
+    let [count, rows, ref rest @ ..] = elements.sizes()[..] else {
         return Err(invalid!("scalars cannot be concatenated"));
     };
+    let b = elements.builder();
     Ok([
         elements.reshape(&[&[count * rows], rest].concat())?,
-        elements.builder().full(DType::I64, &[*count], *rows)?,
+        match rows.constant() {
+            Some(rows) => b.full(DType::I64, [count], rows)?,
+            None => b.size_scalar(DType::I64, rows).broadcast_to([count])?,
+        },
     ])
 }
 
 fn concat(op: &Op) -> Lowered {
     let list = source(op, 0)?;
     let (mut shape, leading) = match op.optional_attr::<Shape>("element_shape")? {
-        Some(shape) => (shape, Vec::new()),
-        None => (expected_shape(op, &list, 1)?, op.ints(2)?),
+        Some(shape) => (shape.into(), Vec::new()),
+        None => (expected_shape(op, &list, 1)?, op.sizes(2)?),
     };
     // `leading_dims` gives the first size of the elements that were never written.
-    let rows = if list.fixed_length()? == 0 { Some(0) } else { leading.first().copied() };
-    if let (None, Some(rows), Some([Shape::DYNAMIC, rest @ ..])) = (list.buffer, rows, shape.dims()) {
-        shape = Shape::new(&[&[rows], rest].concat());
+    let rows = if list.fixed_length()? == 0 { Some(0.into()) } else { leading.first().copied() };
+    if let (None, Some(rows), Some([first, ..])) = (list.buffer, rows, shape.0.as_deref_mut())
+        && *first < 0
+    {
+        *first = rows;
     }
     let elements = list.stack(&shape)?;
-    if leading.iter().any(|&size| elements.dims().get(1) != Some(&size)) {
+    if leading.iter().any(|size| elements.sizes().get(1) != Some(size)) {
         return Err(unsupported!("elements of different shapes are not supported"));
     }
     op.results(concatenated(elements)?)
 }
 
 /// The pieces of a tensor with these sizes on its first axis, which must all be alike.
-pub fn pieces<'c>(x: Value<'c>, lengths: &[i64]) -> Result<Value<'c>> {
-    let total =
-        lengths.iter().try_fold(0_i64, |sum, &length| sum.checked_add(length).filter(|_| length >= 0));
-    ensure!(total == Some(x.dim(0)?), "lengths {lengths:?} do not add up to the first size of {x}");
+pub fn pieces<'c>(x: Value<'c>, lengths: &[Size<'c>]) -> Result<Value<'c>> {
+    let total: Size = lengths.iter().copied().sum();
+    ensure!(
+        lengths.iter().all(|&length| length >= 0) && total == x.size(0)?,
+        "lengths {lengths:?} do not add up to the first size of {x}"
+    );
     if !lengths.iter().all_equal() {
         return Err(unsupported!("elements of different shapes are not supported"));
     }
-    x.reshape(&[&[lengths.len() as i64, lengths.first().copied().unwrap_or(0)], &x.dims()[1..]].concat())
+    x.reshape(
+        &[&[(lengths.len() as i64).into(), lengths.first().copied().unwrap_or(0.into())], &x.sizes()[1..]]
+            .concat(),
+    )
 }
 
 fn split(op: &Op) -> Lowered {
-    op.result(List::of_rows(pieces(op.input(0)?, &op.ints(2)?)?, element_shape(op, 1)?)?)
+    op.result(List::of_rows(pieces(op.input(0)?, &op.sizes(2)?)?, element_shape(op, 1)?)?)
 }
 
 fn resize(op: &Op) -> Lowered {
@@ -172,7 +184,7 @@ fn resize(op: &Op) -> Lowered {
     op.check(length.ge(0), "the size is negative")?;
     list.extend_to(op, length, None)?;
     if let Some(buffer) = &mut list.buffer {
-        *buffer = op.b.iota(DType::I32, buffer.dims(), 0)?.lt(length).select(*buffer, 0);
+        *buffer = op.b.iota(DType::I32, buffer.sizes(), 0)?.lt(length).select(*buffer, 0);
     }
     op.result(List { length, ..list })
 }
@@ -182,7 +194,9 @@ fn declared(op: &Op) -> Lowered {
         .declared
         .ok_or_else(|| unsupported!("the list's declared shape is not known until run time"))?;
     let dtype = op.result_dtype(0)?;
-    op.result(shape.dims().map_or(Ok(op.b.scalar(dtype, -1)), |dims| op.b.vector(dtype, dims))?)
+    op.result(shape.0.map_or(Ok(op.b.scalar(dtype, -1)), |sizes| {
+        op.b.sizes_tensor(dtype, &[sizes.len() as i64], &sizes)
+    })?)
 }
 
 /// Gradients of lists are summed element by element.
@@ -194,7 +208,7 @@ pub fn add_lists(op: &Op) -> Lowered {
         term.grow_to(sum.capacity)?;
         sum.grow_to(term.capacity)?;
         if let Some(buffer) = term.buffer {
-            sum.buffer = Some(sum.storage_for(buffer.dtype(), &buffer.dims()[1..])? + buffer);
+            sum.buffer = Some(sum.storage_for(buffer.dtype(), &buffer.sizes()[1..])? + buffer);
         }
     }
     op.result(List { pushed: Pushed::Anything, ..sum })

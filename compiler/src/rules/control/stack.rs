@@ -1,8 +1,6 @@
 //! Stacks, in which a TensorFlow 1 loop keeps what its gradient needs.
 
-use tf2hlo_tensor::Shape;
-
-use crate::legalize::List;
+use crate::legalize::{ElementShape, List};
 use crate::rules::prelude::*;
 
 fn open<'c>(op: &Op<'c>) -> Result<List<'c>> {
@@ -11,11 +9,11 @@ fn open<'c>(op: &Op<'c>) -> Result<List<'c>> {
 
 fn create(op: &Op) -> Lowered {
     op.ignore(&["stack_name"]);
-    let (slot, limit) = (op.fresh_slot(), Some(op.int(0)?).filter(|&limit| limit >= 0));
+    let (slot, limit) = (op.fresh_slot(), Some(op.size(0)?).filter(|&limit| limit >= 0));
     let dtype = op
         .attr("elem_type")
         .map_err(|_| unsupported!("a stack of lists or of resources is not supported"))?;
-    op.store(slot.clone(), List { limit, ..List::new(op.b, Some(dtype), None, 0)? });
+    op.store(slot.clone(), List { limit, ..List::new(op.b, Some(dtype), None, 0.into())? });
     op.result(Item::Handle(slot))
 }
 
@@ -29,7 +27,7 @@ fn push(op: &Op) -> Lowered {
 
 fn pop(op: &Op) -> Lowered {
     let mut stack = open(op)?;
-    let top = stack.pop(op, &Shape::UNKNOWN)?;
+    let top = stack.pop(op, &ElementShape::UNKNOWN)?;
     op.store(op.slot(0)?, stack);
     op.result(top)
 }

@@ -49,10 +49,10 @@ pub fn ignores_bad_indices(op: &Op) -> Result<bool> {
 }
 
 /// An input that is the size of an axis of the result.
-pub fn size_input(op: &Op, index: usize) -> Result<i64> {
+pub fn size_input<'c>(op: &Op<'c>, index: usize) -> Result<Size<'c>> {
     let (name, value) = (op.input_name(index), op.input(index)?);
     ensure!(value.rank() == 0, "{name} is {value}, expected a scalar");
-    let size = op.int(index)?;
+    let size = op.size(index)?;
     ensure!(size >= 0, "{name} is {size}, and must not be negative");
     Ok(size)
 }

@@ -56,15 +56,15 @@ pub fn scatter_rows<'c>(
     updates: Value<'c>,
     combine: Combine,
 ) -> Result<Value<'c>> {
-    let (size, count) = (x.dim(0)?, indices.count());
-    let row = &x.dims()[1..];
-    let fits = *updates.ty() == x.with_dims([indices.dims(), row].concat());
+    let (size, count) = (x.size(0)?, indices.volume());
+    let row = &x.sizes()[1..];
+    let fits = updates.sized_type() == x.with_sizes([&indices.sizes(), row].concat());
     ensure!(fits, "updates {updates} do not fit indices {indices} into {x}");
-    if x.count() == 0 || count == 0 {
+    if x.is_empty() || indices.is_empty() {
         return Ok(x);
     }
     let mut indices = widened(indices, size)?.reshape(&[count])?;
-    if indices.dtype() == DType::I64 && size <= i32::MAX.into() {
+    if indices.dtype() == DType::I64 && size <= i64::from(i32::MAX) {
         // A device may index with 32 bits, where a large index would wrap into range.
         indices = within(indices, size)?.select(indices, -1).convert(DType::I32);
     }
@@ -81,13 +81,13 @@ pub fn scatter_rows<'c>(
 }
 
 /// Puts out of range each index that occurs again later, as StableHLO scatters in any order.
-fn last_of_each(indices: Value, size: i64) -> Result<Value> {
-    let (b, [count]) = (indices.builder(), indices.shape()?);
-    if count == 1 || indices.known().is_some_and(|known| known.scalars().map(|i| i.to_i128()).all_unique()) {
+fn last_of_each<'c>(indices: Value<'c>, size: Size<'c>) -> Result<Value<'c>> {
+    let (b, [count]) = (indices.builder(), indices.size_array()?);
+    if count.is(1) || indices.known().is_some_and(|known| known.scalars().map(|i| i.to_i128()).all_unique()) {
         return Ok(indices);
     }
     let order = widened(b.iota(DType::I32, &[count], 0)?, count)?;
-    let repeats = if count <= MAX_PAIRWISE {
+    let repeats = if count.bounds()[1] <= MAX_PAIRWISE {
         (indices.expand_dims(1)?.eq(indices) & order.expand_dims(1)?.lt(order)).any(&[1])?
     } else {
         let last =
@@ -98,13 +98,15 @@ fn last_of_each(indices: Value, size: i64) -> Result<Value> {
 }
 
 /// The row-major position of each index vector in a tensor of these sizes, or -1 if it is outside.
-pub fn positions<'c>(indices: Value<'c>, sizes: &[i64]) -> Result<Value<'c>> {
-    let (batch, [_]) = indices.trailing()?;
+pub fn positions<'c>(indices: Value<'c>, sizes: &[Size<'c>]) -> Result<Value<'c>> {
+    let (batch, [_]) = indices.trailing_sizes()?;
     if sizes.len() == 1 {
         return indices.squeeze(batch.len());
     }
-    let indices = widened(indices, indices.with_dims(sizes).count()? as i64)?;
-    let strides = (1..=sizes.len()).map(|axis| sizes[axis..].iter().product::<i64>()).collect_vec();
-    let position = (indices * indices.builder().vector(indices.dtype(), &strides)?).sum(&[batch.len()])?;
+    indices.with_sizes(sizes).check()?;
+    let indices = widened(indices, sizes.iter().copied().product::<Size>())?;
+    let strides = (1..=sizes.len()).map(|axis| sizes[axis..].iter().copied().product()).collect_vec();
+    let strides = indices.builder().sizes_tensor(indices.dtype(), &[sizes.len() as i64], &strides)?;
+    let position = (indices * strides).sum(&[batch.len()])?;
     Ok(inside(indices, sizes)?.select(position, -1))
 }

@@ -13,55 +13,55 @@ fn one_hot(op: &Op) -> Lowered {
         axis => usize::try_from(axis).map_err(|_| invalid!("axis {axis} is less than -1"))?,
     };
     let indices = widened(indices, depth)?.expand_dims(axis)?;
-    let mut dims = indices.dims().to_vec();
+    let mut dims = indices.sizes();
     dims[axis] = depth;
     op.result(op.b.iota(indices.dtype(), &dims, axis)?.eq(indices).select(on, off))
 }
 
 fn sparse_to_dense(op: &Op) -> Lowered {
-    let ([indices, shape, values, default], dims) = (op.inputs()?, op.ints(1)?);
-    let indices = if indices.rank() < 2 { indices.reshape(&[indices.count(), 1])? } else { indices };
-    let [count, depth] = indices.shape()?;
-    ensure!(shape.dims() == [depth], "{indices} cannot index a tensor of shape {dims:?}");
-    ensure!(values.rank() == 0 || values.dims() == [count], "the values are {values}, for {count} indices");
+    let ([indices, shape, values, default], dims) = (op.inputs()?, op.sizes(1)?);
+    let indices = if indices.rank() < 2 { indices.reshape(&[indices.volume(), 1.into()])? } else { indices };
+    let [count, depth] = indices.size_array()?;
+    ensure!(shape.sizes() == [depth], "{indices} cannot index a tensor of shape {dims:?}");
+    ensure!(values.rank() == 0 || values.sizes() == [count], "the values are {values}, for {count} indices");
     ensure!(default.rank() == 0, "the default is {default}, expected a scalar");
     let dense = default.broadcast_to(&dims)?;
     check_inside(op, indices, &dims)?;
     let at = positions(indices, &dims)?;
-    if op.attr("validate_indices")? && count > 1 {
-        let increasing = at.slice_axis(0, 0..count - 1)?.lt(at.slice_axis(0, 1..count)?);
+    if op.attr("validate_indices")? && count.bounds()[1] > 1 && count > 0 {
+        let increasing = at.slice_axis(0, 0.into()..count - 1)?.lt(at.slice_axis(0, 1.into()..count)?);
         op.check(increasing, "the indices repeat or are out of order")?;
     }
-    let (flat, values) = (dense.reshape(&[dense.count()])?, values.broadcast_to(&[count])?);
+    let (flat, values) = (dense.reshape(&[dense.volume()])?, values.broadcast_to(&[count])?);
     op.result(scatter_rows(flat, at, values, Combine::Replace)?.reshape(&dims)?)
 }
 
 /// `result[r, n]` sums the weights of the elements of row `r` that equal `n`, for `n < size`. No
 /// weights mean ones. A `binary` result says only whether there is such an element.
 fn count_rows<'c>(op: &Op<'c>, numbers: Value<'c>, weights: Value<'c>, binary: bool) -> Result<Value<'c>> {
-    let ([rows, _], size) = (numbers.shape()?, size_input(op, 1)?);
+    let ([rows, _], size) = (numbers.size_array()?, size_input(op, 1)?);
     op.check(numbers.ge(0), "the numbers to count must not be negative")?;
-    let weights = match binary || weights.count() == 0 {
-        true => op.b.full(weights.dtype(), numbers.dims(), 1)?,
-        false => weights.reshape(numbers.dims())?,
+    let weights = match binary || weights.is_empty() {
+        true => op.b.full(weights.dtype(), numbers.sizes(), 1)?,
+        false => weights.reshape(numbers.sizes())?,
     };
     let zeros = op.b.full(weights.dtype(), &[rows, size], 0)?;
-    let numbers = widened(numbers, zeros.count())?;
-    let bins = numbers.lt(size).select(op.b.iota(numbers.dtype(), numbers.dims(), 0)? * size + numbers, -1);
+    let numbers = widened(numbers, zeros.volume())?;
+    let bins = numbers.lt(size).select(op.b.iota(numbers.dtype(), numbers.sizes(), 0)? * size + numbers, -1);
     let combine = if binary { Combine::Max(Unordered::Old) } else { Combine::Add };
-    scatter_rows(zeros.reshape(&[zeros.count()])?, bins, weights, combine)?.reshape(zeros.dims())
+    scatter_rows(zeros.reshape(&[zeros.volume()])?, bins, weights, combine)?.reshape(zeros.sizes())
 }
 
 fn bincount(op: &Op, binary: bool) -> Lowered {
     let [numbers, _, weights] = op.inputs()?;
-    op.result(count_rows(op, numbers.reshape(&[1, numbers.count()])?, weights, binary)?.squeeze(0)?)
+    op.result(count_rows(op, numbers.reshape(&[1.into(), numbers.volume()])?, weights, binary)?.squeeze(0)?)
 }
 
 /// Counts each row of a matrix apart.
 fn dense_bincount(op: &Op) -> Lowered {
     let ([numbers, _, weights], binary) = (op.inputs()?, op.attr("binary_output")?);
     ensure!(
-        weights.count() == 0 || weights.dims() == numbers.dims(),
+        weights.is_empty() || weights.sizes() == numbers.sizes(),
         "weights {weights} do not fit {numbers}"
     );
     if numbers.rank() < 2 {

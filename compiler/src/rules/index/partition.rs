@@ -6,9 +6,10 @@ use crate::rules::prelude::*;
 
 /// `data` with the axes that `indices` has merged into one.
 fn as_rows<'c>(data: Value<'c>, indices: Value<'c>) -> Result<Value<'c>> {
-    let row = data.dims().strip_prefix(indices.dims());
+    let sizes = data.sizes();
+    let row = sizes.strip_prefix(&indices.sizes()[..]);
     let row = row.ok_or_else(|| invalid!("the shape of {data} does not start with that of {indices}"))?;
-    data.reshape(&[&[indices.count()], row].concat())
+    data.reshape(&[&[indices.volume()], row].concat())
 }
 
 /// Result `p` has the rows whose partition is `p`, in order.
@@ -37,7 +38,20 @@ fn stitch(op: &Op) -> Lowered {
     if indices.known().is_some_and(|known| known.scalars().map(|index| index.to_i128()).eq(0..size.into())) {
         return op.result(rows);
     }
-    let zeros = op.b.full(rows.dtype(), &[&[size], &rows.dims()[1..]].concat(), 0)?;
+    // The gradient of a reduction makes a shape this way.
+    if let Some((elements, places)) = rows.open_elements().zip(indices.known_sizes())
+        && rows.rank() == 1
+        && size <= elements.len() as i64
+    {
+        let last_write =
+            |at: i64| places.iter().rposition(|&place| place == at).map_or(0.into(), |write| elements[write]);
+        return op.result(op.b.sizes_tensor(
+            rows.dtype(),
+            &[size],
+            &(0..size).map(last_write).collect_vec(),
+        )?);
+    }
+    let zeros = op.b.full(rows.dtype(), &[&[size.into()], &rows.sizes()[1..]].concat(), 0)?;
     op.result(scatter_rows(zeros, indices, rows, Combine::Replace)?)
 }
 

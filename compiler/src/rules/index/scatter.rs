@@ -9,29 +9,29 @@ use crate::rules::prelude::*;
 /// Combines `updates[i]` into `x[indices[i, 0], ..., indices[i, depth - 1]]`.
 fn scatter_nd<'c>(op: &Op<'c>, [x, indices, updates]: [Value<'c>; 3], combine: Combine) -> Result<Value<'c>> {
     let lenient = ignores_bad_indices(op)?;
-    if x.rank() > 0 && indices.count() == 0 && updates.count() == 0 {
+    if x.rank() > 0 && indices.is_empty() && updates.is_empty() {
         return Ok(x);
     }
     // TensorFlow reads a vector as that many indices of depth 1.
     let indices = if indices.rank() == 1 { indices.expand_dims(1)? } else { indices };
-    let (batch, [depth]) = indices.trailing()?;
-    let split = x.dims().split_at_checked(depth as usize).filter(|_| depth > 0);
+    let ((batch, [depth]), all) = (indices.trailing_sizes()?, x.sizes());
+    let split = all.split_at_checked(depth.pin() as usize).filter(|_| depth > 0);
     let (sizes, slice) = split.ok_or_else(|| invalid!("{indices} cannot index {x}"))?;
     ensure!(
-        updates.dims() == [batch, slice].concat(),
+        updates.sizes() == [&batch, slice].concat(),
         "updates {updates} do not fit indices {indices} into {x}"
     );
-    op.check(op.b.scalar(DType::Bool, x.count() > 0), format!("there is nothing to update in {x}"))?;
+    op.check(op.b.scalar(DType::Bool, !x.is_empty()), format!("there is nothing to update in {x}"))?;
     if !lenient {
         check_inside(op, indices, sizes)?;
     }
-    let rows = x.reshape(&[&[sizes.iter().product()], slice].concat())?;
-    scatter_rows(rows, positions(indices, sizes)?, updates, combine)?.reshape(x.dims())
+    let rows = x.reshape(&[&[sizes.iter().copied().product()], slice].concat())?;
+    scatter_rows(rows, positions(indices, sizes)?, updates, combine)?.reshape(x.sizes())
 }
 
 fn into_zeros(op: &Op) -> Lowered {
     let [indices, updates] = op.inputs()?;
-    let zeros = op.b.full(updates.dtype(), &op.ints(2)?, 0)?;
+    let zeros = op.b.full(updates.dtype(), &op.sizes(2)?, 0)?;
     op.result(scatter_nd(op, [zeros, indices, updates], Add)?)
 }
 
@@ -55,9 +55,9 @@ fn variable_rows(op: &Op, combine: Combine) -> Lowered {
     if combine == Divide && (op.name() == "ResourceScatterDiv" || x.dtype().is_integer()) {
         op.check(updates.ne(0), "the updates must not contain 0")?;
     }
-    check_within(op, indices, x.dim(0)?)?;
+    check_within(op, indices, x.size(0)?)?;
     if updates.rank() == 0 {
-        updates = updates.broadcast_to(&[indices.dims(), &x.dims()[1..]].concat())?;
+        updates = updates.broadcast_to(&[&indices.sizes()[..], &x.sizes()[1..]].concat())?;
     }
     assign(op, scatter_rows(x, indices, updates, combine)?)
 }
@@ -65,7 +65,7 @@ fn variable_rows(op: &Op, combine: Combine) -> Lowered {
 /// Indices wrap around, as in Python.
 fn in_place(op: &Op, combine: Combine) -> Lowered {
     let [x, indices, updates] = op.inputs()?;
-    let ([_], size) = (indices.shape()?, x.dim(0)?.max(1));
+    let ([_], size) = (indices.size_array()?, x.size(0)?.max(1));
     op.result(scatter_rows(x, (indices.convert(DType::I64) % size + size) % size, updates, combine)?)
 }
 

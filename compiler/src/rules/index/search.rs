@@ -17,10 +17,15 @@ const RIGHT: Precedes = |element, value| !value.lt(element);
 ///
 /// It compares the elements that `std::lower_bound` does, so the two agree even if a NaN breaks the order.
 fn bisect<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Result<Value<'c>> {
-    let (b, (batch, [length])) = (sorted.builder(), sorted.trailing()?);
-    ensure!(length < i32::MAX.into(), "{sorted} is too long to search");
-    let whole = [b.full(DType::I32, values.dims(), 0)?, b.full(DType::I32, values.dims(), length)?];
-    let steps = i64::BITS - length.leading_zeros();
+    let (b, (batch, [length])) = (sorted.builder(), sorted.trailing_sizes()?);
+    ensure!(length < i64::from(i32::MAX), "{sorted} is too long to search");
+    let end = match length.constant() {
+        Some(length) => b.full(DType::I32, values.sizes(), length)?,
+        None => b.size_scalar(DType::I32, length).broadcast_to(values.sizes())?,
+    };
+    let whole = [b.full(DType::I32, values.sizes(), 0)?, end];
+    // A step past the last that is needed changes nothing.
+    let steps = i64::BITS - length.bounds()[1].leading_zeros();
     let narrowed = b.for_loop(i64::from(steps), &whole, |_, range| {
         let (start, end) = (range[0], range[1]);
         let middle = start + (end - start).shift_right_logical(1);
@@ -33,7 +38,7 @@ fn bisect<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Resul
 
 /// The `i32` place of each value in a vector that is known to be in order.
 pub fn search<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Result<Value<'c>> {
-    if sorted.count() > MAX_SCANNED {
+    if sorted.volume().bounds()[1] > MAX_SCANNED {
         return bisect(sorted, values, precedes);
     }
     precedes(sorted, values.expand_dims(values.rank())?).convert(DType::I32).sum(&[values.rank()])
@@ -41,7 +46,7 @@ pub fn search<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> R
 
 fn bound(op: &Op, precedes: Precedes) -> Lowered {
     let [sorted, values] = op.inputs()?;
-    let ([rows, _], [value_rows, _]) = (sorted.shape()?, values.shape()?);
+    let ([rows, _], [value_rows, _]) = (sorted.size_array()?, values.size_array()?);
     ensure!(rows == value_rows, "{sorted} and {values} differ in their number of rows");
     op.result(bisect(sorted, values, precedes)?.convert(op.result_dtype(0)?))
 }

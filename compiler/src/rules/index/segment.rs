@@ -19,7 +19,7 @@ enum Divisor {
 impl Divisor {
     fn divide<'c>(self, sums: Value<'c>, ids: Value<'c>) -> Result<Value<'c>> {
         let n =
-            || lengths(ids, sums.dim(0)?)?.max(1).convert(sums.dtype()).broadcast_in_dim(sums.dims(), &[0]);
+            || lengths(ids, sums.size(0)?)?.max(1).convert(sums.dtype()).broadcast_in_dim(sums.sizes(), &[0]);
         Ok(match self {
             Self::One => sums,
             Self::N => sums / n()?,
@@ -32,18 +32,19 @@ impl Divisor {
 fn fold<'c>(
     data: Value<'c>,
     ids: Value<'c>,
-    count: i64,
+    count: Size<'c>,
     initial: Scalar,
     combine: Combine,
 ) -> Result<Value<'c>> {
-    let row = data.dims().strip_prefix(ids.dims());
+    let sizes = data.sizes();
+    let row = sizes.strip_prefix(&ids.sizes()[..]);
     let row = row.ok_or_else(|| invalid!("the shape of {data} does not start with that of the ids {ids}"))?;
     scatter_rows(data.builder().full(data.dtype(), &[&[count], row].concat(), initial)?, ids, data, combine)
 }
 
 /// The number of rows in each of `count` segments.
-fn lengths(ids: Value, count: i64) -> Result<Value> {
-    fold(ids.builder().full(DType::I32, ids.dims(), 1)?, ids, count, 0.into(), Add)
+fn lengths<'c>(ids: Value<'c>, count: Size<'c>) -> Result<Value<'c>> {
+    fold(ids.builder().full(DType::I32, ids.sizes(), 1)?, ids, count, 0.into(), Add)
 }
 
 /// What an empty segment holds in the ops that are told the number of segments.
@@ -73,7 +74,7 @@ fn identity(data: Value, combine: Combine) -> Scalar {
 /// Rows with a negative id are left out.
 fn unsorted(op: &Op, combine: Combine) -> Lowered {
     let ([data, ids], count) = (op.inputs()?, size_input(op, 2)?);
-    if data.count() > 0 {
+    if !data.is_empty() {
         op.check(widened(ids, count)?.lt(count), format!("a segment id is not less than {count}"))?;
     }
     op.result(fold(data, ids, count, empty_value(data, combine), combine)?)
@@ -86,19 +87,20 @@ fn sorted_v2(op: &Op, combine: Combine) -> Lowered {
 }
 
 /// Checks that ids are sorted and in range. Unless it is given, the last one decides their `count`.
-fn count_sorted<'c>(op: &Op<'c>, ids: Value<'c>, count: Option<i64>) -> Result<i64> {
-    let [length] = ids.shape()?;
+fn count_sorted<'c>(op: &Op<'c>, ids: Value<'c>, count: Option<Size<'c>>) -> Result<Size<'c>> {
+    let [length] = ids.size_array()?;
     if length == 0 {
-        return Ok(count.unwrap_or(0));
+        return Ok(count.unwrap_or(0.into()));
     }
     let count = match count {
         Some(count) => count,
         None => {
-            let last = widened(ids, i64::MAX)?.index_axis(0, length - 1)?.require("the last segment id")?;
-            last.values::<i64>()?[0].saturating_add(1).max(0)
+            let last =
+                widened(ids, i64::MAX)?.index_axis(0, length - 1)?.require_sizes("the last segment id")?;
+            (last[0] + 1).max(0)
         }
     };
-    let in_order = ids.slice_axis(0, 0..length - 1)?.le(ids.slice_axis(0, 1..length)?);
+    let in_order = ids.slice_axis(0, 0.into()..length - 1)?.le(ids.slice_axis(0, 1.into()..length)?);
     op.check(in_order, "the segment ids are not sorted")?;
     op.check(within(ids, count)?, format!("a segment id is not in [0, {count})"))?;
     Ok(count)
@@ -116,16 +118,16 @@ fn sorted(op: &Op, combine: Combine) -> Lowered {
 fn sorted_extreme(op: &Op, combine: Combine) -> Lowered {
     let [mut data, ids] = op.inputs()?;
     let (count, identity) = (count_sorted(op, ids, None)?, identity(data, combine));
-    let (lengths, width) = (lengths(ids, count)?, data.count() / data.dim(0)?.max(1));
+    let (lengths, width) = (lengths(ids, count)?, data.volume() / data.size(0)?.max(1));
     let lanes = if data.dtype() == DType::F64 { 4 } else { 8 };
     if data.dtype().is_float() && width >= lanes {
         let vectorized =
-            op.b.iota(DType::I64, &[width], 0)?.lt(width - width % lanes).reshape(&data.dims()[1..])?;
-        let shared = lengths.take(ids, 0)?.gt(1).broadcast_in_dim(data.dims(), &[0])?;
+            op.b.iota(DType::I64, &[width], 0)?.lt(width - width % lanes).reshape(&data.sizes()[1..])?;
+        let shared = lengths.take(ids, 0)?.gt(1).broadcast_in_dim(data.sizes(), &[0])?;
         data = (data.is_nan() & vectorized & shared).select(identity, data);
     }
     let folded = fold(data, ids, count, identity, combine)?;
-    op.result(lengths.gt(0).broadcast_in_dim(folded.dims(), &[0])?.select(folded, 0))
+    op.result(lengths.gt(0).broadcast_in_dim(folded.sizes(), &[0])?.select(folded, 0))
 }
 
 fn sorted_mean(op: &Op) -> Lowered {
@@ -137,9 +139,9 @@ fn sorted_mean(op: &Op) -> Lowered {
 fn sparse(op: &Op, divisor: Divisor) -> Lowered {
     op.ignore(&["sparse_gradient"]);
     let [data, indices, ids] = op.inputs()?;
-    ensure!(indices.dims() == ids.dims(), "indices {indices} and segment ids {ids} differ in shape");
+    ensure!(indices.sizes() == ids.sizes(), "indices {indices} and segment ids {ids} differ in shape");
     let count = count_sorted(op, ids, (op.input_count() > 3).then(|| size_input(op, 3)).transpose()?)?;
-    check_within(op, indices, data.dim(0)?)?;
+    check_within(op, indices, data.size(0)?)?;
     let rows = data.take(widened(indices, 0)?, 0)?.widen();
     op.result(divisor.divide(fold(rows, ids, count, 0.into(), Add)?, ids)?.convert(data.dtype()))
 }
@@ -148,11 +150,11 @@ fn sparse(op: &Op, divisor: Divisor) -> Lowered {
 fn sparse_gradient(op: &Op, divisor: Divisor) -> Lowered {
     let ([gradient, indices, ids], count) = (op.inputs()?, size_input(op, 3)?);
     ensure!(
-        ids.rank() == 1 && indices.dims() == ids.dims(),
+        ids.rank() == 1 && indices.sizes() == ids.sizes(),
         "{indices} and {ids} are not vectors of one length"
     );
     check_within(op, indices, count)?;
-    check_within(op, ids, gradient.dim(0)?)?;
+    check_within(op, ids, gradient.size(0)?)?;
     let shares = divisor.divide(gradient.widen(), ids)?.take(widened(ids, 0)?, 0)?;
     op.result(fold(shares, indices, count, 0.into(), Add)?.convert(gradient.dtype()))
 }

@@ -116,13 +116,13 @@ fn find(op: &Op) -> Lowered {
     let (wanted, default) = (op.input(1)?, op.input(2)?);
     check_types(&table, [wanted.dtype(), default.dtype()])?;
     ensure!(
-        default.rank() == 0 || default.dims() == wanted.dims(),
+        default.rank() == 0 || default.sizes() == wanted.sizes(),
         "the default {default} does not fit {wanted}"
     );
     op.check(op.b.scalar(DType::Bool, table.keys.count() > 0), "the table is not initialized")?;
     let ends = table.keys.scalars().map(|key| key.to_i128()).minmax().into_option();
-    let Some((first, last)) = ends.filter(|_| wanted.count() > 0) else {
-        return op.result(default.broadcast_to(wanted.dims())?);
+    let Some((first, last)) = ends.filter(|_| !wanted.is_empty()) else {
+        return op.result(default.broadcast_to(wanted.sizes())?);
     };
     let (place, found) = if last - first + 1 == table.keys.count() as i128 {
         (wanted - first, wanted.ge(first) & wanted.le(last))
@@ -132,7 +132,7 @@ fn find(op: &Op) -> Lowered {
         (place, keys.take(place, 0)?.eq(wanted))
     };
     // A static table uses only the first of several defaults.
-    let default = default.reshape(&[default.count()])?.index_axis(0, 0)?;
+    let default = default.reshape(&[default.volume()])?.index_axis(0, 0)?;
     op.result(found.select(op.b.constant(&table.values)?.take(place, 0)?, default))
 }
 

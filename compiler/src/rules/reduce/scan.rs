@@ -17,31 +17,33 @@ fn delay(x: Value, axis: usize, identity: f64) -> Result<Value> {
 
 /// An inclusive scan in linear time: scan each block, then join it to the blocks before it.
 fn scan_blocks<'c>(x: Value<'c>, axis: usize, identity: f64, combine: Combine<'c>) -> Result<Value<'c>> {
-    let size = x.dim(axis)?;
-    if size <= 1 || x.count() == 0 {
+    // An open axis is scanned in as many levels as its greatest size needs.
+    let (size, sizes) = (x.size(axis)?, x.sizes());
+    let most = size.bounds()[1];
+    if most <= 1 || x.is_empty() {
         return Ok(x);
     }
-    if size <= BLOCK {
+    if most <= BLOCK {
         let mut windows = vec![Window::UNIT; x.rank()];
-        windows[axis] = Window { size, padding: [size - 1, 0], ..Window::UNIT };
+        windows[axis] = Window { size: most, padding: [most - 1, 0], ..Window::UNIT };
         return x.reduce_window(&windows, identity, combine);
     }
     let count = (size - 1) / BLOCK + 1;
     let padded = x.pad_axis(x.scalar_like(identity), axis, 0, count * BLOCK - size)?;
-    let blocks = padded.reshape(&[&x.dims()[..axis], &[count, BLOCK], &x.dims()[axis + 1..]].concat())?;
+    let blocks = padded.reshape(&[&sizes[..axis], &[count, BLOCK.into()], &sizes[axis + 1..]].concat())?;
     let within = scan_blocks(blocks, axis + 1, identity, combine)?;
     let totals = within.slice_axis(axis + 1, BLOCK - 1..BLOCK)?;
     let before = scan_blocks(delay(totals, axis, identity)?, axis, identity, combine)?;
-    combine(before, within).reshape(padded.dims())?.slice_axis(axis, 0..size)
+    combine(before, within).reshape(padded.sizes())?.slice_axis(axis, 0.into()..size)
 }
 
 /// An inclusive scan that takes one element at a time, for when the order shows in the result.
 fn scan_in_order<'c>(x: Value<'c>, axis: usize, identity: f64, combine: Combine<'c>) -> Result<Value<'c>> {
     let (b, first) = (x.builder(), x.slice_axis(axis, 0..1)?);
-    let scanned = b.for_loop(x.dim(axis)?, &[x, first.constant_like(identity)], |index, carried| {
+    let scanned = b.for_loop(x.size(axis)?, &[x, first.constant_like(identity)], |index, carried| {
         let mut starts = vec![index.scalar_like(0); x.rank()];
         starts[axis] = index;
-        let total = combine(carried[1], x.dynamic_slice(&starts, first.dims())?);
+        let total = combine(carried[1], x.dynamic_slice(&starts, first.sizes())?);
         Ok(vec![carried[0].dynamic_update_slice(total, &starts)?, total])
     })?;
     Ok(scanned[0])
@@ -58,7 +60,7 @@ fn scan<'c>(op: &Op<'c>, identity: f64, associative: bool, combine: Combine<'c>)
     let x = op.input(0)?;
     let axis = x.axis(scalar_int(op, 1)?)?;
     let (exclusive, reverse) = (op.attr("exclusive")?, op.attr("reverse")?);
-    if x.count() == 0 {
+    if x.is_empty() {
         return op.result(x);
     }
     let flip = |x: Value<'c>| if reverse { x.reverse(&[axis]) } else { Ok(x) };

@@ -41,37 +41,37 @@ impl Band {
         self.upper - self.lower + 1
     }
 
-    fn longest(self, [rows, columns]: [i64; 2]) -> i64 {
+    fn longest<'c>(self, [rows, columns]: [Size<'c>; 2]) -> Size<'c> {
         (rows + self.upper.min(0)).min(columns - self.lower.max(0))
     }
 
     /// The shape that stores this band of `x`.
-    fn stored_dims(self, x: Value) -> Result<Vec<i64>> {
-        let (batch, matrix @ [rows, columns]) = x.trailing()?;
-        let inside = [self.lower, self.upper].iter().all(|&k| k == 0 || (-rows < k && k < columns));
+    fn stored_dims(self, x: Value<'_>) -> Result<Vec<Size<'_>>> {
+        let (batch, matrix @ [rows, columns]) = x.trailing_sizes()?;
+        let inside = [self.lower, self.upper].iter().all(|&k| k == 0 || (rows > -k && columns > k));
         ensure!(inside, "{x} does not have diagonals {} to {}", self.lower, self.upper);
-        let stacked = (self.count() > 1).then_some(self.count());
+        let stacked = (self.count() > 1).then_some(self.count().into());
         Ok(batch.iter().copied().chain(stacked).chain([self.longest(matrix)]).collect())
     }
 
     /// Where each of the diagonals `k` starts in its row of storage.
-    fn offset(self, k: Value, matrix @ [rows, columns]: [i64; 2]) -> Value {
+    fn offset<'c>(self, k: Value<'c>, matrix @ [rows, columns]: [Size<'c>; 2]) -> Value<'c> {
         let slack = -(k.min(0) + rows).min(-k.max(0) + columns) + self.longest(matrix);
         let [above, below] = self.right_aligned.map(i64::from);
         slack * k.gt(0).select(k.constant_like(above), below)
     }
 
     fn read<'c>(self, x: Value<'c>, padding: Value<'c>) -> Result<Value<'c>> {
-        let (dims, (batch, matrix @ [rows, columns])) = (self.stored_dims(x)?, x.trailing()?);
-        let (flat, axis) = (x.reshape(&[batch, &[rows * columns]].concat())?, batch.len());
+        let (dims, (batch, matrix @ [rows, columns])) = (self.stored_dims(x)?, x.trailing_sizes()?);
+        let (flat, axis) = (x.reshape(&[&batch[..], &[rows * columns]].concat())?, batch.len());
         let longest = self.longest(matrix);
-        if self.count() == 1 && longest > 0 {
+        if let Some(columns) = columns.constant().filter(|_| self.count() == 1 && longest > 0) {
             let (mut starts, mut limits, mut strides) = (vec![0; axis + 1], dims, vec![1; axis + 1]);
             starts[axis] = if self.upper < 0 { -self.upper * columns } else { self.upper };
             (limits[axis], strides[axis]) = (starts[axis] + (longest - 1) * (columns + 1) + 1, columns + 1);
             return flat.slice(&starts, &limits, &strides);
         }
-        let [stored_row, place] = grid(x.builder(), [self.count(), longest])?;
+        let [stored_row, place] = grid(x.builder(), [self.count().into(), longest])?;
         let k = -stored_row + self.upper;
         let along = place - self.offset(k, matrix);
         let (row, column) = (along - k.min(0), along + k.max(0));
@@ -82,24 +82,25 @@ impl Band {
     /// `x` with this band replaced by `stored`, which has the right shape.
     fn write<'c>(self, x: Value<'c>, stored: Value<'c>) -> Result<Value<'c>> {
         ensure!(stored.dtype() == x.dtype(), "cannot put {stored} into {x}");
-        let (batch, matrix) = x.trailing()?;
+        let (batch, matrix) = x.trailing_sizes()?;
         let ([row, column], axis, longest) = (grid(x.builder(), matrix)?, batch.len(), self.longest(matrix));
         let k = column - row;
         if self.count() == 1 {
             // The row numbers the elements of a diagonal above the main one, and the column below.
             let along = usize::from(self.upper < 0);
             let padded = stored.pad_axis(x.scalar_like(0), axis, 0, matrix[along] - longest)?;
-            let spread = padded.broadcast_in_dim(x.dims(), &(0..axis).chain([axis + along]).collect_vec())?;
+            let spread =
+                padded.broadcast_in_dim(x.sizes(), &(0..axis).chain([axis + along]).collect_vec())?;
             return Ok(k.eq(self.upper).select(spread, x));
         }
         let place = (-k + self.upper) * longest + row.min(column) + self.offset(k, matrix);
-        let spread = stored.reshape(&[batch, &[self.count() * longest]].concat())?.take(place, axis)?;
+        let spread = stored.reshape(&[&batch[..], &[self.count() * longest]].concat())?.take(place, axis)?;
         Ok((k.ge(self.lower) & k.le(self.upper)).select(spread, x))
     }
 }
 
 /// The row and the column of each element of a matrix.
-fn grid<'c>(b: &'c Builder<'c>, matrix: [i64; 2]) -> Result<[Value<'c>; 2]> {
+fn grid<'c>(b: &'c Builder<'c>, matrix: [Size<'c>; 2]) -> Result<[Value<'c>; 2]> {
     Ok([b.iota(DType::I64, &matrix, 0)?, b.iota(DType::I64, &matrix, 1)?])
 }
 
@@ -111,17 +112,20 @@ fn padding<'c>(op: &Op<'c>, index: usize) -> Result<Value<'c>> {
 /// A size of -1 is the least that holds the band. If both are, the matrix is square.
 fn matrix_diag(op: &Op) -> Lowered {
     let (stored, band) = (op.input(0)?, Band::of(op, 1)?);
-    let (batch, [longest]) = stored.trailing()?;
+    let (batch, [longest]) = stored.trailing_sizes()?;
     let batch = match band.count() {
-        1 => batch,
-        count => batch.strip_suffix(&[count]).ok_or_else(|| invalid!("{stored} is not {count} diagonals"))?,
+        1 => &batch[..],
+        count => batch
+            .strip_suffix(&[count.into()])
+            .ok_or_else(|| invalid!("{stored} is not {count} diagonals"))?,
     };
     let least = [longest - band.upper.min(0), longest + band.lower.max(0)];
-    let matrix = match if op.input_count() > 1 { [op.int(2)?, op.int(3)?] } else { [-1, -1] } {
-        [-1, -1] => [least[0].max(least[1]); 2],
-        [-1, columns] => [least[0], columns],
-        [rows, -1] => [rows, least[1]],
-        given => given,
+    let given = if op.input_count() > 1 { [op.size(2)?, op.size(3)?] } else { [(-1).into(); 2] };
+    let matrix = match given.map(|size| size == -1) {
+        [true, true] => [least[0].max(least[1]); 2],
+        [true, false] => [least[0], given[1]],
+        [false, true] => [given[0], least[1]],
+        [false, false] => given,
     };
     let blank = padding(op, 4)?.broadcast_to(&[batch, &matrix].concat())?;
     ensure!(band.longest(matrix) == longest, "diagonals of length {longest} do not fit shape {matrix:?}");
@@ -135,7 +139,7 @@ fn matrix_diag_part(op: &Op) -> Lowered {
 fn matrix_set_diag(op: &Op) -> Lowered {
     let ([x, stored], band) = (op.inputs()?, Band::of(op, 2)?);
     let expected = band.stored_dims(x)?;
-    ensure!(stored.dims() == expected, "`diagonal` is {stored}, expected shape {expected:?}");
+    ensure!(stored.sizes() == expected, "`diagonal` is {stored}, expected shape {expected:?}");
     op.result(band.write(x, stored)?)
 }
 
@@ -143,22 +147,23 @@ fn matrix_set_diag(op: &Op) -> Lowered {
 fn diag(op: &Op) -> Lowered {
     let x = op.input(0)?;
     ensure!(x.rank() > 0, "the diagonal cannot be a scalar");
-    let zeros = op.b.full(x.dtype(), &[x.count(); 2], 0)?;
-    op.result(Band::MAIN.write(zeros, x.reshape(&[x.count()])?)?.reshape(&x.dims().repeat(2))?)
+    let zeros = op.b.full(x.dtype(), &[x.volume(); 2], 0)?;
+    op.result(Band::MAIN.write(zeros, x.reshape(&[x.volume()])?)?.reshape(&x.sizes().repeat(2))?)
 }
 
 fn diag_part(op: &Op) -> Lowered {
     let x = op.input(0)?;
-    let (dims, again) = x.dims().split_at(x.rank() / 2);
+    let sizes = x.sizes();
+    let (dims, again) = sizes.split_at(x.rank() / 2);
     ensure!(x.rank() > 0 && dims == again, "{x} does not have the same axes twice");
-    let square = x.reshape(&[dims.iter().product::<i64>(); 2])?;
+    let square = x.reshape(&[dims.iter().copied().product::<Size>(); 2])?;
     op.result(Band::MAIN.read(square, x.scalar_like(0))?.reshape(dims)?)
 }
 
 /// Keeps so many diagonals below and above the main one. A negative number keeps them all.
 fn matrix_band_part(op: &Op) -> Lowered {
     let [x, below, above] = op.inputs()?;
-    let (_, [rows, columns]) = x.trailing()?;
+    let (_, [rows, columns]) = x.trailing_sizes()?;
     ensure!(below.rank() == 0 && above.rank() == 0, "`num_lower` and `num_upper` must be scalars");
     let (below, above) = (below.convert(DType::I64), above.convert(DType::I64));
     op.check(below.le(rows) & above.le(columns), format!("the band is wider than {rows} by {columns}"))?;

@@ -66,10 +66,12 @@ fn integer_distance<'c>(op: &Op<'c>, start: Value<'c>, limit: Value<'c>) -> Resu
 /// The length of a range whose ends are open sizes.
 fn open_count<'c>(start: Value<'c>, limit: Value<'c>, delta: Value<'c>) -> Option<Size<'c>> {
     let is_open = start.builder().is_open() && !(start.is_fixed() && limit.is_fixed());
-    let size = |x: Value<'c>| is_open.then(|| x.known_sizes())??.pop();
+    let size = |x: Value<'c>| is_open.then(|| x.whole_numbers())??.pop();
     let step = size(delta)?.constant()?;
     let forward = (size(limit)? - size(start)?) * step.signum();
-    (forward >= 0).then(|| forward.div_ceil(step.saturating_abs()))
+    // A float holds every whole number below this, and tells each quotient of them from the next.
+    (forward >= 0 && (start.dtype().is_integer() || forward < 1 << 23))
+        .then(|| forward.div_ceil(step.saturating_abs()))
 }
 
 /// There are `ceil((limit - start) / delta)` elements, with each step rounded to their type.

@@ -11,10 +11,10 @@ fn block_size(op: &Op) -> Result<i64> {
 }
 
 /// The block's size on each spatial axis, and how much is padded or cropped there.
-fn blocks_and_edges(op: &Op, x: Value) -> Result<(Vec<i64>, Vec<[i64; 2]>)> {
+fn blocks_and_edges<'c>(op: &Op<'c>, x: Value) -> Result<(Vec<i64>, Vec<[Size<'c>; 2]>)> {
     let (blocks, edges_input) = match op.has_input("block_shape") {
         true => (int_vector(op, 1)?, 2),
-        false => (x.shape::<4>().and(block_size(op)).map(|size| vec![size; 2])?, 1),
+        false => (x.size_array::<4>().and(block_size(op)).map(|size| vec![size; 2])?, 1),
     };
     let valid = blocks.len() < x.rank() && blocks.iter().all(|&size| size > 0);
     ensure!(valid, "blocks of shape {blocks:?} do not fit {x}");
@@ -26,35 +26,39 @@ fn blocks_and_edges(op: &Op, x: Value) -> Result<(Vec<i64>, Vec<[i64; 2]>)> {
 fn space_to_batch(op: &Op) -> Lowered {
     let x = op.input(0)?;
     let (blocks, edges) = blocks_and_edges(op, x)?;
-    let padding = edges.iter().map(|&[before, after]| [before, after, 0]).chain(std::iter::repeat([0; 3]));
-    let padding = [[0; 3]].into_iter().chain(padding).take(x.rank()).collect_vec();
+    let padding = edges
+        .iter()
+        .map(|&[before, after]| [before, after, 0.into()])
+        .chain(std::iter::repeat([Size::from(0); 3]));
+    let padding = [[Size::from(0); 3]].into_iter().chain(padding).take(x.rank()).collect_vec();
     let (x, m) = (x.pad(x.scalar_like(0), &padding)?, blocks.len());
-    let (batch, spatial, rest) = (x.dim(0)?, &x.dims()[1..=m], &x.dims()[m + 1..]);
-    let divisible = spatial.iter().zip(&blocks).all(|(size, block)| size % block == 0);
+    let (sizes, blocks) = (x.sizes(), blocks.to_sizes());
+    let (batch, spatial, rest) = (sizes[0], &sizes[1..=m], &sizes[m + 1..]);
+    let divisible = spatial.iter().zip(&blocks).all(|(&size, &block)| size % block == 0);
     ensure!(divisible, "the padded sizes {spatial:?} are not multiples of {blocks:?}");
-    let outer = spatial.iter().zip(&blocks).map(|(size, block)| size / block).collect_vec();
+    let outer = spatial.iter().zip(&blocks).map(|(&size, &block)| size / block).collect_vec();
     let split = x.reshape(
         &[batch].iter().chain(outer.iter().interleave(&blocks)).chain(rest).copied().collect_vec(),
     )?;
     let block_axes = (1..=m).map(|axis| 2 * axis).collect_vec();
     let moved = split.transpose(&[&block_axes[..], &split.other_axes(&block_axes)].concat())?;
-    op.result(moved.reshape(&[&[batch * blocks.iter().product::<i64>()], &outer[..], rest].concat())?)
+    op.result(moved.reshape(&[&[batch * blocks.into_iter().product::<Size>()], &outer[..], rest].concat())?)
 }
 
 /// The inverse of [`space_to_batch`].
 fn batch_to_space(op: &Op) -> Lowered {
     let x = op.input(0)?;
     let (blocks, edges) = blocks_and_edges(op, x)?;
-    let (m, all) = (blocks.len(), x.dim(0)?);
-    let batch = blocks.iter().try_fold(all, |batch, block| (batch % block == 0).then_some(batch / block));
+    let (m, all) = (blocks.len(), x.size(0)?);
+    let batch = blocks.iter().try_fold(all, |batch, &block| (batch % block == 0).then_some(batch / block));
     let batch =
         batch.ok_or_else(|| invalid!("a batch of {all} does not divide into blocks of {blocks:?}"))?;
-    let split = x.reshape(&[&blocks[..], &[batch], &x.dims()[1..]].concat())?;
+    let split = x.reshape(&[&blocks.to_sizes()[..], &[batch], &x.sizes()[1..]].concat())?;
     let order = (m + 1..=2 * m).interleave(0..m).chain(2 * m + 1..split.rank());
     let moved = split.transpose(&[m].into_iter().chain(order).collect_vec())?;
-    let spatial = x.dims()[1..=m].iter().zip(&blocks).map(|(size, block)| size * block).collect_vec();
-    let merged = moved.reshape(&[&[batch], &spatial[..], &x.dims()[m + 1..]].concat())?;
-    let (mut starts, mut limits) = (vec![0; x.rank()], merged.dims().to_vec());
+    let spatial = x.sizes()[1..=m].iter().zip(&blocks).map(|(&size, &block)| size * block).collect_vec();
+    let merged = moved.reshape(&[&[batch], &spatial[..], &x.sizes()[m + 1..]].concat())?;
+    let (mut starts, mut limits) = (vec![Size::from(0); x.rank()], merged.sizes());
     for (axis, [before, after]) in (1..).zip(edges) {
         (starts[axis], limits[axis]) = (before, limits[axis] - after);
     }
@@ -68,9 +72,9 @@ fn in_nhwc<'c>(op: &Op<'c>, apply: impl FnOnce(Value<'c>) -> Result<Value<'c>>) 
         "NHWC" => apply(x)?,
         "NCHW" => apply(x.transpose(&[0, 2, 3, 1])?)?.transpose(&[0, 3, 1, 2])?,
         "NCHW_VECT_C" => {
-            let [n, groups, h, w, lanes] = x.shape()?;
+            let [n, groups, h, w, lanes] = x.size_array()?;
             let y = apply(x.transpose(&[0, 2, 3, 1, 4])?.reshape(&[n, h, w, groups * lanes])?)?;
-            let [n, h, w, c] = y.shape()?;
+            let [n, h, w, c] = y.size_array()?;
             y.reshape(&[n, h, w, c / lanes.max(1), lanes])?.transpose(&[0, 3, 1, 2, 4])?
         }
         other => return Err(invalid!("`data_format` cannot be {other}")),
@@ -79,19 +83,21 @@ fn in_nhwc<'c>(op: &Op<'c>, apply: impl FnOnce(Value<'c>) -> Result<Value<'c>>) 
 
 fn space_to_depth(op: &Op) -> Lowered {
     in_nhwc(op, |x| {
-        let ([n, h, w, c], size) = (x.shape()?, block_size(op)?);
+        let ([n, h, w, c], size) = (x.size_array()?, block_size(op)?);
         ensure!(h % size == 0 && w % size == 0, "{h} by {w} does not divide into blocks of size {size}");
-        let blocks = x.reshape(&[n, h / size, size, w / size, size, c])?.transpose(&[0, 1, 3, 2, 4, 5])?;
+        let blocks = x
+            .reshape(&[n, h / size, size.into(), w / size, size.into(), c])?
+            .transpose(&[0, 1, 3, 2, 4, 5])?;
         blocks.reshape(&[n, h / size, w / size, size * size * c])
     })
 }
 
 fn depth_to_space(op: &Op) -> Lowered {
     in_nhwc(op, |x| {
-        let ([n, h, w, c], size) = (x.shape()?, block_size(op)?);
+        let ([n, h, w, c], size) = (x.size_array()?, block_size(op)?);
         ensure!(c % (size * size) == 0, "{c} channels do not divide into blocks of {size} by {size}");
         let c = c / (size * size);
-        let blocks = x.reshape(&[n, h, w, size, size, c])?.transpose(&[0, 1, 3, 2, 4, 5])?;
+        let blocks = x.reshape(&[n, h, w, size.into(), size.into(), c])?.transpose(&[0, 1, 3, 2, 4, 5])?;
         blocks.reshape(&[n, h * size, w * size, c])
     })
 }
