@@ -163,13 +163,16 @@ def shapes_verdicts(shapes: Results) -> Iterator[Verdict]:
     share = shapes["each"] / shapes["weights"]
     measured = f"{share:.1%} ({cell(shapes['each'])} MB, over {shapes['shapes']} shapes)"
     yield "Memory for each further exact shape: at most 5% of the weights", measured, share <= 0.05
-    measured = f"{shapes['compiles']}; {cell(shapes['warm'])} s to the first result, {cell(shapes['cold'])} s without"
+    warm, cold = cell(shapes["warm"]), cell(shapes["cold"])
+    measured = f"{shapes['compiles']}; {warm} s to the first result, and {cold} s without the cache"
     yield "Compiles in a second process with the cache on disk: none", measured, not shapes["compiles"]
 
 
 def markdown(results: Results) -> dict[str, str]:
     """The text of each part that was measured."""
-    parts: list[tuple[str, str, Callable[[Results], Iterable[Verdict]], Callable[[Results], Iterable[str]]]] = [
+    parts: list[
+        tuple[str, str, Callable[[Results], Iterable[Verdict]], Callable[[Results], Iterable[str]]]
+    ] = [
         ("models", "Fixed shapes", model_verdicts, model_tables),
         ("stream", "Requests with host ops", stream_verdicts, lambda stream: [stream_table(stream)]),
         ("shapes", "Further shapes and second starts of minilm", shapes_verdicts, lambda _: []),
@@ -178,7 +181,14 @@ def markdown(results: Results) -> dict[str, str]:
     texts = {}
     for part, title, verdicts, tables in parts:
         if found := results.get(part):
-            rows = ([target, figure, "met" if met else "**missed**"] for target, figure, met in verdicts(found))
-            blocks = [f"## {title}", results["machine"], table("", "target | measured | verdict", rows), *tables(found)]
+            rows = (
+                [target, figure, "met" if met else "**missed**"] for target, figure, met in verdicts(found)
+            )
+            blocks = [
+                f"## {title}",
+                results["machine"],
+                table("", "target | measured | verdict", rows),
+                *tables(found),
+            ]
             texts[part] = "\n\n".join(filter(None, blocks)) + "\n"
     return texts

@@ -176,3 +176,17 @@ def test_errors_have_kinds():
         with pytest.raises(tf2hlo.Error) as raised:
             fail()
         assert raised.value.kind == kind
+
+
+def test_a_bundle_takes_its_ranges(tmp_path):
+    shapes, output = {"i*": ["batch", 9, 9, 3]}, tmp_path / "cnn.hlopkg"
+    tf2hlo.compile(MODELS / "cnn/model", output, shapes=shapes, ranges={"batch": (1, 3)})
+    signature = tf2hlo.load(output).signatures["serving_default"]
+    assert signature.takes == [tf2hlo.InputShapes({"image": ("batch", 9, 9, 3)}, {"batch": (1, 3)})]
+    for rows in [[1], [0, 1], [1, 1, 0]]:
+        outputs = signature(arrays("cnn", "inputs")["image"][rows])
+        assert_close(outputs, {name: x[rows] for name, x in arrays("cnn", "expected").items()})
+    with pytest.raises(tf2hlo.Error, match=r"range of 1\.\.3"):
+        signature(np.zeros((4, 9, 9, 3), np.float32))
+    with pytest.raises(tf2hlo.Error, match=r"ranges=\{'batch'"):
+        tf2hlo.compile(MODELS / "cnn/model", output, shapes=shapes)

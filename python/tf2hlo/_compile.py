@@ -40,7 +40,9 @@ def compile(
     for example in [inputs] if isinstance(inputs, Mapping) else inputs:
         variants.append(({}, given(example, {})))
     ranges = dict(ranges or {})
-    named = {size for sizes, _ in variants for dims in sizes.values() for size in dims if isinstance(size, str)}
+    named = {
+        size for sizes, _ in variants for dims in sizes.values() for size in dims if isinstance(size, str)
+    }
     for name in sorted(named ^ ranges.keys()):
         raise _native.Error(
             f"a bundle needs a range for the size `{name}`, as in ranges={{{name!r}: (1, 64)}}"

@@ -7,7 +7,7 @@ use itertools::{Itertools, iproduct};
 use tf2hlo::{Bundle, Device, ErrorKind, LoadedBundle, Model, Request, Tensor, Tensors, io};
 
 use crate::cli::Folder;
-use crate::loaded::threads::{holding, watching};
+use crate::loaded::threads::{PATIENCE, holding, watching};
 use crate::support::{assert_close, fixture};
 
 /// A folder with `model.mlir`, whose `main` takes `%x` and `%y` of these types, and gives `%z`.
@@ -182,13 +182,15 @@ fn a_size_that_keeps_coming_gets_an_exact_program_and_no_call_waits_for_it() {
         assert_close(&model.run(None, &inputs).unwrap(), &expected);
     };
     [(3, 40), (2, 7)].into_iter().for_each(|(rows, length)| check(rows, length));
-    // The lowering that is held is in the background, since the calls that started it have all returned.
-    let returned = AtomicUsize::new(0);
-    let start = || (0..10).for_each(|_| drop((check(4, 64), returned.fetch_add(1, SeqCst))));
-    holding(("lower", 1), start, || {
-        while returned.load(SeqCst) < 10 {
-            check(1, 3 + returned.load(SeqCst) as i64);
-        }
+    // A lowering begins, and the calls that led to it all return while it is held.
+    let (done, returned) = std::sync::mpsc::channel();
+    let repeat = || {
+        (0..10).for_each(|_| check(4, 64));
+        done.send(()).unwrap();
+    };
+    holding(("lower", 1), repeat, || {
+        returned.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(count_waits(|| check(4, 64)), 0);
     });
 }
 

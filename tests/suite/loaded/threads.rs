@@ -14,7 +14,7 @@ use super::{dense_layer, load, rows_of, vector};
 use crate::cli::Folder;
 
 /// Only a test that has failed waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Calls a function with the name of each span that starts.
 struct OnSpan<F>(F);
