@@ -1,12 +1,8 @@
 //! Signatures that run as host ops and device clusters. `tests/fixtures/make_clusters.py` has them.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tf2hlo::{Bundle, Device, LoadedModel, Model, Port, Tensor, Tensors, io};
-use tracing::span::{Attributes, Id};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::support::{assert_close, difference, fixture, tf2hlo};
 
@@ -173,36 +169,25 @@ fn a_device_map_launches_each_cluster_where_it_is_placed() {
     run("CPU:1=cpu,CPU:2=quantum").is_refused(&["no device `quantum`"]);
 }
 
-/// Counts the programs that are compiled, or taken from the cache on disk, on this thread.
-struct Compiles(Arc<AtomicUsize>);
-
-impl<S: tracing::Subscriber> Layer<S> for Compiles {
-    fn on_new_span(&self, span: &Attributes, _: &Id, _: Context<S>) {
-        self.0.fetch_add(usize::from(span.metadata().name().starts_with("PJRT")), Ordering::Relaxed);
-    }
-}
-
 #[test]
 fn ever_changing_sizes_stop_compiling_and_keep_their_answers() {
-    let (model, compiles) = (load(&path("model")), Arc::new(AtomicUsize::new(0)));
-    let _counting =
-        tracing::subscriber::set_default(tracing_subscriber::registry().with(Compiles(compiles.clone())));
+    let model = load(&path("model"));
     let signature = model.signature(Some("examples")).unwrap();
     let (inputs, expected) = (
         read(&path("examples-0.inputs.json"), &signature.inputs),
         read(&path("examples-0.expected.json"), &signature.outputs),
     );
     let (examples, logits) = (inputs[0].strings(), expected["logits"].values::<f32>().unwrap());
-    for rows in 1..=64 {
+    let check = |rows: i64| {
         let batch =
             Tensor::from_strings(&[rows], examples.iter().cycle().take(rows as usize).cloned().collect());
         let outputs =
             model.run(Some("examples"), &[("serialized".to_owned(), batch.unwrap())].into()).unwrap();
         let want: Vec<_> = logits.iter().cycle().take(3 * rows as usize).copied().collect();
         assert_eq!(difference(&outputs["logits"], &Tensor::new(&[rows, 3], &want).unwrap(), 1e-5), None);
-    }
-    // Four exact shapes, and the buckets 8, 16, 24, 32, 48 and 64.
-    assert_eq!(compiles.load(Ordering::Relaxed), 10);
+    };
+    // One exact shape, and a capacity for each doubling.
+    assert_eq!(crate::sizes::count_waits(|| (1..=64).for_each(check)), 7);
 
     for rows in 1..=7_u8 {
         let x: Vec<_> = (1..=rows).map(f32::from).collect();

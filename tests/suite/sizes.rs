@@ -151,7 +151,7 @@ fn a_bundle_with_host_clusters_takes_its_ranges_without_a_compiler() {
 }
 
 /// Counts the lowerings on the calling thread, which a call waits for.
-fn count_waits(work: impl FnOnce()) -> usize {
+pub fn count_waits(work: impl FnOnce()) -> usize {
     let (count, caller) = (Arc::new(AtomicUsize::new(0)), std::thread::current().id());
     let counter = count.clone();
     let on_span = move |name: &str| {
