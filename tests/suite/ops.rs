@@ -84,3 +84,15 @@ fn rules_give_tensorflows_answers() {
         failures.join("\n")
     );
 }
+
+/// The recorded cases take 0 and -0 as equal.
+#[test]
+fn the_sign_of_a_negative_zero_is_positive_zero() {
+    let scratch = tempfile::tempdir().unwrap();
+    let text = "func.func @main(%x: T) -> T { %y = \"tf.Sign\"(%x) : (T) -> T\n return %y : T }";
+    fs::write(scratch.path().join("sign.mlir"), text.replace('T', "tensor<5xf32>")).unwrap();
+    let model = Model::open(scratch.path().join("sign.mlir")).unwrap().load(&Device::open("cpu").unwrap());
+    let x = Tensor::new(&[5], &[-0.0, 0.0, -3.0, 2.0, f32::NAN]).unwrap();
+    let outputs = model.run(None, &[("arg0".to_owned(), x)].into()).unwrap();
+    assert_eq!(outputs["result0"].to_string(), "f32[5] 0.0 0.0 -1.0 1.0 NaN");
+}

@@ -48,8 +48,13 @@ fn integer_power<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
     product
 }
 
+/// TensorFlow's sign of -0 is 0, and StableHLO's is -0.
 fn sign(x: Value) -> Value {
-    if x.dtype().is_unsigned() { x.min(1) } else { x.sign() }
+    match x.dtype() {
+        dtype if dtype.is_unsigned() => x.min(1),
+        dtype if dtype.is_float() => x.eq(0).select(0, x.sign()),
+        _ => x.sign(),
+    }
 }
 
 fn squared_difference<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
