@@ -175,6 +175,7 @@ def jump(d: Draw, chain: Chain, x: Node) -> Step:
         lambda x: tf.cast(tf.cast(bounded(x) / c * 3, tf.int32), tf.float32) / 8,
         lambda x: tf.cast(x * c + 0.1 > x, tf.float32),
         lambda x: tf.quantization.fake_quant_with_min_max_args(bounded(x) / c, -2, 2, 4),
+        lambda x: tf.cast(tf.cast(x / c, tf.float16), tf.float32),
         # Sums that must not cancel.
         lambda x: (x + 2.0**23) - 2.0**23,
         lambda x: tf.nn.relu((x / 2**14 + 900) - 900) * 2**14,
