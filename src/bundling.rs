@@ -159,7 +159,7 @@ fn fewer_rows(inputs: &Tensors) -> Option<Open> {
         let rest = x.dims()[1..].iter().map(|&size| size.into());
         (name.clone(), std::iter::once(Expr::symbol(0)).chain(rest).collect())
     });
-    let symbols = vec![Symbol { name: "rows".to_owned(), range: [1, rows] }];
+    let symbols = vec![Symbol { name: Symbol::ROWS.to_owned(), range: [1, rows] }];
     let region = Region { symbols, inputs: open.collect(), ..Region::default() };
     Some(Open { region, sample: vec![rows], capacities: vec![rows], poisons: false })
 }

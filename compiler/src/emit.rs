@@ -92,14 +92,17 @@ pub fn program<'c>(
         argument_attrs.push(Attr::Dict(attrs));
     }
     let results = b.entry().splice(Cursor::End(body), &[]);
+    let mut sizes = body.arguments().into_iter().filter_map(Value::tensor_type).flat_map(|ty| &ty.dims);
+    let is_dynamic = sizes.any(|&size| size < 0);
     let (mut returned, mut result_attrs) = (Vec::new(), Vec::new());
     for (index, &position) in positions.iter().enumerate() {
         let sharding =
             placed.as_mut().and_then(|placed| placed.add_result(index, position, replication.owners[index]));
         if position == returned.len() {
             returned.push(results[index]);
+            let checks = (is_dynamic && draft.outcomes[index] == Outcome::Status).then(|| checks(&draft));
             result_attrs.push(Attr::Dict(
-                [result_name(&draft.outcomes[index])].into_iter().chain(sharding).collect(),
+                [result_name(&draft.outcomes[index])].into_iter().chain(checks).chain(sharding).collect(),
             ));
         }
     }
@@ -152,6 +155,12 @@ fn result_name(outcome: &Outcome) -> (String, Attr) {
         Outcome::Status => "status",
     };
     (Function::NAME.to_owned(), Attr::string(name))
+}
+
+/// What each nonzero status means, which tells the reader of dynamic text what sizes it takes.
+fn checks(draft: &Draft) -> (String, Attr) {
+    let lines = draft.checks.iter().map(|check| Attr::string(&format!("{}: {}", check.node, check.message)));
+    ("tf2hlo.checks".to_owned(), Attr::List(lines.collect()))
 }
 
 fn constant<'c>(block: Block<'c>, at: Cursor<'c>, name: &str, value: &Tensor) -> Value<'c> {

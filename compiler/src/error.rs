@@ -25,7 +25,7 @@ pub enum Error {
     /// One of tf2hlo's limits was passed.
     #[error("{0}")]
     Limit(String),
-    /// The rows of the batch cannot be taken apart, as replicas and padding need.
+    /// The rows of the batch cannot be taken apart, as replicas need.
     #[error("{0}")]
     Rows(String),
     /// A value that decides a shape is not known until run time.

@@ -10,11 +10,13 @@
 mod builder;
 mod chlo;
 mod domains;
+mod dynamic;
 mod emit;
 mod error;
 mod eval;
 mod hlo;
 mod import;
+mod independence;
 mod init;
 mod inner_tensors;
 mod ir;
@@ -40,6 +42,8 @@ pub use emit::Stage;
 pub use error::{Error, Refusal, Unknown};
 pub use eval::interpret;
 pub use import::Selection;
+#[doc(hidden)]
+pub use independence::Independence;
 pub use inner_tensors::{Graph, Inner, Probe, Stop};
 pub use legalize::Open;
 pub use model::Model;

@@ -14,12 +14,13 @@ use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
 use crate::builder::Builder;
 use crate::emit::{self, Purpose, Stage};
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::independence::{self, Independence};
 use crate::ir::{Context, MAIN};
 use crate::legalize::{self, Job, Open};
 use crate::model::{Model, Prepared};
 use crate::spread::Spread;
-use crate::{optimize, padding, rewrite, split};
+use crate::{dynamic, optimize, padding, rewrite, split};
 
 /// What to compile a signature for.
 #[derive(Clone, Debug, Default)]
@@ -107,6 +108,12 @@ impl Model {
         self.with_job(request, |job, _, _| Ok(legalize::explore(&job)))
     }
 
+    /// Whether the rows are independent, where the symbol with this index in `request.open` is their number.
+    #[doc(hidden)]
+    pub fn independence(&self, request: &Request, symbol: usize) -> Result<Independence> {
+        self.with_job(request, |job, _, _| independence::judge(&job, symbol))
+    }
+
     fn with_job<T>(
         &self,
         request: &Request,
@@ -155,11 +162,20 @@ impl Model {
         stage: Stage,
         purpose: Purpose,
     ) -> Result<Program> {
-        let spread = Spread::new(request.replicas, request.partitions, signature, &mut job)?;
-        legalize::signature(&job, |b, draft| {
+        let exported = request.open.as_ref().filter(|_| purpose != Purpose::Run);
+        exported.map_or(Ok(()), |_| check_dynamic(request, stage))?;
+        let devices = [request.replicas, request.partitions];
+        let spread = Spread::new(devices, signature, &mut job, purpose == Purpose::Run)?;
+        let job = Job { open: spread.open.as_ref().or(job.open), ..job };
+        legalize::signature(&job, |b, mut draft| {
             b.share_weights(&self.weights);
             rewrite::remove_dead(b.entry());
-            let open = request.open.as_ref().map(|open| pad(b, open, &draft.outcomes)).transpose()?;
+            if let Some(open) = exported {
+                let options = dynamic::Options { checked: job.checked, expands_chlo: stage != Stage::Chlo };
+                dynamic::run(b, &mut draft, &open.region, options)?;
+                return emit::program(b, draft, None, stage, purpose);
+            }
+            let open = job.open.map(|open| pad(b, open, &draft.outcomes)).transpose()?;
             if stage != Stage::Chlo {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
                 tuning.call_kernels &= request.kernels && !spread.is_partitioned(&draft);
@@ -181,6 +197,19 @@ impl Model {
             Ok(Program { inputs, open, ..emit::program(b, draft, placed, stage, purpose)? })
         })
     }
+}
+
+/// Refuses what text with open sizes cannot be.
+fn check_dynamic(request: &Request, stage: Stage) -> Result<()> {
+    let (what, instead) = match () {
+        _ if stage == Stage::Hlo => ("HLO text", "pass --emit stablehlo"),
+        _ if request.target.is_some() => ("text that is tuned for a target", "leave out --target"),
+        _ if request.replicas.max(request.partitions) > 1 => {
+            ("text for several devices", "leave out --replicas and --partitions")
+        }
+        _ => return Ok(()),
+    };
+    Err(unsupported!("{what} needs fixed sizes\nhelp: put a number in the place of each name, or {instead}"))
 }
 
 /// Gives the builder's function its capacities.

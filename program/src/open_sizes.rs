@@ -16,6 +16,11 @@ pub struct Symbol {
     pub range: Bounds,
 }
 
+impl Symbol {
+    /// The name of a batch that the user has not named.
+    pub const ROWS: &str = "rows";
+}
+
 /// The room that a size is given: a power of two up to 256, and then two sizes for each doubling.
 pub fn capacity_for(size: i64) -> i64 {
     let (size, power) = (size.max(1) as u64, (size as u64).next_power_of_two());
@@ -95,6 +100,14 @@ impl Region {
             |(symbol, value): (&Symbol, &i64)| (symbol.range[0]..=symbol.range[1]).contains(value);
         self.symbols.iter().zip(values).all(is_in_range)
             && self.guards.iter().all(|guard| guard.holds(values))
+    }
+
+    /// Whether all that is open is [`Symbol::ROWS`], on first axes, with any value from 1 to its greatest.
+    pub fn is_only_rows(&self) -> bool {
+        let mut others = self.inputs.iter().flat_map(|(_, sizes)| sizes.iter().skip(1));
+        matches!(&self.symbols[..], [Symbol { name, range: [1, _] }] if name == Symbol::ROWS)
+            && self.guards.is_empty()
+            && others.all(|size| size.as_constant().is_some())
     }
 
     pub fn names(&self) -> Vec<&str> {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tf2hlo_tensor::{Tensor, TensorType, Tensors};
 
-use crate::{Mesh, OpenSizes, Rows};
+use crate::{Mesh, OpenSizes, Region, Rows};
 
 /// A StableHLO function with the meaning of each of its arguments and results.
 ///
@@ -176,10 +176,14 @@ impl Program {
 
     /// The inputs that the program takes, as in `x: f32[1,3], n = i32[] 5`.
     pub fn describe_inputs(&self) -> String {
-        let open = self.open.as_ref().map(|open| open.region.shapes()).unwrap_or_default();
+        let region = self.open.as_ref().map(|open| &open.region);
+        let only_rows = region.is_some_and(Region::is_only_rows);
+        let open = region.filter(|_| !only_rows).map(Region::shapes).unwrap_or_default();
         let describe = |input: &Input| match &input.fixed {
             Some(value) => format!("{} = {value}", input.name),
-            None if self.has_rows(input) => format!("{}: {} or fewer rows", input.name, input.ty),
+            None if self.has_rows(input) || only_rows && self.is_open(input) => {
+                format!("{}: {} or fewer rows", input.name, input.ty)
+            }
             None => match open.shapes.get(&input.name) {
                 Some(shape) => format!("{}: {}{shape}", input.name, input.ty.dtype),
                 None => format!("{}: {}", input.name, input.ty),

@@ -6,6 +6,7 @@ mod clusters;
 mod compare;
 mod damage;
 mod endurance;
+mod export;
 mod files;
 mod formats;
 mod hlo;

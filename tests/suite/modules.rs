@@ -7,7 +7,7 @@ use itertools::Itertools;
 /// Each may use only those before it.
 const ORDER: &str = "error ir proto registry \
     eval builder rewrite padding chlo mesh hlo optimize \
-    legalize rules resources passes spread \
+    legalize rules resources passes independence spread dynamic \
     import \
     init split emit model pipeline summary domains inner_tensors run_passes";
 

@@ -77,6 +77,19 @@ fn a_bundle_keeps_its_devices() {
 }
 
 #[test]
+fn replicas_split_a_range_of_batches_and_round_up_exported_text() {
+    let folder = Folder::with("legacy");
+    let printed =
+        folder.run("compile model --shape x=n,70 --range n=3..3 --replicas 2 -o m.hlopkg").succeeds();
+    assert!(printed.contains("n=3..4"), "{printed}");
+    folder.matches_tensorflow("run m.hlopkg");
+    folder.run("compile model --shape x=n,70 --range n=1..5 --replicas 2 -o m.hlopkg").succeeds();
+    folder.matches_tensorflow("run m.hlopkg");
+    let text = folder.run("compile model --shape 7x70 --replicas 4 --emit stablehlo -o -").succeeds();
+    assert!(text.contains("%arg0: tensor<8x70xf32>"), "{text}");
+}
+
+#[test]
 fn variables_can_be_partitioned_but_not_replicated() {
     let folder = Folder::with("counter");
     folder.run("run model --inputs inputs.npz --replicas 2").is_refused(&["2 replicas", "writes variable"]);

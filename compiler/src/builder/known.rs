@@ -89,6 +89,11 @@ impl<'c> Builder<'c> {
         self.knowledge.assumed.borrow_mut().insert(value.raw, tensor);
     }
 
+    /// The values that [`Self::assume`] was told of.
+    pub fn assumed_values(&self) -> FxHashSet<ir::Value<'c>> {
+        self.knowledge.assumed.borrow().keys().copied().collect()
+    }
+
     /// Goes back to what is certain, before anything is rewritten on the strength of it.
     pub fn drop_assumptions(&self) {
         self.knowledge.assumed.take();

@@ -35,7 +35,8 @@ impl<'c> Builder<'c> {
         self.at(Cursor::start(self.entry), add)
     }
 
-    fn at<T>(&self, cursor: Cursor<'c>, add: impl FnOnce() -> T) -> T {
+    /// Adds ops at a place, and leaves the cursor where it was.
+    pub fn at<T>(&self, cursor: Cursor<'c>, add: impl FnOnce() -> T) -> T {
         let outer = self.cursor.replace(cursor);
         let added = add();
         self.cursor.set(outer);

@@ -45,6 +45,14 @@ pub struct OpenFunction<'c> {
     pub details: FxHashMap<Operation<'c>, Vec<Expr>>,
 }
 
+impl<'c> OpenFunction<'c> {
+    /// The sizes of any value.
+    pub fn sizes_of(&self, value: ir::Value<'c>) -> Vec<Expr> {
+        let fixed = || value.tensor_type().iter().flat_map(|ty| &ty.dims).map(|&size| size.into()).collect();
+        self.sizes.get(&value).cloned().unwrap_or_else(fixed)
+    }
+}
+
 impl Symbols<'_> {
     pub fn expr(&self, index: usize) -> Rc<Expr> {
         self.exprs.borrow()[index].clone()

@@ -27,12 +27,13 @@ use tf2hlo_program::Argument;
 use tf2hlo_targets::{Target, Tuning};
 use tf2hlo_tensor::Tensors;
 
-use crate::builder::{Builder, verify};
+use crate::builder::{Builder, OpenFunction, verify};
 use crate::error::{Result, invalid, unsupported};
-use crate::ir::hlo::Hlo;
-use crate::ir::{Cursor, Function};
+use crate::ir::hlo::{Hlo, Opcode};
+use crate::ir::{Cursor, Function, Operation};
 use crate::{chlo, rewrite};
 pub use masks::write as write_masks;
+pub use repeats::merge as merge_repeats;
 
 /// Names passes to skip, separated by commas.
 const DISABLE: &str = "TF2HLO_DISABLE_PASSES";
@@ -109,6 +110,20 @@ fn legalize<'c>(b: &'c Builder<'c>) -> Result<()> {
         tidy(b)?;
     }
     chlo::legalize(b, b.entry())
+}
+
+/// The one pass that an answer depends on, for a function whose sizes are to stay open. It must have no
+/// `chlo.constant_like`. The pass adds only elementwise ops, which get the sizes of their operands.
+pub fn keep_rounding<'c>(b: &'c Builder<'c>, function: &mut OpenFunction<'c>) -> Result<()> {
+    tidy(b)?;
+    rounding::keep(b)?;
+    let is_alike = |op: &Operation| op.elementwise().is_some() || op.is(Opcode::ConstantLike);
+    for op in b.entry().walk().into_iter().filter(is_alike) {
+        if let Some(sizes) = op.operands().iter().find_map(|operand| function.sizes.get(operand)).cloned() {
+            function.sizes.entry(op.results()[0]).or_insert(sizes);
+        }
+    }
+    b.take_fault()
 }
 
 fn disabled_passes() -> Result<Vec<&'static str>> {

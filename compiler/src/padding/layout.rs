@@ -98,7 +98,7 @@ impl<'c> Padder<'c> {
             return Ok(known);
         }
         let (scalar, outer) = (self.scalar(size)?, self.b.cursor());
-        self.b.set_cursor(self.start);
+        self.b.set_cursor(self.values.start);
         let value = scalar.convert(DType::I32);
         self.b.set_cursor(outer);
         self.positions.borrow_mut().insert(size.clone(), value);

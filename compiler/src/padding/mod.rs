@@ -12,10 +12,10 @@ use std::cell::{OnceCell, RefCell};
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Argument, Atom, Bounds, Expr, Guard, Symbol};
+use tf2hlo_program::{Argument, Bounds, Expr, Guard, Symbol};
 use tf2hlo_tensor::{DType, Scalar, TensorType};
 
-use crate::builder::{Builder, OpenFunction, Value};
+use crate::builder::{Builder, OpenFunction, SizeValues, Value};
 use crate::error::{Error, Result, ensure};
 use crate::ir::hlo::Hlo;
 use crate::ir::{self, Block, Cursor, Operation};
@@ -38,11 +38,7 @@ struct Padder<'c> {
     ranges: Vec<Bounds>,
     /// What stands for each value that has an open size.
     padded: RefCell<FxHashMap<ir::Value<'c>, Padded<'c>>>,
-    /// The values of the symbols.
-    argument: OnceCell<Value<'c>>,
-    /// The first op from before the pass. Sizes are computed ahead of it, where every region sees them.
-    start: Cursor<'c>,
-    scalars: RefCell<FxHashMap<Expr, Value<'c>>>,
+    values: SizeValues<'c>,
     positions: RefCell<FxHashMap<Expr, Value<'c>>>,
     bounds: RefCell<FxHashMap<Expr, Bounds>>,
     poisons: bool,
@@ -58,12 +54,13 @@ pub fn run<'c>(b: &'c Builder<'c>, capacities: &[i64], poisons: bool) -> Result<
         ensure!(*least <= capacity, "`{name}` is at least {least}, and its capacity is {capacity}");
         *most = capacity.min(*most);
     }
-    let ranges = function.symbols.iter().map(|symbol| symbol.range).collect();
-    // This op is never replaced, so it marks the place for as long as the pass runs.
-    let start =
-        b.at_start(|| b.scalar(DType::I32, 0)).producer().map_or(Cursor::End(b.entry()), Cursor::Before);
-    let (padded, argument, scalars, positions, bounds) = Default::default();
-    let padder = Padder { b, function, ranges, padded, argument, start, scalars, positions, bounds, poisons };
+    let ranges = function.symbols.iter().map(|symbol| symbol.range).collect_vec();
+    let (argument, ty) = (OnceCell::new(), TensorType::new(DType::I64, [ranges.len() as i64]));
+    let symbol =
+        move |index| argument.get_or_init(|| b.argument(Argument::Sizes, &ty)).index_axis(0, index as i64);
+    let values = SizeValues::new(b, ranges.clone(), Box::new(symbol)).clamped();
+    let (padded, positions, bounds) = Default::default();
+    let padder = Padder { b, function, ranges, padded, values, positions, bounds, poisons };
     let results = b.entry().yielded().into_iter().map(|value| padder.sizes(value)).collect_vec();
     padder.region(b.entry(), &results)?;
     rewrite::remove_dead(b.entry());
@@ -77,7 +74,8 @@ impl<'c> Padder<'c> {
     fn region(&self, block: Block<'c>, yielded: &[Vec<Expr>]) -> Result<()> {
         let ops = block.operations();
         // In the function itself, sizes are computed before the first op.
-        let first = ops.iter().find(|&&op| !matches!(self.start, Cursor::Before(start) if start == op));
+        let first =
+            ops.iter().find(|&&op| !matches!(self.values.start, Cursor::Before(start) if start == op));
         let first = first.map_or(Cursor::End(block), |&op| Cursor::Before(op));
         for argument in block.arguments().into_iter().filter(|value| self.is_open(*value)) {
             let axes = self.sizes(argument).iter().map(|size| self.plain(size)).collect_vec();
@@ -196,55 +194,9 @@ impl<'c> Padder<'c> {
         *known.entry(size.clone()).or_insert_with(|| size.bounds(&self.ranges))
     }
 
-    /// A size at run time, as an `i64` scalar. So that the optimizer can count a loop's steps, it is
-    /// written as `max(min(x, most), least) + constant`.
+    /// A size at run time, as an `i64` scalar.
     fn scalar(&self, size: &Expr) -> Result<Value<'c>> {
-        if let Some(&known) = self.scalars.borrow().get(size) {
-            return Ok(known);
-        }
-        let (b, outer) = (self.b, self.b.cursor());
-        b.set_cursor(self.start);
-        let offset = size.terms().iter().find(|(atoms, _)| atoms.is_empty()).map(|term| term.1);
-        let value = match (size.as_constant(), offset) {
-            (Some(number), _) => b.scalar(DType::I64, number),
-            (None, Some(offset)) => {
-                self.scalar(&size.minus(&offset.into()).ok_or_else(too_complex)?)? + offset
-            }
-            (None, None) => {
-                let (mut terms, [least, most]) = (Vec::new(), self.bounds(size));
-                for (atoms, coefficient) in size.terms() {
-                    let factor = (*coefficient != 1).then(|| b.scalar(DType::I64, *coefficient));
-                    let atoms: Vec<_> = atoms.iter().map(|atom| self.atom(atom)).try_collect()?;
-                    terms.extend(atoms.into_iter().chain(factor).reduce(|a, b| a * b));
-                }
-                terms.into_iter().reduce(|a, b| a + b).ok_or_else(too_complex)?.min(most).max(least)
-            }
-        };
-        b.set_cursor(outer);
-        self.scalars.borrow_mut().insert(size.clone(), value);
-        Ok(value)
-    }
-
-    fn atom(&self, atom: &Atom) -> Result<Value<'c>> {
-        Ok(match atom {
-            Atom::Symbol(index) => {
-                let ty = TensorType::new(DType::I64, [self.ranges.len() as i64]);
-                self.argument
-                    .get_or_init(|| self.b.argument(Argument::Sizes, &ty))
-                    .index_axis(0, *index as i64)?
-            }
-            Atom::Floor(a, b) => {
-                let (x, divisor) = (self.scalar(a)?, self.scalar(b)?);
-                // The device rounds toward zero.
-                if self.bounds(a)[0] >= 0 {
-                    x / divisor
-                } else {
-                    x.lt(0).select(x - divisor + 1, x) / divisor
-                }
-            }
-            Atom::Min(a, b) => self.scalar(a)?.min(self.scalar(b)?),
-            Atom::Max(a, b) => self.scalar(a)?.max(self.scalar(b)?),
-        })
+        self.values.scalar(size)
     }
 }
 

@@ -3,18 +3,19 @@
 //! A split batch and sharded weights are both annotations for XLA's SPMD partitioner, which keeps
 //! the meaning of the whole program. So a check that looks at all rows still sees them all.
 
-mod axes;
+mod batch;
 mod weights;
 
-use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Argument, Layout, Outcome, RANDOM_STATE, Signature};
+use tf2hlo_program::{Argument, Layout, Outcome, Signature};
 
 use crate::builder::Builder;
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, Result};
+use crate::independence::{self, Independence};
 use crate::ir::Value;
-use crate::legalize::{Draft, Job};
+use crate::legalize::{Draft, Job, Open};
 use crate::mesh::{MAX_DEVICES, Placed, sharding};
+use batch::Batch;
 
 /// What a request asks of the rows and the devices, once it is known to be possible.
 pub struct Spread {
@@ -23,19 +24,53 @@ pub struct Spread {
     batch_parts: usize,
     weight_parts: usize,
     batch_inputs: Vec<String>,
+    /// The outputs that have rows, with their axes.
+    batch_outputs: Vec<(String, usize)>,
+    /// What replaces the job's open sizes, so that the program takes fewer rows than it has room for.
+    pub open: Option<Open>,
 }
 
 impl Spread {
-    pub fn new(replicas: usize, partitions: usize, signature: &Signature, job: &mut Job) -> Result<Self> {
+    /// Text for other tools cannot take fewer rows, so without `may_pad` the job's batch itself is rounded up.
+    pub fn new(
+        [replicas, partitions]: [usize; 2],
+        signature: &Signature,
+        job: &mut Job,
+        may_pad: bool,
+    ) -> Result<Self> {
         let (batch_parts, weight_parts) = (replicas.max(1), partitions.max(1));
         if batch_parts.saturating_mul(weight_parts) > MAX_DEVICES {
             return Err(Error::Limit(format!("a program can run on at most {MAX_DEVICES} devices")));
         }
-        let batch_inputs = if batch_parts > 1 { batch_inputs(signature, job)? } else { Vec::new() };
-        let spread = Self { scope: job.scope.clone(), batch_parts, weight_parts, batch_inputs };
+        let (batch_inputs, batch_outputs, open) = Default::default();
+        let mut spread =
+            Self { scope: job.scope.clone(), batch_parts, weight_parts, batch_inputs, batch_outputs, open };
         job.mode.devices = batch_parts * weight_parts;
         job.mode.partitioned = weight_parts > 1;
+        if batch_parts > 1 {
+            spread.split_batch(signature, job, may_pad)?;
+        }
         Ok(spread)
+    }
+
+    fn split_batch(&mut self, signature: &Signature, job: &mut Job, may_pad: bool) -> Result<()> {
+        let batch = Batch::new(signature, job, self.batch_parts)?;
+        match batch.judge(job) {
+            Ok(Independence::Independent(outputs)) => {
+                (self.batch_outputs, job.mode.resized) = (outputs, true);
+                if may_pad {
+                    self.open = Some(batch.open);
+                } else {
+                    batch.fill_up(job);
+                }
+            }
+            Ok(Independence::Mixed(why)) => return Err(self.refusal(&why)),
+            Ok(Independence::WholeBatch(_)) if job.open.is_some() => self.open = Some(batch.open),
+            // The job stays as it is. If it cannot be lowered that way either, that says why.
+            Ok(Independence::WholeBatch(_)) | Err(_) => {}
+        }
+        self.batch_inputs = batch.inputs;
+        Ok(())
     }
 
     fn devices(&self) -> usize {
@@ -57,7 +92,7 @@ impl Spread {
 
     /// Lays out the arguments and results of the finished function.
     pub fn place<'c>(&self, b: &'c Builder<'c>, draft: &Draft<'c>) -> Result<Option<Placed<'c>>> {
-        if let Some(why) = effect(&draft.outcomes).filter(|_| self.batch_parts > 1) {
+        if let Some(why) = independence::effect(&draft.outcomes).filter(|_| self.batch_parts > 1) {
             return Err(self.refusal(&why));
         }
         let (replicas, all) = match &draft.replication {
@@ -84,43 +119,13 @@ impl Spread {
                 _ => {}
             }
         }
-        let result = |outcome: &Outcome| match outcome {
+        let result = |(outcome, value): (&Outcome, Value)| match outcome {
+            Outcome::Output(name) => by_rows(value, self.batch_outputs.iter().find(|(it, _)| it == name)?.1),
             Outcome::State(name) => variables.get(name).cloned(),
-            Outcome::Output(_) | Outcome::Status => None,
+            Outcome::Status => None,
         };
-        let results = outcomes.iter().map(result);
+        let results = outcomes.iter().zip(b.entry().yielded()).map(result);
         let results = results.map(|layout| layout.unwrap_or_else(|| Layout::whole(devices))).collect();
         Ok(Some(Placed::new(replicas, all, arguments, results)))
     }
-}
-
-/// The inputs whose first axis is the batch: those that leave its size open, or else all, as far
-/// as they agree on that size.
-fn batch_inputs(signature: &Signature, job: &Job) -> Result<Vec<String>> {
-    let sized = job.inputs.iter().flatten().filter_map(|(name, ty)| Some((name, *ty.dims.first()?)));
-    let is_open = |(name, _): &(&String, i64)| {
-        signature
-            .input(name)
-            .is_ok_and(|port| port.shape.dims().is_none_or(|dims| dims.first().is_some_and(|&n| n < 0)))
-    };
-    let (open, fixed): (Vec<_>, Vec<_>) = sized.partition(is_open);
-    let candidates = if open.is_empty() { fixed } else { open };
-    let votes = candidates.iter().map(|&(_, size)| size).counts();
-    let rows = candidates.iter().rev().map(|&(_, size)| size).max_by_key(|size| (*size != 1, votes[size]));
-    let rows =
-        rows.ok_or_else(|| invalid!("{} has no input with a batch axis to split over replicas", job.scope))?;
-    Ok(candidates.into_iter().filter(|&(_, size)| size == rows).map(|(name, _)| name.clone()).collect())
-}
-
-/// Why the outcomes of a call depend on how often it is made.
-fn effect(outcomes: &[Outcome]) -> Option<String> {
-    let name = outcomes
-        .iter()
-        .find_map(|outcome| if let Outcome::State(name) = outcome { Some(name) } else { None })?;
-    Some(match name.strip_prefix(RANDOM_STATE) {
-        Some(stream) => {
-            format!("node `{}` draws random numbers", stream.rsplit_once(':').map_or(stream, |it| it.0))
-        }
-        None => format!("it writes variable `{name}`"),
-    })
 }

@@ -4,9 +4,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_program::{Argument, Layout};
 
-use super::axes;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
+use crate::independence;
 use crate::ir::hlo::Opcode;
 use crate::ir::{self, Cursor, Operation};
 use crate::mesh::sharding;
@@ -43,7 +43,7 @@ fn destination(op: Operation, index: usize, axis: usize) -> Option<usize> {
     let rank = op.operands()[index].tensor_type()?.dims.len();
     match op.opcode() {
         Some(Opcode::Convolution) if index == 1 => Some(axis).filter(|_| axis + 1 == rank),
-        _ => axes::plain_destination(op, index, axis),
+        _ => independence::plain_destination(op, index, axis),
     }
 }
 

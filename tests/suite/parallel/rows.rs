@@ -1,7 +1,8 @@
-//! The proof that rows are independent, and what is built on it.
+//! Whether rows are independent, and the replicas that are built on that.
 
-use tf2hlo::{Request, Shape, io};
-use tf2hlo_compiler::Error;
+use tf2hlo::{Request, Shape, Tensor, io};
+use tf2hlo_compiler::{Independence, Model, Open};
+use tf2hlo_program::{Expr, Region, Symbol};
 
 use super::{arguments, counting, open, with_mlir};
 use crate::cli::Folder;
@@ -37,15 +38,19 @@ fn model(lines: &str) -> Folder {
     with_mlir(&format!("{text}return %y : !F\n}}"))
 }
 
-fn padded() -> Request {
+fn judged(model: &Model) -> Independence {
+    let region = Region {
+        symbols: vec![Symbol { name: "batch".to_owned(), range: [1, 8] }],
+        inputs: vec![("arg0".to_owned(), vec![Expr::symbol(0), 4.into()])],
+        ..Region::default()
+    };
     let mut request = Request::default();
-    request.shapes.insert("arg0".to_owned(), Shape::new(&[8, 4]));
-    request.rows.push("arg0".to_owned());
-    request
+    request.open = Some(Open { region, sample: vec![5], ..Open::default() });
+    model.independence(&request, 0).unwrap()
 }
 
 #[test]
-fn a_proved_program_takes_any_number_of_rows() {
+fn replicas_of_independent_rows_take_any_number_of_them() {
     for lines in [
         "y:F = Softmax(x)",
         "s:I = Pack(n, two, rest); r:F = Reshape(x, s); y:F = Cumsum(r, one)",
@@ -61,9 +66,14 @@ fn a_proved_program_takes_any_number_of_rows() {
         "some:B = Greater(n, zero); check: = Assert(some, n); y:F = CheckNumerics(x) {message = \"\"}",
     ] {
         let model = open(&model(lines));
-        let program = model.lower(&padded()).unwrap_or_else(|error| panic!("{lines}: {error}"));
+        let verdict = judged(&model);
+        assert!(matches!(verdict, Independence::Independent(_)), "{lines}: {verdict:?}");
+        let mut request = Request::default();
+        request.shapes.insert("arg0".to_owned(), Shape::new(&[7, 4]));
+        request.replicas = 2;
+        let program = model.lower(&request).unwrap_or_else(|error| panic!("{lines}: {error}"));
         assert!([0, 9].iter().all(|&rows| !program.accepts(&arguments([counting(&[rows, 4])]))));
-        for rows in [1, 5] {
+        for rows in [1, 5, 8] {
             let mut exact = Request::default();
             exact.inputs = arguments([counting(&[rows, 4])]);
             let alone = model.lower(&exact).unwrap();
@@ -74,7 +84,7 @@ fn a_proved_program_takes_any_number_of_rows() {
 }
 
 #[test]
-fn a_failed_proof_names_the_node() {
+fn the_node_that_mixes_or_counts_rows_is_named() {
     for lines in [
         "bad:F = Mean(x, zero); y:F = Sub(x, bad)",
         "bad:F = Max(x, zero); y:F = Sub(x, bad)",
@@ -84,16 +94,16 @@ fn a_failed_proof_names_the_node() {
         "bad:F = GatherV2(x, zero, zero); y:F = AddV2(x, bad)",
         "s:I = Pack(four, rest); bad:F = Reshape(x, s); y:F = Sum(bad, zero)",
         "row:I = Range(zero, n, one); bad:F = Cast(row); y:F = Neg(bad)",
-        "count:F = Cast(n); bad:F = RealDiv(x, count); y:F = Neg(bad)",
-        "v:I = Pack(n); k:I = Pack(four); t:I = Tile(v, k); count:F = Cast(t); bad:F = Mul(x, count); y:F = Neg(bad)",
+        "bad:I = Mul(n, two); count:F = Cast(bad); y:F = RealDiv(x, count)",
+        "v:I = Pack(n); k:I = Pack(four); bad:I = Tile(v, k); count:F = Cast(bad); y:F = Mul(x, count)",
         "bad:I = AddV2(n, one); count:F = Cast(bad); y:F = Mul(x, count)",
         "bad:B = Greater(n, two); y:F = SelectV2(bad, x, zeros)",
-        "bad:B = Greater(n, two); check: = Assert(bad, n); y:F = Neg(x)",
+        "many:B = Greater(n, two); bad: = Assert(many, n); y:F = Neg(x)",
         "bad:F = Squeeze(x); y:F = Neg(bad)",
     ] {
-        match open(&model(lines)).lower(&padded()) {
-            Err(Error::Rows(why)) => assert!(why.contains("(bad)"), "{lines}: {why}"),
-            other => panic!("{lines}: {:?}", other.map(|_| "proved")),
+        match judged(&open(&model(lines))) {
+            Independence::Mixed(why) | Independence::WholeBatch(why) if why.contains("(bad)") => {}
+            other => panic!("{lines}: {other:?}"),
         }
     }
 }
@@ -127,5 +137,70 @@ fn replicas_keep_the_size_and_the_checks_of_the_whole_batch() {
     for flags in [" --replicas 2", " --replicas 4"] {
         assert_eq!(run(&checked("Equal"), flags).succeeds(), run("y:F = Neg(x)", "").succeeds());
         run(&checked("Less"), flags).is_refused(&["(check)", "assertion failed"]);
+    }
+}
+
+#[test]
+fn a_size_from_an_input_is_not_taken_for_the_batch() {
+    let folder = with_mlir(
+        r#"func.func @main(%x: tensor<?x4xf32>, %k: tensor<i32>) -> (!F, !F) {
+          %one = "tf.Const"() {value = dense<1.0> : tensor<f32>} : () -> !F
+          %dims = "tf.Pack"(%k) : (tensor<i32>) -> !I
+          %ones = "tf.Fill"(%dims, %one) : (!I, !F) -> !F
+          %y = "tf.Neg"(%x) : (tensor<?x4xf32>) -> !F
+          return %y, %ones : !F, !F
+        }"#,
+    );
+    for k in [3, 4, 1009] {
+        let mut request = Request::default();
+        (request.inputs, request.replicas) =
+            (arguments([counting(&[3, 4]), Tensor::new(&[], &[k]).unwrap()]), 2);
+        let program = open(&folder).lower(&request).unwrap();
+        assert_eq!(program.inputs[0].ty.dims, [4, 4]);
+        let outputs = super::call(&program, &request.inputs);
+        assert_eq!(outputs["result0"].dims(), [3, 4]);
+        assert_eq!(outputs["result1"], Tensor::new(&[k.into()], &vec![1.0_f32; k as usize]).unwrap());
+    }
+}
+
+#[test]
+fn the_lengths_of_a_joined_list_count_the_true_rows() {
+    let folder = with_mlir(
+        r#"!L = tensor<!tf_type.variant>
+        func.func @main(%x: tensor<?x4xf32>) -> tensor<*xi64> {
+          %none = "tf.Const"() {value = dense<> : tensor<0xi64>} : () -> tensor<0xi64>
+          %shape = "tf.Const"() {value = dense<[-1, 4]> : tensor<2xi32>} : () -> !I
+          %both = "tf.Pack"(%x, %x) : (tensor<?x4xf32>, tensor<?x4xf32>) -> !F
+          %list = "tf.TensorListFromTensor"(%both, %shape) : (!F, !I) -> !L
+          %joined:2 = "tf.TensorListConcatV2"(%list, %shape, %none)
+            : (!L, !I, tensor<0xi64>) -> (!F, tensor<*xi64>) loc("join")
+          return %joined#1 : tensor<*xi64>
+        }"#,
+    );
+    let verdict = judged(&open(&folder));
+    assert!(matches!(&verdict, Independence::WholeBatch(why) if why.contains("(join)")), "{verdict:?}");
+    let mut request = Request::default();
+    (request.inputs, request.replicas) = (arguments([counting(&[3, 4])]), 2);
+    let outputs = super::call(&open(&folder).lower(&request).unwrap(), &request.inputs);
+    assert_eq!(outputs["result0"], Tensor::new(&[2], &[3_i64, 3]).unwrap());
+}
+
+#[test]
+fn a_batch_that_the_model_declares_or_spells_out_is_split() {
+    let reshaped = r#""tf.Reshape"(%x, %shape) : (tensor<3x4xf32>, !I)"#;
+    for (op, room) in [(r#""tf.Neg"(%x) : (tensor<3x4xf32>)"#, 4), (reshaped, 3)] {
+        let model = open(&with_mlir(&format!(
+            r#"func.func @main(%x: tensor<3x4xf32>) -> tensor<3x4xf32> {{
+              %shape = "tf.Const"() {{value = dense<[3, 4]> : tensor<2xi32>}} : () -> !I
+              %y = {op} -> tensor<3x4xf32>
+              return %y : tensor<3x4xf32>
+            }}"#
+        )));
+        let (mut request, inputs) = (Request::default(), arguments([counting(&[3, 4])]));
+        let expected = super::call(&model.lower(&request).unwrap(), &inputs);
+        request.replicas = 2;
+        let program = model.lower(&request).unwrap();
+        assert_eq!((program.devices(), program.inputs[0].ty.dims[0]), (2, room));
+        assert_eq!(super::call(&program, &inputs), expected);
     }
 }

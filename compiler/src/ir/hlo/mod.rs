@@ -5,6 +5,7 @@
 //!
 //! [`Operation::view`]: super::Operation::view
 
+mod dynamic;
 mod names;
 mod numbers;
 mod read;
@@ -13,6 +14,7 @@ mod write;
 use tf2hlo_tensor::{Scalar, Tensor};
 
 use super::{Block, Value};
+pub use dynamic::Dynamic;
 pub(super) use names::STABLEHLO;
 pub use names::{Elementwise, FftKind, Opcode, Precision, RandomAlgorithm};
 pub use numbers::{Convolution, DimensionNumbers, Dot, Gather, Scatter, Window};

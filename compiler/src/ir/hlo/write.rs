@@ -13,7 +13,7 @@ use super::{
 use crate::ir::{Attr, Block, Cursor, Location, NewOp, Operation, Type, Value};
 
 /// An op as MLIR holds it, but for its results.
-struct Parts<'c> {
+pub(super) struct Parts<'c> {
     name: Cow<'static, str>,
     operands: Vec<Value<'c>>,
     attrs: Vec<(&'static str, Attr)>,
@@ -21,7 +21,7 @@ struct Parts<'c> {
 }
 
 impl<'c> Parts<'c> {
-    fn new<V: Into<Value<'c>>>(
+    pub(super) fn new<V: Into<Value<'c>>>(
         name: impl Into<Cow<'static, str>>,
         operands: impl IntoIterator<Item = V>,
     ) -> Self {
@@ -29,16 +29,16 @@ impl<'c> Parts<'c> {
         Self { name: name.into(), operands, attrs: Vec::new(), regions: Vec::new() }
     }
 
-    fn attr(mut self, name: &'static str, attr: impl Into<Option<Attr>>) -> Self {
+    pub(super) fn attr(mut self, name: &'static str, attr: impl Into<Option<Attr>>) -> Self {
         self.attrs.extend(attr.into().map(|attr| (name, attr)));
         self
     }
 
-    fn axis(self, name: &'static str, axis: usize) -> Self {
+    pub(super) fn axis(self, name: &'static str, axis: usize) -> Self {
         self.attr(name, Attr::Int(axis as i64))
     }
 
-    fn axes(self, name: &'static str, axes: &[usize]) -> Self {
+    pub(super) fn axes(self, name: &'static str, axes: &[usize]) -> Self {
         self.ints(name, axes.iter().map(|&axis| axis as i64))
     }
 
@@ -76,12 +76,24 @@ impl<'c> Parts<'c> {
             .ints(dilations, windows.iter().map(|window| window.dilation))
     }
 
+    pub(super) fn create(
+        self,
+        at: Cursor<'c>,
+        location: Location<'c>,
+        results: &[TensorType],
+    ) -> Operation<'c> {
+        let Self { name, operands, attrs, regions } = self;
+        let results = &results.iter().map(Type::from).collect_vec();
+        let new = NewOp { name: &name, operands: &operands, attrs: &attrs, results, regions: &regions };
+        at.block().context().create(at, location, new)
+    }
+
     fn regions(self, regions: impl Into<Vec<Block<'c>>>) -> Self {
         Self { regions: regions.into(), ..self }
     }
 }
 
-fn rank<'c>(value: impl Into<Value<'c>>) -> usize {
+pub(super) fn rank<'c>(value: impl Into<Value<'c>>) -> usize {
     value.into().tensor_type().map_or(0, |ty| ty.dims.len())
 }
 
@@ -92,10 +104,7 @@ fn row_major(rank: usize) -> Attr {
 impl<'c, V: Copy + Into<Value<'c>>> Hlo<'c, V> {
     /// Makes the op, without any check. It takes its regions from wherever they are.
     pub fn create(self, at: Cursor<'c>, location: Location<'c>, results: &[TensorType]) -> Operation<'c> {
-        let Parts { name, operands, attrs, regions } = self.parts(results);
-        let results = &results.iter().map(Type::from).collect_vec();
-        let new = NewOp { name: &name, operands: &operands, attrs: &attrs, results, regions: &regions };
-        at.block().context().create(at, location, new)
+        self.parts(results).create(at, location, results)
     }
 
     /// The attributes that [`Self::create`] would give the op.

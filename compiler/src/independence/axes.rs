@@ -1,40 +1,27 @@
 //! Where each op takes the batch axis of its operands.
 
 use itertools::Itertools;
+use tf2hlo_program::Expr;
 
+use super::numbers::Numbers;
 use crate::ir::hlo::{Gather, Hlo, Scatter, Window};
 use crate::ir::{Operation, Value};
 
-fn dims<'c>(value: Value<'c>) -> &'c [i64] {
-    value.tensor_type().map_or(&[], |ty| &ty.dims)
-}
-
-/// The positions of the last axis that hold their own row's number, as bits. With such an index, a
-/// gather or a scatter stays in the row.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Numbers(u64);
-
-impl Numbers {
-    pub const NONE: Self = Self(0);
-    /// Every element, whatever the shape.
-    const ALL: Self = Self(u64::MAX);
-
-    fn has(self, position: usize) -> bool {
-        self == Self::ALL || position < 63 && self.0 >> position & 1 == 1
-    }
-}
-
 /// The axis of the result whose position `i` depends on just position `i` of `axis` of an operand.
 /// The caller compares their sizes, which rules out slices, most padding and strides.
-pub fn destination(op: Operation, index: usize, axis: usize, numbers: &[Numbers]) -> Option<usize> {
-    let operands = op.operands().into_iter().map(dims).collect_vec();
-    let (rank, result) = (operands[index].len(), dims(*op.results().first()?));
+pub fn destination(
+    op: Operation,
+    (index, axis): (usize, usize),
+    operands: &[Vec<Expr>],
+    numbers: &[Numbers],
+) -> Option<usize> {
+    let (rank, result) = (operands[index].len(), op.results().first()?.tensor_type()?.dims.len());
     let same_if = |holds: bool| holds.then_some(axis);
     match op.view() {
         Hlo::Elementwise { .. }
         | Hlo::Broadcasting { .. }
         | Hlo::ConstantLike { .. }
-        | Hlo::ReducePrecision { .. } => (axis + result.len()).checked_sub(rank),
+        | Hlo::ReducePrecision { .. } => (axis + result).checked_sub(rank),
         Hlo::Bitcast(_) | Hlo::Slice { .. } | Hlo::Concatenate { .. } | Hlo::DynamicSlice { .. } => {
             Some(axis)
         }
@@ -57,15 +44,17 @@ pub fn destination(op: Operation, index: usize, axis: usize, numbers: &[Numbers]
                 .map(|free| how.batch[0].len() + index * left_free + free);
             how.batch[index].iter().position(|&shared| shared == axis).or(free)
         }
-        Hlo::Gather { how, .. } => gather(how, index, axis, &operands, numbers[1]),
-        Hlo::Scatter { how, .. } => scatter(how, index, axis, &operands, numbers[1]),
+        Hlo::Gather { how, .. } => gather(how, index, axis, operands, numbers[1]),
+        Hlo::Scatter { how, .. } => scatter(how, index, axis, operands, numbers[1]),
         _ => None,
     }
 }
 
-/// Like [`destination`], where no index is known to be a row's number.
+/// Like [`destination`], where sizes are numbers and no index is known to be a row's number.
 pub fn plain_destination(op: Operation, index: usize, axis: usize) -> Option<usize> {
-    destination(op, index, axis, &[Numbers::NONE; 2])
+    let sizes =
+        |value: Value| value.tensor_type().iter().flat_map(|ty| &ty.dims).map(|&n| n.into()).collect();
+    destination(op, (index, axis), &op.operands().into_iter().map(sizes).collect_vec(), &[Numbers::NONE; 2])
 }
 
 /// The place of an axis among those that are not `removed`.
@@ -78,20 +67,26 @@ fn nth_without(place: usize, removed: &[usize]) -> Option<usize> {
     (0..).filter(|axis| !removed.contains(axis)).nth(place)
 }
 
-fn gather(how: Gather, index: usize, axis: usize, operands: &[&[i64]], numbers: Numbers) -> Option<usize> {
+fn gather(how: Gather, index: usize, axis: usize, operands: &[Vec<Expr>], numbers: Numbers) -> Option<usize> {
     let batch = &operands[1][..operands[1].len() - 1];
     let of_indices = |axis: usize| nth_without(axis, &how.offset_dims).filter(|_| axis < batch.len());
     match how.start_index_map.iter().position(|&indexed| indexed == axis) {
         _ if index == 1 => of_indices(axis),
         Some(component) if numbers.has(component) && how.slice_sizes[axis] == 1 => {
-            of_indices(batch.iter().position(|&size| size == operands[0][axis])?)
+            of_indices(batch.iter().position(|size| *size == operands[0][axis])?)
         }
         Some(_) => None,
         None => how.offset_dims.get(rank_without(axis, &how.collapsed_slice_dims)?).copied(),
     }
 }
 
-fn scatter(how: Scatter, index: usize, axis: usize, operands: &[&[i64]], numbers: Numbers) -> Option<usize> {
+fn scatter(
+    how: Scatter,
+    index: usize,
+    axis: usize,
+    operands: &[Vec<Expr>],
+    numbers: Numbers,
+) -> Option<usize> {
     let Scatter {
         update_window_dims: window,
         inserted_window_dims: inserted,

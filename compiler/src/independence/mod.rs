@@ -1,0 +1,77 @@
+//! Whether a signature treats the rows of a batch independently.
+//!
+//! The signature is lowered with the number of rows as a symbol. An axis then holds rows exactly when
+//! its size is a multiple of that symbol, and `flow.rs` follows those axes through the ops.
+
+mod axes;
+mod flow;
+mod numbers;
+
+use tf2hlo_program::{Argument, Outcome, RANDOM_STATE};
+
+use crate::builder::Builder;
+use crate::error::Result;
+use crate::legalize::{self, Draft, Job};
+use crate::rewrite;
+pub use axes::plain_destination;
+use flow::Flows;
+
+#[derive(Debug)]
+pub enum Independence {
+    /// Rows may be added and taken away within the symbol's range, and the others' results stay the same.
+    /// It has the axis of each output that has one row after the other. The other outputs have no rows.
+    Independent(Vec<(String, usize)>),
+    /// No output is seen to mix rows, but a result or a check depends on how many there are, or on all of them.
+    WholeBatch(String),
+    /// An output mixes rows, or the call has effects.
+    Mixed(String),
+}
+
+/// Judges a job with open sizes, in which `symbol` is the number of rows.
+pub fn judge(job: &Job, symbol: usize) -> Result<Independence> {
+    let _span = tracing::info_span!("judge rows").entered();
+    legalize::signature(job, |b, draft| Ok(of_function(b, &draft, symbol)))
+}
+
+fn of_function<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, symbol: usize) -> Independence {
+    if let Some(why) = effect(&draft.outcomes) {
+        return Independence::Mixed(why);
+    }
+    rewrite::remove_dead(b.entry());
+    let (assumed, function) = (b.assumed_values(), b.close_symbols());
+    let is_input = |&value: &_| matches!(b.meaning(value), Some(Argument::Input { .. }));
+    let inputs = b.entry().arguments().into_iter().filter(is_input).collect();
+    let (flows, mut axes) = (Flows::of(b, &function, symbol, inputs, assumed), Vec::new());
+    for (outcome, value) in draft.outcomes.iter().zip(b.entry().yielded()) {
+        let Outcome::Output(name) = outcome else { continue };
+        match flows.in_order(value) {
+            Ok(axis) => axes.extend(axis.map(|axis| (name.clone(), axis))),
+            Err(op) => {
+                let node = op.location();
+                let why = format!("node `{node}` mixes the rows of the batch in output `{name}`");
+                return Independence::Mixed(why);
+            }
+        }
+    }
+    let guard = function.guards.iter().find(|guard| guard.expr.symbols().contains(&symbol));
+    let counter = b.entry().yielded().into_iter().find_map(|value| flows.counter(value));
+    let counter = guard.map(|guard| guard.node.clone()).or(counter.map(|op| op.location().to_string()));
+    Independence::WholeBatch(match (counter, flows.first_mixer()) {
+        (Some(node), _) => format!("node `{node}` depends on the number of rows"),
+        (_, Some(op)) => format!("node `{}` mixes the rows of the batch for a check", op.location()),
+        (None, None) => return Independence::Independent(axes),
+    })
+}
+
+/// Why the outcomes of a call depend on how often it is made.
+pub fn effect(outcomes: &[Outcome]) -> Option<String> {
+    let name = outcomes
+        .iter()
+        .find_map(|outcome| if let Outcome::State(name) = outcome { Some(name) } else { None })?;
+    Some(match name.strip_prefix(RANDOM_STATE) {
+        Some(stream) => {
+            format!("node `{}` draws random numbers", stream.rsplit_once(':').map_or(stream, |it| it.0))
+        }
+        None => format!("it writes variable `{name}`"),
+    })
+}
