@@ -1,7 +1,9 @@
 //! A kernel with its buffers, checked against each other.
 
 use crate::pixels::{Pixels, true_sizes};
-use crate::{Activation, Axis, Kernel, Method, PANEL, dense, depthwise, gradient, pooling, winograd};
+use crate::{
+    Activation, Axis, Kernel, Method, PANEL, dense, depthwise, gradient, interleave, pooling, winograd,
+};
 
 /// A row-major array.
 #[derive(Clone, Copy)]
@@ -83,6 +85,7 @@ impl Kernel {
             Method::Depthwise => depthwise::run(&call),
             Method::Max { .. } | Method::Sum => pooling::run(&call),
             Method::FilterGradient => gradient::run(&call),
+            Method::Interleave => interleave::run(&call),
         }
         Ok(())
     }
@@ -140,6 +143,13 @@ impl Kernel {
                 let fits =
                     by_channel && dims[0] == 1 && self.activation == Activation::Identity && sizes.is_empty();
                 (fits, [Some([batch, rows.taps, columns.taps, channels]), None], None)
+            }
+            Method::Interleave => {
+                let fits = self.parts == rows.taps * columns.taps
+                    && parts.iter().all(|part| part.dims[1..] == [rows.length, columns.length, outputs])
+                    && dims[1] <= rows.length * rows.taps
+                    && dims[2] <= columns.length * columns.taps;
+                (fits && !self.residual && !self.gate, [None, Some([1, 1, 1, outputs])], None)
             }
             Method::Max { .. } | Method::Sum => {
                 (by_channel && self.activation == Activation::Identity, [None; 2], None)

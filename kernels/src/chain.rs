@@ -126,7 +126,7 @@ impl Chain {
             let weights = match kernel.method {
                 Method::Dense | Method::Depthwise => 2,
                 Method::Max { .. } | Method::Sum => 0,
-                Method::Winograd(_) | Method::FilterGradient => return None,
+                Method::Winograd(_) | Method::FilterGradient | Method::Interleave => return None,
             };
             let operands =
                 rest.split_off(..weights + usize::from(kernel.residual) + usize::from(kernel.gate))?;

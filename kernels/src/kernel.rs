@@ -39,6 +39,9 @@ pub enum Method {
     /// A depthwise convolution whose weights `[batch, height, width, channels]` differ from image to
     /// image, summed over the batch. It has no bias.
     FilterGradient,
+    /// No window. There is a part for each tap, with the result's channels, and pixel `(y, x)` is pixel
+    /// `(y / taps, x / taps)` of the part for `(y % taps, x % taps)`. It has a bias but no weights.
+    Interleave,
 }
 
 /// How the window moves along one axis. The result's size says how far.
@@ -102,6 +105,7 @@ impl Kernel {
             Method::Max { floor, fill } => (3, [floor, fill, 0.0, 0.0]),
             Method::Sum => (4, [0.0; 4]),
             Method::FilterGradient => (6, [0.0; 4]),
+            Method::Interleave => (7, [0.0; 4]),
         };
         let activation = match self.activation {
             Activation::Identity => (0, [0.0; 4]),
@@ -133,6 +137,7 @@ impl Kernel {
             (3, [floor, fill, ..]) => Method::Max { floor, fill },
             (4, _) => Method::Sum,
             (6, _) => Method::FilterGradient,
+            (7, _) => Method::Interleave,
             _ => return None,
         };
         let activation = match tagged(activation) {

@@ -17,6 +17,7 @@ mod chain;
 mod dense;
 mod depthwise;
 mod gradient;
+mod interleave;
 mod kernel;
 mod layer;
 mod pack;

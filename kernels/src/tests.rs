@@ -390,6 +390,77 @@ fn a_filter_gradient_agrees_with_plain_loops() {
     }
 }
 
+/// The true part of a padded call's result must have this element at each index.
+fn check_padded(
+    code: &[i64],
+    operands: &[Array],
+    sizes: &[usize],
+    dims: [usize; 4],
+    element: impl Fn([usize; 4]) -> f64,
+) {
+    let index = |flat: usize| {
+        std::array::from_fn(|axis| flat / dims[axis + 1..].iter().product::<usize>() % dims[axis])
+    };
+    let wanted = Array(dims, (0..dims.iter().product()).map(|flat| element(index(flat)) as f32).collect());
+    let Array(room, mut result) = Array(dims, vec![UNWRITTEN; wanted.1.len()]).padded(MORE, UNWRITTEN);
+    let operands = Vec::from_iter(operands.iter().map(|Array(dims, data)| Operand { dims: *dims, data }));
+    let sizes = Vec::from_iter(sizes.iter().map(|&size| size as i32));
+    execute(code, &operands, &sizes, room, &mut result).unwrap();
+    wanted.assert_within(MORE, &result);
+    assert!(execute(code, &operands[1..], &sizes, room, &mut result).is_err());
+}
+
+const MORE: [usize; 4] = [1, 2, 3, 0];
+
+#[test]
+fn phases_are_interleaved() {
+    let rng = &mut Rng::with_seed(14);
+    for _ in 0..30 {
+        let ([down, across], dims) =
+            ([4, 4].map(|most| rng.usize(1..most)), [3, 12, 12, 40].map(|most| rng.usize(1..most)));
+        let own = [dims[0], dims[1].div_ceil(down), dims[2].div_ceil(across), dims[3]];
+        let phases =
+            Vec::from_iter((0..down * across).map(|_| Array::random(rng, own).padded(MORE, f32::NAN)));
+        let (bias, activation) = (
+            Array::random(rng, [1, 1, 1, dims[3]]),
+            [Activation::Gelu, Activation::Clamp { low: 0.0, high: 1.0 }][rng.usize(..2)],
+        );
+        let axes =
+            [(1, down), (2, across)].map(|(axis, taps)| Axis { taps, ..Axis::unit(phases[0].0[axis]) });
+        let kernel = Kernel { parts: phases.len(), activation, ..Kernel::new(Method::Interleave, axes) };
+        let operands = [&phases[..], std::slice::from_ref(&bias)].concat();
+        check_padded(
+            &kernel.encode(),
+            &operands,
+            &[dims[0], own[1], own[2], dims[1], dims[2]],
+            dims,
+            |[image, y, x, channel]| {
+                let value = phases[y % down * across + x % across].at([image, y / down, x / across, channel]);
+                activate(activation, value + bias.at([0, 0, 0, channel]))
+            },
+        );
+    }
+}
+
+#[test]
+fn resizing_agrees_with_plain_loops() {
+    let rng = &mut Rng::with_seed(15);
+    for _ in 0..30 {
+        let (axis, mut dims) = (rng.usize(1..3), [3, 12, 12, 40].map(|most| rng.usize(1..most)));
+        let (image, old) = (Array::random(rng, dims), std::mem::replace(&mut dims[axis], rng.usize(1..20)));
+        let entry = |_| [rng.usize(..old) as f32, rng.usize(..old) as f32, rng.f32(), rng.u8(..2).into()];
+        let table = Vec::from_iter((0..dims[axis] + MORE[axis]).map(entry));
+        let operands = [image.padded(MORE, f32::NAN), Array([1, 1, table.len(), 4], table.concat())];
+        check_padded(&Layer::Resample { axis }.encode(), &operands, &dims[..3], dims, |index| {
+            let [before, after, share, blends] = table[index[axis]];
+            let [before, after] = [before, after].map(|at| {
+                image.at(std::array::from_fn(|own| if own == axis { at as usize } else { index[own] }))
+            });
+            before + (after - before) * f64::from(share * blends)
+        });
+    }
+}
+
 #[test]
 fn several_callers_share_the_helpers() {
     std::thread::scope(|scope| {

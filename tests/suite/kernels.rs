@@ -113,6 +113,87 @@ fn kernels_give_the_answers_of_plain_ops() {
     assert_eq!(difference(&with, &without, 1e-5), None);
 }
 
+const ANY: &str = "tensor<*xf32>";
+
+/// Runs a function of `%x` with room for 5 more on its open axes, and NaN wherever a kernel skips. The
+/// answer must be that of plain ops on the exact sizes, and there must be so many kernels.
+fn check_padded(g: Graph, [x, y]: [&Value; 2], dims: &[i64], kernels: usize) {
+    let scratch = tempfile::tempdir().unwrap();
+    let [model, inputs, outputs] = ["model.mlir", "in.npz", "out.npz"].map(|name| scratch.path().join(name));
+    let body = g.0.join("\n");
+    fs::write(
+        &model,
+        format!("func.func @main(%x: {}) -> {ANY} {{\n{body}\nreturn {} : {ANY}\n}}", x.1, y.0),
+    )
+    .unwrap();
+    io::write(&inputs, &Tensors::from([("arg0".to_owned(), noise(dims, 0, 2.0))])).unwrap();
+    let dump = format!("--xla_dump_to={} --xla_dump_hlo_as_text", scratch.path().display());
+    let padded = [("TF2HLO_TEST_PADDING", "5,kernels"), ("XLA_FLAGS", &dump), ("TF2HLO_CACHE", "off")];
+    let [with, without] = [&padded[..], &[("TF2HLO_KERNELS", "0")]].map(|variables| {
+        let mut run = binary();
+        run.envs(variables.iter().copied()).arg("run").arg(&model);
+        Ended::of(run.arg("--inputs").arg(&inputs).arg("-o").arg(&outputs)).succeeds();
+        let result = &io::read(&outputs).unwrap()["result0"];
+        Tensor::new(result.dims(), &result.values::<f32>().unwrap()).unwrap()
+    });
+    assert!(without.values::<f32>().unwrap().iter().all(|number| number.is_finite()));
+    assert_eq!(difference(&with, &without, 1e-5), None);
+    let files = fs::read_dir(scratch.path()).unwrap().map(|entry| entry.unwrap().path());
+    let programs = files.filter(|path| path.to_string_lossy().ends_with("before_optimizations.txt"));
+    let text: String = programs.map(|path| fs::read_to_string(path).unwrap()).collect();
+    assert_eq!(text.matches(CALL).count(), kernels);
+}
+
+#[test]
+fn kernels_skip_the_padding_of_images() {
+    let (mut g, x) = (Graph::default(), ("%x".to_owned(), "tensor<?x?x?x32xf32>".to_owned()));
+    let op = |g: &mut Graph, name, operands: &[&Value], attrs: &str| g.op(name, operands, attrs, ANY.into());
+    let y = g.layer("Conv2D", &x, [3, 3, 32, 32]);
+    let (y, amounts) =
+        (g.unary("Relu", &y), g.constant("[[0, 0], [2, 0], [1, 1], [0, 0]]".into(), tensor(&[4, 2], "i32")));
+    let (padded, filter) = (op(&mut g, "Pad", &[&y, &amounts], ""), g.weights(&[3, 3, 32, 1]));
+    let y = op(
+        &mut g,
+        "DepthwiseConv2dNative",
+        &[&padded, &filter],
+        r#"padding = "VALID", strides = [1, 1, 1, 1]"#,
+    );
+    let y =
+        op(&mut g, "MaxPool", &[&y], r#"ksize = [1, 2, 2, 1], strides = [1, 2, 2, 1], padding = "VALID""#);
+    let (shape, filter) = (g.op("Shape", &[&x], "", tensor(&[4], "i32")), g.weights(&[3, 3, 32, 32]));
+    let y = op(
+        &mut g,
+        "Conv2DBackpropInput",
+        &[&shape, &filter, &y],
+        r#"padding = "SAME", strides = [1, 2, 2, 1]"#,
+    );
+    let (y, size) = (g.unary("Relu", &y), g.ints(&[31, 9]));
+    let y = op(&mut g, "ResizeBilinear", &[&y, &size], "half_pixel_centers = true");
+    // Three layers, four phases and their interleaving, and two axes to resize.
+    check_padded(g, [&x, &y], &[2, 18, 22, 32], 10);
+}
+
+#[test]
+fn kernels_skip_the_padding_of_sequences() {
+    let (mut g, x) = (Graph::default(), ("%x".to_owned(), "tensor<?x?x32xf32>".to_owned()));
+    let op = |g: &mut Graph, name, operands: &[&Value], attrs: &str| g.op(name, operands, attrs, ANY.into());
+    let (weights, last, epsilon) =
+        (g.weights(&[32, 32]), g.ints(&[2]), g.constant("0.1".into(), tensor(&[], "f32")));
+    let queries = op(&mut g, "Einsum", &[&x, &weights], r#"equation = "btd,de->bte""#);
+    let scores = op(&mut g, "BatchMatMulV2", &[&queries, &x], "adj_y = true");
+    let shares = g.unary("Softmax", &scores);
+    let y = op(&mut g, "BatchMatMulV2", &[&shares, &x], "");
+    let squares = g.unary("Square", &y);
+    let mean = op(&mut g, "Mean", &[&squares, &last], "keep_dims = true");
+    let shifted = g.binary("AddV2", &mean, &epsilon);
+    let inverse = g.unary("Rsqrt", &shifted);
+    let y = g.binary("Mul", &y, &inverse);
+    let y = op(&mut g, "BatchMatMulV2", &[&y, &x], "adj_y = true");
+    let y = g.unary("Softmax", &y);
+    // A product, attention, a normalization and a softmax.
+    check_padded(g, [&x, &y], &[3, 21, 32], 4);
+}
+
 #[test]
 fn text_has_no_custom_calls() {
     let scratch = tempfile::tempdir().unwrap();

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use tf2hlo_tensor::DType;
 
+use super::kernels::interleave;
 use super::masks::Masked;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
@@ -40,32 +41,54 @@ fn parts(sum: Value) -> Option<(Value, Value, Convolution)> {
 
 /// A transposed convolution spreads its input out by `s`, and so multiplies mostly zeros. Results that
 /// are equal modulo `s` meet the input through every `s`-th tap, so they are a plain convolution with
-/// those taps. This takes one axis, and is applied again for the next.
+/// those taps. This takes one axis, and is applied again for the next, unless the image is padded.
 fn split_phases(sum: Value) -> Rewritten {
     let Some((x, kernel, how)) = parts(sum) else { return Ok(None) };
-    let phases = how.windows.iter().fold(1, |count: i64, window| count.saturating_mul(window.base_dilation));
+    let count = how.windows.iter().fold(1, |count: i64, window| count.saturating_mul(window.base_dilation));
     let is_spread = |w: &Window| w.base_dilation > 1 && w.stride == 1 && w.dilation == 1;
-    let is_wanted = phases <= MAX_PHASES && x.dtype() == DType::F32 && kernel.is_fixed();
-    let Some(axis) = how.windows.iter().position(is_spread).filter(|_| is_wanted) else { return Ok(None) };
-    let (Window { size, padding: [before, _], base_dilation: step, .. }, mut dims) =
-        (how.windows[axis], sum.dims().to_vec());
-    let length = dims[axis + 1];
-    dims[axis + 1] = (length + step - 1) / step;
-    let phase = |phase: i64| {
+    let is_wanted = count <= MAX_PHASES && x.dtype() == DType::F32 && kernel.is_fixed();
+    let axes = how.windows.iter().positions(is_spread).collect_vec();
+    let Some(&axis) = axes.first().filter(|_| is_wanted) else { return Ok(None) };
+    let (b, masked) = (sum.builder(), Masked::of(x));
+    if let (&[down, across], true) = (&how.windows[..], masked.is_open())
+        && let Some(height) = masked.length(1).positions(b, down)
+        && let Some(width) = masked.length(2).positions(b, across)
+    {
+        let steps = [0, 1].map(|axis| if axes.contains(&axis) { how.windows[axis].base_dilation } else { 1 });
+        let phases = phases(x, kernel, &how, sum.dims(), &axes)?;
+        return interleave(phases, steps, [masked.length(0), height, width], sum.dims()).map(Some);
+    }
+    let interleaved = b.stack(&phases(x, kernel, &how, sum.dims(), &[axis])?, axis + 2)?;
+    let mut dims = sum.dims().to_vec();
+    dims[axis + 1] = interleaved.dims()[axis + 1] * how.windows[axis].base_dilation;
+    interleaved.reshape(&dims)?.slice_axis(axis + 1, 0..sum.dims()[axis + 1]).map(Some)
+}
+
+/// The phases on these spatial axes of a convolution whose result has the sizes `dims`.
+fn phases<'c>(
+    x: Value<'c>,
+    kernel: Value<'c>,
+    how: &Convolution,
+    dims: &[i64],
+    axes: &[usize],
+) -> Result<Vec<Value<'c>>> {
+    let phase = |phases: Vec<i64>| {
         let (mut starts, mut strides) = (vec![0; kernel.rank()], vec![1; kernel.rank()]);
-        (starts[axis], strides[axis]) = ((before - phase).rem_euclid(step), step);
-        if starts[axis] >= size {
+        let (mut how, mut dims) = (how.clone(), dims.to_vec());
+        for (&axis, phase) in axes.iter().zip(phases) {
+            let Window { size, padding: [before, _], base_dilation: step, .. } = how.windows[axis];
+            (starts[axis], strides[axis]) = ((before - phase).rem_euclid(step), step);
+            dims[axis + 1] = (dims[axis + 1] + step - 1) / step;
+            let (size, before) = ((size - starts[axis] + step - 1) / step, (before - phase).div_euclid(step));
+            let after = dims[axis + 1] + size - 1 - x.dims()[axis + 1] - before;
+            how.windows[axis] = Window { size, padding: [before, after], ..Window::UNIT };
+        }
+        if how.windows.iter().any(|window| window.size == 0) {
             return x.builder().full(x.dtype(), &dims, 0);
         }
-        let (taps, mut how) = (kernel.slice(&starts, kernel.dims(), &strides)?, how.clone());
-        let (size, before) = (taps.dims()[axis], (before - phase).div_euclid(step));
-        let after = dims[axis + 1] + size - 1 - x.dims()[axis + 1] - before;
-        how.windows[axis] = Window { size, padding: [before, after], ..Window::UNIT };
-        x.convolve(taps, &how)
+        x.convolve(kernel.slice(&starts, kernel.dims(), &strides)?, &how)
     };
-    let interleaved = x.builder().stack(&(0..step).map(phase).collect::<Result<Vec<_>>>()?, axis + 2)?;
-    dims[axis + 1] *= step;
-    interleaved.reshape(&dims)?.slice_axis(axis + 1, 0..length).map(Some)
+    axes.iter().map(|&axis| 0..how.windows[axis].base_dilation).multi_cartesian_product().map(phase).collect()
 }
 
 /// A depthwise convolution becomes a sum over its taps, and any other grouped one a convolution

@@ -7,7 +7,7 @@ use super::matching::splat;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir::Block;
-use crate::ir::hlo::{Extent, Hlo, Opcode};
+use crate::ir::hlo::{Extent, Hlo, Opcode, Window};
 use crate::rewrite;
 
 pub fn write<'c>(b: &'c Builder<'c>) -> Result<()> {
@@ -44,6 +44,17 @@ impl<'c> Length<'c> {
 
     pub fn is_open(self) -> bool {
         self.size.is_some()
+    }
+
+    /// The positions of a window on an axis of this length, or a number below 1 if there are none.
+    pub fn positions(self, b: &'c Builder<'c>, window: Window) -> Option<Self> {
+        let Window { size, stride, dilation, base_dilation, padding: [before, after] } = window;
+        let gain = i32::try_from(before + after - (size - 1) * dilation - base_dilation + stride).ok()?;
+        Some(match self.size {
+            None => Self::fixed(window.positions(self.times).ok()?),
+            Some(_) if (gain, stride) == (0, 1) => self.times(base_dilation),
+            Some(_) => Self::open((self.times(base_dilation).value(b) + gain) / stride),
+        })
     }
 
     pub fn is_known_outside(self, block: Block<'c>) -> bool {

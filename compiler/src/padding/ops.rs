@@ -351,6 +351,9 @@ impl<'c> Padder<'c> {
         for (&at, axis) in how.offset_dims.iter().zip(x.value.other_axes(&how.collapsed_slice_dims)) {
             axes.insert(at, window[axis].clone());
         }
+        // A kernel that resizes an image needs the true sizes.
+        let (zero, start) = (x.value.scalar_like(0), indices.value.scalar_like(0));
+        let (x, indices) = (self.mask(x, &[], zero)?, self.mask(indices, &[], start)?);
         Ok(Padded { value: x.value.gather(indices.value, &how)?, axes })
     }
 

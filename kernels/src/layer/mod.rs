@@ -1,8 +1,9 @@
-//! The kernels of sequence models, besides their products with weights. A row is the last axis.
+//! The kernels of sequence models, besides their products with weights, and resizing. A row is the last axis.
 
 mod attention;
 mod normalization;
 mod recurrence;
+mod resample;
 
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,10 @@ pub enum Layer {
     Attention(Attention),
     /// Its true sizes count the steps and the examples.
     Recurrence(Recurrence),
+    /// Resizes axis 1 or 2 of an image. The second operand has four numbers for each new position: two
+    /// old ones, how far it lies toward the second, and zero if it is just a copy of the first. Its true
+    /// sizes are those of the result's first three axes.
+    Resample { axis: usize },
 }
 
 impl Layer {
@@ -36,6 +41,7 @@ impl Layer {
             Self::Normalize { centering, epsilon } => vec![101, *centering as i64, epsilon.to_bits().into()],
             Self::Attention(attention) => [102].into_iter().chain(attention.encode()).collect(),
             Self::Recurrence(recurrence) => [103].into_iter().chain(recurrence.encode()).collect(),
+            Self::Resample { axis } => vec![104, *axis as i64],
         }
     }
 
@@ -48,6 +54,7 @@ impl Layer {
             },
             [102, ref rest @ ..] => Self::Attention(Attention::decode(rest)?),
             [103, ref rest @ ..] => Self::Recurrence(Recurrence::decode(rest)?),
+            [104, axis] => Self::Resample { axis: axis.try_into().ok()? },
             _ => return None,
         })
     }
@@ -91,6 +98,12 @@ impl Layer {
             }
             (Self::Recurrence(all), _) if all.fits(&data, dims, result.len()) => {
                 all.run(&data, true_sizes(sizes, [dims[1], dims[2]])?, dims[2], result);
+            }
+            (&Self::Resample { axis }, [_, _]) if holds(dims, result) => {
+                let both =
+                    Some([&operands[0], &operands[1]]).filter(|&both| resample::fits(axis, both, dims))?;
+                let pixels = Pixels::new(dims, true_sizes(sizes, [dims[0], dims[1], dims[2]])?);
+                resample::run(axis, both, pixels, dims, result);
             }
             _ => return None,
         }

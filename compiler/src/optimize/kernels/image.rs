@@ -39,15 +39,7 @@ impl<'c> Image<'c> {
         let (axes, masked) = ([down?, across?], Masked::of(value));
         let value = if masked.only_fills(&[1, 2], fill) { masked.operand } else { value };
         let [batch, height, width] = [0, 1, 2].map(|axis| masked.length(axis));
-        let positions = |axis: usize, length: Length<'c>| {
-            let Window { size, stride, dilation, padding: [before, after], .. } = windows[axis];
-            let gain = before + after - (size - 1) * dilation - 1 + stride;
-            Some(match length.is_open() {
-                true if [gain, stride] == [0, 1] => length,
-                true => Length::open((length.value(value.builder()) + i32::try_from(gain).ok()?) / stride),
-                false => Length::fixed(windows[axis].positions(value.dims()[axis + 1]).ok()?),
-            })
-        };
+        let positions = |axis: usize, length: Length<'c>| length.positions(value.builder(), windows[axis]);
         let sizes = [batch, height, width, positions(0, height)?, positions(1, width)?];
         Self { value, axes, sizes }.within_limits()
     }

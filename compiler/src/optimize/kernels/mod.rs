@@ -6,6 +6,7 @@ mod chain;
 mod dense;
 mod epilogue;
 mod image;
+mod phases;
 mod pooling;
 pub mod weights;
 
@@ -13,6 +14,7 @@ use crate::builder::Builder;
 use crate::error::Result;
 use crate::ir::hlo::Opcode;
 pub use chain::join;
+pub use phases::interleave;
 
 /// With fewer multiplications than this, an op is better off among XLA's fusions.
 const MIN_WORK: i64 = 1 << 17;
@@ -29,6 +31,7 @@ pub fn select<'c>(b: &'c Builder<'c>) -> Result<()> {
             Opcode::Convolution => dense::convolution(result, &mut packed),
             Opcode::Dot => dense::product(result, &mut packed),
             Opcode::Reduce | Opcode::ReduceWindow => pooling::select(result),
+            Opcode::CustomCall => phases::take_epilogue(result),
             _ => continue,
         };
         outcome.map_err(|error| op.error(error))?;
