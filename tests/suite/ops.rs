@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::Deserialize;
 use tf2hlo::{Device, ErrorKind, Model, Selection, Tensor, io};
 
-use crate::support::{difference, fixture};
+use crate::support::{Ended, assert_close, binary, difference, fixture};
 
 #[derive(Deserialize)]
 struct Case {
@@ -56,7 +56,7 @@ fn failure(folder: &Path, device: &Device) -> Option<String> {
     }
 }
 
-/// `TF2HLO_TEST_FAMILY` picks one family.
+/// `TF2HLO_TEST_FAMILY` picks one family, and `TF2HLO_TEST_EVERY=N` one case in `N`.
 #[test]
 fn rules_give_tensorflows_answers() {
     let (scratch, device) = (tempfile::tempdir().unwrap(), Device::open("cpu").unwrap());
@@ -71,6 +71,8 @@ fn rules_give_tensorflows_answers() {
     let cases = (0..3).fold(vec![scratch.path().to_owned()], |folders, _| {
         folders.iter().flat_map(|f| children(f)).collect()
     });
+    let every = std::env::var("TF2HLO_TEST_EVERY").map_or(1, |text| text.parse().unwrap());
+    let cases = cases.into_iter().step_by(every).collect_vec();
     assert!(!cases.is_empty());
     let failures = cases.iter().filter_map(|case| {
         Some(format!("{}: {}", case.strip_prefix(scratch.path()).unwrap().display(), failure(case, &device)?))
@@ -95,4 +97,26 @@ fn the_sign_of_a_negative_zero_is_positive_zero() {
     let x = Tensor::new(&[5], &[-0.0, 0.0, -3.0, 2.0, f32::NAN]).unwrap();
     let outputs = model.run(None, &[("arg0".to_owned(), x)].into()).unwrap();
     assert_eq!(outputs["result0"].to_string(), "f32[5] 0.0 0.0 -1.0 1.0 NaN");
+}
+
+/// Every axis of every input is open, and has padding that is full of garbage. The test above runs in
+/// another process, since the mode is set by the environment. Each generator has three cases.
+#[test]
+fn padding_changes_no_answer() {
+    let mut test = std::process::Command::new(std::env::current_exe().unwrap());
+    test.args(["--exact", "ops::rules_give_tensorflows_answers"]).env("TF2HLO_TEST_PADDING", "3,all");
+    let Ended { status, stdout, stderr } = Ended::of(test.env("TF2HLO_TEST_EVERY", "3"));
+    assert!(status == Some(0) && stdout.contains(" 1 passed"), "{stdout}{stderr}");
+}
+
+#[test]
+fn recurrent_and_convolutional_models_pin_no_size() {
+    for name in ["recurrent", "cnn"] {
+        let (folder, scratch) = (fixture("models").join(name), tempfile::tempdir().unwrap());
+        let (outputs, mut run) = (scratch.path().join("outputs.npz"), binary());
+        run.arg("run").arg(folder.join("model")).arg("--inputs").arg(folder.join("inputs.npz"));
+        let ended = Ended::of(run.arg("-o").arg(&outputs).env("TF2HLO_TEST_PADDING", "3"));
+        assert!(ended.stderr.contains(" 0 guards, pinned by []"), "{name}: {}", ended.stderr);
+        assert_close(&io::read(outputs).unwrap(), &io::read(folder.join("expected.npz")).unwrap());
+    }
 }

@@ -13,6 +13,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tf2hlo_tensor::{DType, Tensor};
 
+use super::counters::Counters;
 use super::state::STATUS;
 use super::{Item, List, Lowered, Lowering, Op, Slot};
 use crate::builder::{Size, Value, types_of};
@@ -233,11 +234,18 @@ impl<'c> Loop<'_, 'c> {
         let end = self.flatten(again?, &next);
         b.inside(body, || b.yield_values(&end));
         let condition = b.region(&types, &types[..1], |arguments| Ok(vec![arguments[0]]))?;
-        let results = b.open_op(Hlo::While { initial: start, condition, body }, &types)?;
+        let results = b.open_op(Hlo::While { initial: start.clone(), condition, body }, &types)?;
         let mut finals = self.unflatten(&initial, &results);
-        if self.make_room(&mut finals, &results)? {
+        let counters = Counters::of(body, &start, &end);
+        if self.make_room(&mut finals, &results, counters.as_ref())? {
             lowering.roll_back(before, []);
             return Ok(None);
+        }
+        for (index, part) in (1..).zip(self.varying(&mut finals)) {
+            let counters = counters.as_ref().filter(|_| part.raw() == results[index].raw());
+            if let Some(count) = counters.and_then(|counters| counters.exactly(index)) {
+                *part = b.size_scalar(DType::I32, count);
+            }
         }
         Ok(Some(self.scatter(finals)))
     }
@@ -274,13 +282,20 @@ impl<'c> Loop<'_, 'c> {
 
     /// Plans a capacity for each list that grows, and says whether one needs more than it had.
     /// An estimate that is too low is caught when the program runs.
-    fn make_room(&mut self, finals: &mut Carried<'c>, results: &[Value<'c>]) -> Result<bool> {
+    fn make_room(
+        &mut self,
+        finals: &mut Carried<'c>,
+        results: &[Value<'c>],
+        counters: Option<&Counters<'_, 'c>>,
+    ) -> Result<bool> {
         let (mut changed, is_result) =
             (false, |value: Value<'c>| results.iter().any(|result| result.raw() == value.raw()));
         for (place, item) in finals {
             let mut grew = false;
             for list in item.lists().into_iter().filter(|list| !list.carried && is_result(list.peak)) {
-                let needed = needed_capacity(list)?;
+                let counted = counters.and_then(|counters| counters.at_most(list.peak.raw().index()));
+                let counted = counted.map(|most| list.limit.map_or(most, |limit| most.min(limit)));
+                let needed = counted.map_or_else(|| needed_capacity(list), Ok)?;
                 grew |= !needed.max(list.capacity).is(list.capacity);
                 list.grow_to(needed)?;
                 list.peak = list.peak.scalar_like(0);

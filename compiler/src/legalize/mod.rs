@@ -7,6 +7,7 @@ mod array;
 mod attrs;
 mod branch;
 mod carry;
+mod counters;
 mod effects;
 mod element_shape;
 mod item;
