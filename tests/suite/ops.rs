@@ -99,7 +99,7 @@ fn the_sign_of_a_negative_zero_is_positive_zero() {
     assert_eq!(outputs["result0"].to_string(), "f32[5] 0.0 0.0 -1.0 1.0 NaN");
 }
 
-/// Every axis of every input is open, and has padding that is full of garbage. The test above runs in
+/// Every axis of every input is open, and has padding that is full of garbage. The cases run in
 /// another process, since the mode is set by the environment. Each generator has three cases.
 #[test]
 fn padding_changes_no_answer() {

@@ -217,3 +217,72 @@ fn a_frozen_bundle_keeps_its_ranges() {
     let too_many = [("image".to_owned(), counting(&[5, 9, 9, 3]))].into();
     assert!(bundle.run(None, &too_many).unwrap_err().to_string().contains("range of 1..4"));
 }
+
+/// Checks a bundle for `in_x` of each length from 2 to 20, which is too many for a node to pin.
+fn check_each_length(body: &str, expected: impl Fn(i64) -> Vec<i64>) {
+    let folder = model(["?xf32", "f32"], body);
+    folder
+        .shell("TF2HLO_TEST_PADDING=0 \"$0\" compile model.mlir --shape in_x=n --range n=2..20 -o m.hlopkg")
+        .succeeds();
+    let bundle = without_compiler(&folder);
+    for length in 2..=20 {
+        let inputs = [("in_x".to_owned(), counting(&[length])), ("in_y".to_owned(), counting(&[]))].into();
+        let z = expected(length).into_iter().map(|element| element as f32).collect_vec();
+        assert_close(
+            &bundle.run(None, &inputs).unwrap(),
+            &[("z".to_owned(), Tensor::new(&[z.len() as i64], &z).unwrap())].into(),
+        );
+    }
+}
+
+#[test]
+fn a_size_that_passes_through_floats_stays_open() {
+    let body = r#"%n = "tf.Size"(%x) : (!X) -> !I
+        %length = "tf.Cast"(%n) : (!I) -> !F
+        %by = "tf.Const"() {value = dense<1.5> : tensor<f32>} : () -> !F
+        %quotient = "tf.RealDiv"(%length, %by) : (!F, !F) -> !F
+        %up = "tf.Ceil"(%quotient) : (!F) -> !F
+        %product = "tf.Mul"(%length, %by) : (!F, !F) -> !F
+        %start = "tf.Cast"(%up) : (!F) -> !I
+        %limit = "tf.Cast"(%product) : (!F) -> !I
+        %range = "tf.Range"(%start, %limit, %one) : (!I, !I, !I) -> !I
+        %z = "tf.Cast"(%range) : (!I) -> !F"#;
+    check_each_length(body, |length| ((2 * length + 2) / 3..3 * length / 2).collect());
+}
+
+#[test]
+fn a_scan_runs_along_an_open_axis() {
+    let body = r#"%last = "tf.Neg"(%one) : (!I) -> !I
+        %z = "tf.Cumsum"(%x, %last) {exclusive = true, reverse = true} : (!X, !I) -> !F"#;
+    check_each_length(body, |length| (0..length).map(|at| (at + 1..length).sum()).collect());
+}
+
+#[test]
+fn equal_open_sizes_make_a_vector() {
+    let body = r#"%n = "tf.Size"(%x) : (!X) -> !I
+        %pair = "tf.Pack"(%n, %n) : (!I, !I) -> !I
+        %z = "tf.Cast"(%pair) : (!I) -> !F"#;
+    check_each_length(body, |length| vec![length; 2]);
+}
+
+#[test]
+fn a_list_grows_in_a_loop_over_an_open_axis() {
+    let body = r#"%any = "tf.Neg"(%one) : (!I) -> !I
+        %two = "tf.AddV2"(%one, %one) : (!I, !I) -> !I
+        %n = "tf.Size"(%x) : (!X) -> !I
+        %empty = "tf.EmptyTensorList"(%any, %any) : (!I, !I) -> !L
+        %last:2 = "tf.WhileRegion"(%one, %empty) ({
+          ^bb0(%i: !I, %list: !L):
+            %more = "tf.Less"(%i, %n) : (!I, !I) -> tensor<i1>
+            "tf.Yield"(%more) : (tensor<i1>) -> ()
+        }, {
+          ^bb0(%i: !I, %list: !L):
+            %element = "tf.Gather"(%x, %i) : (!X, !I) -> !F
+            %longer = "tf.TensorListPushBack"(%list, %element) : (!L, !F) -> !L
+            %next = "tf.AddV2"(%i, %two) : (!I, !I) -> !I
+            "tf.Yield"(%next, %longer) : (!I, !L) -> ()
+        }) {is_stateless = true} : (!I, !L) -> (!I, !L)
+        %z = "tf.TensorListStack"(%last#1, %any) : (!L, !I) -> !F"#;
+    let body = body.replace("!L", "tensor<!tf_type.variant<tensor<*xf32>>>");
+    check_each_length(&body, |length| (1..length).step_by(2).collect());
+}

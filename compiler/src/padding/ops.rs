@@ -62,7 +62,8 @@ impl<'c> Padder<'c> {
             Hlo::Constant(tensor) => match &details {
                 Some(elements) => {
                     let scalars: Vec<_> = elements.iter().map(|it| self.scalar(it)).try_collect()?;
-                    let value = b.stack(&scalars, 0)?.convert(tensor.dtype()).reshape(tensor.dims())?;
+                    let value =
+                        b.stack(&scalars, 0)?.convert(tensor.dtype()).reshape(capacities(&fresh()))?;
                     Padded { value, axes: fresh().iter().map(Axis::varying).collect() }
                 }
                 None => return make(Hlo::Constant(tensor), fresh()),

@@ -4,8 +4,7 @@
 //! with `d0 = 1 / b0` and `d[k] = 1 / (b[k] + a[k] d[k-1])`, the first term is `d0` and each is
 //! `-a[k] d[k-1] d[k]` times the one before. A loop adds terms until all elements have converged.
 
-use tf2hlo_tensor::axes::broadcast_dims;
-
+use crate::builder::broadcast_sizes;
 use crate::rules::prelude::*;
 
 /// Repeats `step`, which also gets the count 1, 2, ..., while any element is `unfinished`.
@@ -33,7 +32,7 @@ fn matters<'c>(term: Value<'c>, sum: Value<'c>) -> Value<'c> {
 /// The inputs, in at least f32 and broadcast to one shape.
 fn arguments<'c, const N: usize>(op: &Op<'c>) -> Result<[Value<'c>; N]> {
     let mut inputs = op.inputs::<N>()?;
-    let dims = inputs.iter().try_fold(Vec::new(), |dims, x| broadcast_dims(&dims, x.dims()))?;
+    let dims = inputs.iter().try_fold(Vec::new(), |dims, x| broadcast_sizes(&dims, &x.sizes()))?;
     let dtype = inputs[0].dtype();
     for x in &mut inputs {
         ensure!(dtype.is_float() && x.dtype() == dtype, "an input is {x}, expected floats of one type");
@@ -136,7 +135,7 @@ pub fn random_gamma_grad(op: &Op) -> Lowered {
 /// Past the peak, where the fraction converges slowly, `I(a, b, x) = 1 - I(b, a, 1 - x)`.
 pub fn betainc(op: &Op) -> Lowered {
     let inputs = op.inputs::<3>()?;
-    let alike = inputs.iter().filter(|input| input.rank() > 0).map(|input| input.dims()).all_equal();
+    let alike = inputs.iter().filter(|input| input.rank() > 0).map(|input| input.sizes()).all_equal();
     ensure!(alike, "the inputs ({}) must be scalars or of one shape", inputs.iter().join(", "));
     let [a, b, x] = arguments(op)?;
     let log_weight = a * x.log() + b * (-x).log1p() + lgamma(a + b) - lgamma(a) - lgamma(b);
