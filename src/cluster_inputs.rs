@@ -86,7 +86,7 @@ impl Compiler for Follower<'_, '_> {
     }
 
     fn compile(&self, wanted: &Wanted) -> std::result::Result<Option<Entry>, Ended> {
-        let Some((plan, index)) = wanted.cluster.filter(|_| wanted.fit == Fit::Exact) else {
+        let Some(&(ref plan, index)) = wanted.cluster.as_ref().filter(|_| wanted.fit == Fit::Exact) else {
             return Ok(None);
         };
         let (cluster, mut request) = (self.clusters.get(plan, index)?, self.request.clone());
@@ -104,7 +104,7 @@ impl Compiler for Follower<'_, '_> {
             Next::Run(None) if !is_last => {
                 (request.replicas, request.partitions) = (0, 0);
                 request.target = Some(wanted.device.target().clone());
-                tune_for(wanted.device, &mut request);
+                tune_for(&wanted.device, &mut request);
                 Ok(Some(cluster.lower(&request)?.into()))
             }
             _ => Err(Ended::Early),

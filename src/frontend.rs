@@ -31,26 +31,26 @@ impl Compiler for Frontend {
     }
 
     fn compile(&self, wanted: &Wanted) -> Result<Option<Entry>> {
-        let source = match (wanted.cluster, &self.model.0) {
-            (Some((plan, index)), _) => self.clusters.get(plan, index)?,
+        let source = match (&wanted.cluster, &self.model.0) {
+            (Some((plan, index)), _) => self.clusters.get(plan, *index)?,
             (None, Kind::Source(source)) => source,
             (None, Kind::Bundle(_)) => return Ok(None),
         };
-        let mut request = self.options.request(wanted.name, wanted.inputs);
-        tune_for(wanted.device, &mut request);
+        let mut request = self.options.request(&wanted.name, &wanted.inputs);
+        tune_for(&wanted.device, &mut request);
         request.target = Some(wanted.device.target().clone().with_precision(self.options.precision));
         if let Some(test) = padding_test::from_environment()? {
             // No failure is to be hidden by a second try.
             return (wanted.fit == Fit::Exact).then(|| Ok(test.lower(source, request)?.into())).transpose();
         }
-        let seen = self.seen.insert(wanted.name.to_owned(), |_| Box::default());
+        let seen = self.seen.insert(wanted.name.clone(), |_| Box::default());
         // Replicas open the batch themselves, and the reference device is there to be the plainest.
         let may_pad = request.replicas.max(request.partitions) <= 1
             && !request.unoptimized
             && std::env::var_os("TF2HLO_PADDING").is_none_or(|value| value != "0");
         if wanted.fit != Fit::Exact {
             let mut seen = seen.lock();
-            seen.add(wanted.inputs);
+            seen.add(&wanted.inputs);
             let Some(open) = seen.open(wanted.fit == Fit::Roomy).filter(|_| may_pad) else { return Ok(None) };
             request.open = Some(open);
         }

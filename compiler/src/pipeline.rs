@@ -243,9 +243,12 @@ impl Bound {
             values.iter().map(|(name, value)| (name.clone(), value.dims().to_vec())).collect();
         for (name, shape) in &request.shapes {
             let port = signature.input(name)?;
-            let dims = shape
-                .static_dims()
-                .ok_or_else(|| invalid!("the shape {shape} of `{}` has unknown sizes", port.name))?;
+            let dims = shape.static_dims().ok_or_else(|| {
+                invalid!(
+                    "the shape {shape} of `{}` has unknown sizes\nhelp: name each, as in batch,224,224,3",
+                    port.name
+                )
+            })?;
             port.check_shape(dims)?;
             let example = shapes.insert(port.name.clone(), dims.to_vec());
             ensure!(

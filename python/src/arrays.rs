@@ -41,10 +41,23 @@ pub fn tensors(py: Python, given: Vec<Given>) -> PyResult<Tensors> {
     given.into_iter().map(named).collect()
 }
 
-pub fn arrays(py: Python<'_>, tensors: Tensors) -> Vec<Returned<'_>> {
+pub fn arrays(py: Python<'_>, tensors: Tensors) -> PyResult<Vec<Returned<'_>>> {
     let array = |(name, x): (String, Tensor)| {
-        let strings = x.strings().iter().map(|text| PyBytes::new(py, text)).collect();
-        (name, x.dtype().to_string(), x.dims().to_vec(), PyByteArray::new(py, x.bytes()), strings)
+        let no_room = |why: String| Error::new_err(format!("cannot copy `{name}`, a {}: {why}", x.ty()));
+        let text: usize = x.strings().iter().map(Vec::len).sum();
+        tf2hlo_tensor::memory::check(x.bytes().len() + text).map_err(|error| no_room(error.to_string()))?;
+        let copy = || {
+            let string = |text: &Vec<u8>| PyBytes::new_with(py, text.len(), |to| fill(to, text));
+            let strings = x.strings().iter().map(string).collect::<PyResult<_>>()?;
+            PyResult::Ok((PyByteArray::new_with(py, x.bytes().len(), |to| fill(to, x.bytes()))?, strings))
+        };
+        let (bytes, strings) = copy().map_err(|_| no_room("out of memory".to_owned()))?;
+        Ok((name, x.dtype().to_string(), x.dims().to_vec(), bytes, strings))
     };
     tensors.into_iter().map(array).collect()
+}
+
+fn fill(to: &mut [u8], from: &[u8]) -> PyResult<()> {
+    to.copy_from_slice(from);
+    Ok(())
 }

@@ -1,42 +1,57 @@
-//! Errors as exceptions, and what the library logs as warnings.
+//! Errors as exceptions, what the library logs as warnings, and Ctrl-C.
 
 use std::cell::RefCell;
-use std::sync::Once;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use tracing::field::Field;
-use tracing::{Event, Subscriber};
+use tracing::{Dispatch, Event, Subscriber};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 pyo3::create_exception!(tf2hlo, Error, PyException, "A model, an input or a device was refused.");
 pyo3::create_exception!(tf2hlo, CheckError, Error, "A node failed while running, as it does in TensorFlow.");
 
-thread_local! {
-    static WARNINGS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
-}
+const POLL: Duration = Duration::from_millis(50);
 
-struct Collect;
+/// The warnings of one Python thread's calls, and of the threads that compile for them.
+#[derive(Clone, Default)]
+struct Warnings(Arc<Mutex<Vec<String>>>);
 
-impl<S: Subscriber> Layer<S> for Collect {
+impl<S: Subscriber> Layer<S> for Warnings {
     fn on_event(&self, event: &Event, _: Context<S>) {
         event.record(&mut |_: &Field, message: &dyn std::fmt::Debug| {
-            WARNINGS.with_borrow_mut(|warnings| warnings.push(format!("{message:?}")));
+            self.0.lock().push(format!("{message:?}"));
         });
     }
 }
 
+thread_local! {
+    static LISTENER: (Warnings, Dispatch) = {
+        let warnings = Warnings::default();
+        (warnings.clone(), tracing_subscriber::registry().with(LevelFilter::WARN).with(warnings).into())
+    };
+    /// What a signal's handler raised while this thread waited.
+    static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+fn is_interrupted() -> bool {
+    let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+    raised.map(|error| RAISED.set(Some(error))).is_some()
+}
+
 /// Works without the interpreter's lock.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> tf2hlo::Result<T> + Send) -> PyResult<T> {
-    static LISTEN: Once = Once::new();
-    LISTEN.call_once(|| {
-        let _ = tracing::subscriber::set_global_default(
-            tracing_subscriber::registry().with(LevelFilter::WARN).with(Collect),
-        );
-    });
-    let outcome = py.detach(work);
-    for warning in WARNINGS.take() {
+    let (warnings, listener) = LISTENER.with(Clone::clone);
+    tf2hlo_runtime::poll_for_interrupts(is_interrupted);
+    let outcome = py.detach(|| tracing::dispatcher::with_default(&listener, work));
+    RAISED.take().map_or(Ok(()), Err)?;
+    let warnings = std::mem::take(&mut *warnings.0.lock());
+    for warning in warnings {
         py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
     }
     outcome.or_else(|error| {
@@ -46,5 +61,28 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> tf2hlo::Result<T> + 
         };
         raised.value(py).setattr("kind", format!("{:?}", error.kind()).to_lowercase())?;
         Err(raised)
+    })
+}
+
+/// Like [`detached`], on a thread of its own, which Ctrl-C leaves to finish unheeded.
+pub fn interruptible<T: Send + 'static>(
+    py: Python,
+    work: impl FnOnce() -> tf2hlo::Result<T> + Send + 'static,
+) -> PyResult<T> {
+    detached(py, || {
+        let ((sender, receiver), listener) =
+            (mpsc::channel(), tracing::dispatcher::get_default(Clone::clone));
+        let failed = |why: String| tf2hlo::Error::from(tf2hlo_runtime::Error::Device(why));
+        let work = move || drop(sender.send(tracing::dispatcher::with_default(&listener, work)));
+        std::thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn(work)
+            .map_err(|error| failed(error.to_string()))?;
+        loop {
+            match receiver.recv_timeout(POLL) {
+                Err(RecvTimeoutError::Timeout) if !is_interrupted() => {}
+                outcome => return outcome.unwrap_or_else(|error| Err(failed(error.to_string()))),
+            }
+        }
     })
 }

@@ -13,7 +13,7 @@ use tf2hlo::{
 };
 
 use arrays::{Given, Returned};
-use errors::{CheckError, Error, detached};
+use errors::{CheckError, Error, detached, interruptible};
 
 /// A model's path, and the tags or the fetches that select a part of it.
 #[derive(FromPyObject)]
@@ -81,7 +81,7 @@ impl Loaded {
 
     fn run<'py>(&self, py: Python<'py>, name: &str, inputs: Vec<Given>) -> PyResult<Vec<Returned<'py>>> {
         let inputs = arrays::tensors(py, inputs)?;
-        Ok(arrays::arrays(py, detached(py, || self.model.run(Some(name), &inputs))?))
+        arrays::arrays(py, detached(py, || self.model.run(Some(name), &inputs))?)
     }
 
     fn warm_up(&self, py: Python, name: &str, inputs: Vec<Given>) -> PyResult<()> {
@@ -90,7 +90,7 @@ impl Loaded {
     }
 
     fn state<'py>(&self, py: Python<'py>) -> PyResult<Vec<Returned<'py>>> {
-        Ok(arrays::arrays(py, detached(py, || self.model.state())?))
+        arrays::arrays(py, detached(py, || self.model.state())?)
     }
 
     fn set_state(&self, py: Python, state: Vec<Given>) -> PyResult<()> {
@@ -143,11 +143,12 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
         requests.push(request);
     }
     let precision = precision(&build.precision)?;
-    detached(py, || {
+    let bundle = interruptible(py, move || {
         let targets = build.targets.iter().map(|name| Ok(name.parse::<Target>()?.with_precision(precision)));
         let targets = targets.collect::<Result<Vec<_>, tf2hlo_runtime::Error>>()?;
-        Ok(source.open()?.compile_for(&targets, &requests, build.plugin.as_deref())?.write(output)?)
-    })
+        source.open()?.compile_for(&targets, &requests, build.plugin.as_deref())
+    })?;
+    detached(py, || Ok(bundle.write(output)?))
 }
 
 #[pyfunction]

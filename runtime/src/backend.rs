@@ -82,6 +82,8 @@ impl Backend {
 
     /// Compiles a program that was lowered for this target.
     pub fn compile(&self, program: Program) -> Result<Entry> {
+        crate::fork::check()?;
+        let _running = crate::exit::delay();
         note_caveat(self.target.platform(), &program);
         let Code { bytes, memory } = self.machine_code(&program)?;
         let (target, machine) = (self.target.to_string(), self.machine.clone());

@@ -15,6 +15,7 @@ mod entry;
 mod environment;
 mod error;
 mod exit;
+mod fork;
 mod instance;
 mod machine;
 mod pjrt;
@@ -33,6 +34,6 @@ pub use {
     backend::Backend,
     device::{Description, Engine, Object},
     entry::Entry,
-    instance::{Compiler, Fit, Instance, Wanted},
+    instance::{Compiler, Fit, Instance, Wanted, poll_for_interrupts},
     session::{Executable, Session},
 };

@@ -83,6 +83,21 @@ fn programs_for_all_shapes_hold_the_same_prepared_weights() {
 }
 
 #[test]
+fn a_program_that_needs_more_memory_than_there_is_is_refused() {
+    let folder = Folder::with("counter");
+    folder.write(
+        "model.mlir",
+        r#"func.func @main(%x: tensor<2xf32>) -> tensor<*xf32> {
+          %shape = "tf.Const"() {value = dense<[300000, 400000, 2]> : tensor<3xi32>} : () -> tensor<3xi32>
+          %y = "tf.BroadcastTo"(%x, %shape) : (tensor<2xf32>, tensor<3xi32>) -> tensor<*xf32>
+          return %y : tensor<*xf32>
+        }"#,
+    );
+    let error = load(&folder, "model.mlir").run(None, &vector("arg0", &[1.0, 2.0])).unwrap_err().to_string();
+    assert!(error.contains("cannot run `main`") && error.contains("out of memory"), "{error}");
+}
+
+#[test]
 fn warming_up_changes_no_variable() {
     // The old bundle's code asks to write its variables in place.
     for path in ["models/counter/model", "formats/2/counter.hlopkg"] {

@@ -121,8 +121,9 @@ fn wrong_names_and_ranges_are_explained() {
     compile("--shape in_*=2,4 --range batch=1..2").is_refused(&["`batch`", "no --shape"]);
     compile("--shape in_*=n,4 --range n=5..2").is_refused(&["5..2"]);
     compile("--shape in_*=n --range n=1..2").is_refused(&["in_x", "[?,?]"]);
+    compile("--shape in_*=?,4").is_refused(&["unknown sizes", "name"]);
     compile("--shape out_*=n,4 --range n=1..2").is_refused(&["no input `out_*`"]);
-    for options in ["--shape in_x=Nx4", "--shape in_x=?,4", "--shape in_*=n,4 --range n=4"] {
+    for options in ["--shape in_x=Nx4", "--shape in_*=n,4 --range n=4"] {
         assert_eq!(compile(options).status, Some(2), "{options}");
     }
 }

@@ -98,6 +98,11 @@ pub trait Engine: Send + Sync {
         None
     }
 
+    /// The bytes of this machine's own memory that a call takes besides its arguments, if it is known.
+    fn host_memory(&self, _executable: &Object) -> Option<u64> {
+        None
+    }
+
     fn serialize(&self, _executable: &Object) -> Result<Code> {
         Err(Error::Device("this back end cannot save machine code".into()))
     }

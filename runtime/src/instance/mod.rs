@@ -1,13 +1,13 @@
 //! A model on a device. Every call, of a bundle or of a model that is compiled on demand, goes
 //! through [`Instance::run`].
 
+mod background;
 mod plan;
 mod programs;
 mod waste;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use itertools::Itertools;
@@ -17,17 +17,20 @@ use tf2hlo_tensor::Tensors;
 
 use crate::session::Transaction;
 use crate::{Bundle, Device, Entry, Error, Session};
+use background::Background;
+pub use background::poll_for_interrupts;
 use plan::Launcher;
 use programs::{Programs, Slot};
 
 /// A program that an instance lacks.
-pub struct Wanted<'a> {
+#[derive(Clone)]
+pub struct Wanted {
     /// The name of the signature or of the cluster.
-    pub name: &'a str,
+    pub name: String,
     /// For a cluster, its plan and its index there.
-    pub cluster: Option<(&'a Arc<Plan>, usize)>,
-    pub device: &'a Device,
-    pub inputs: &'a Tensors,
+    pub cluster: Option<(Arc<Plan>, usize)>,
+    pub device: Device,
+    pub inputs: Tensors,
     pub fit: Fit,
 }
 
@@ -74,40 +77,17 @@ pub struct Instance<C> {
     plans: Vec<Arc<Plan>>,
     /// The ranges of sizes that a bundle was compiled for.
     ranges: Vec<Ranges>,
-    /// Runs a task on a thread of its own, unless one is running, and says whether it did.
-    background: Option<Box<Background<C>>>,
+    background: Option<Background<Self>>,
     /// By the signature's name and by which of its inputs a call gives. None is one program.
     launchers: OnceMap<(String, Vec<bool>), Box<Option<Launcher>>>,
     /// By the name of the signature or cluster.
     programs: OnceMap<String, Box<Programs>>,
 }
 
-type Task<C> = Box<dyn FnOnce(&Instance<C>) + Send>;
-type Background<C> = dyn Fn(Task<C>) -> bool + Send + Sync;
-
 impl<C: Compiler + Send + Sync + 'static> Instance<C> {
-    /// Lets the instance compile programs that fit better in the background, one at a time.
+    /// Lets the instance compile on other threads.
     pub fn with_background(self) -> Arc<Self> {
-        Arc::new_cyclic(|this| {
-            let (this, is_busy) = (this.clone(), Arc::new(AtomicBool::new(false)));
-            let start = move |task: Task<C>| {
-                let Some(this) = this.upgrade().filter(|_| !is_busy.swap(true, Ordering::SeqCst)) else {
-                    return false;
-                };
-                let (is_busy, subscriber) = (is_busy.clone(), tracing::dispatcher::get_default(Clone::clone));
-                let work = move || {
-                    tracing::dispatcher::with_default(&subscriber, || task(&this));
-                    is_busy.store(false, Ordering::SeqCst);
-                };
-                // Lowering recurses as deeply as the model's control flow nests.
-                std::thread::Builder::new()
-                    .name("tf2hlo-compile".into())
-                    .stack_size(8 << 20)
-                    .spawn(work)
-                    .is_ok()
-            };
-            Self { background: Some(Box::new(start)), ..self }
-        })
+        Arc::new_cyclic(|this| Self { background: Some(Background::new(this.clone())), ..self })
     }
 }
 
@@ -177,6 +157,7 @@ impl<C: Compiler> Instance<C> {
         inputs: &Tensors,
         transaction: &mut Transaction,
     ) -> Result<Tensors, C::Error> {
+        crate::fork::check()?;
         let Some(launcher) = self.launcher(signature, inputs)? else {
             return self.launch(&signature.name, None, self.session.device(), inputs, transaction);
         };
@@ -214,45 +195,52 @@ impl<C: Compiler> Instance<C> {
         inputs: &Tensors,
         transaction: &mut Transaction,
     ) -> Result<Tensors, C::Error> {
-        let programs = self.programs.get(name);
-        let programs = programs.unwrap_or_else(|| self.programs.insert(name.to_owned(), |_| Box::default()));
-        let slot = match programs.find(inputs).filter(|slot| slot.is_loaded()) {
-            Some(slot) => slot,
-            None => {
+        let wanted = |fit| {
+            let cluster = cluster.map(|(plan, index)| (plan.clone(), index));
+            Wanted { name: name.to_owned(), cluster, device: device.clone(), inputs: inputs.clone(), fit }
+        };
+        let programs = self.programs_of(name);
+        let slot = match programs.find(inputs) {
+            Some(slot) if slot.is_loaded() => slot,
+            found => {
                 transaction.let_others_write();
-                let compile = |fit| self.compile(&Wanted { name, cluster, device, inputs, fit });
-                // Whatever fails with open sizes either fails again without, or was due to them.
-                let compile = || match compile(Fit::Roomy) {
-                    Ok(Some(slot)) => Ok(Some(slot)),
-                    _ => compile(Fit::Exact),
-                };
-                match programs.find_or_compile(inputs, compile)? {
-                    Some(slot) => slot,
-                    None => return Err(self.not_compiled(name, programs, inputs, cluster.is_some()).into()),
+                if let (None, Some(background)) = (found, &self.background) {
+                    let wanted = wanted(Fit::Roomy);
+                    background.run_ahead(move |this| drop(this.find_or_compile(wanted)))?;
                 }
+                let slot = self.find_or_compile(wanted(Fit::Roomy))?;
+                slot.ok_or_else(|| self.not_compiled(name, programs, inputs, cluster.is_some()))?
             }
         };
         let (executable, start) = (slot.load(&self.session, device)?, Instant::now());
         let outputs = transaction.call(executable, inputs)?;
         let Some(background) = &self.background else { return Ok(outputs) };
         programs.count_call(&slot, inputs, start.elapsed(), |fit| {
-            let (name, device, inputs) = (name.to_owned(), device.clone(), inputs.clone());
-            let plan = cluster.map(|(plan, index)| (plan.clone(), index));
-            background(Box::new(move |this| {
-                let cluster = plan.as_ref().map(|(plan, index)| (plan, *index));
-                // If this fails, calls go on with the program that they have.
-                let slot =
-                    this.compile(&Wanted { name: &name, cluster, device: &device, inputs: &inputs, fit });
-                if let (Ok(Some(slot)), Some(programs)) = (slot, this.programs.get(&name)) {
-                    programs.add(slot);
+            let wanted = wanted(fit);
+            // If this fails, calls go on with the program that they have.
+            background.start(move |this| {
+                if let Ok(Some(slot)) = this.compile(&wanted) {
+                    this.programs_of(&wanted.name).add(slot);
                 }
-            }))
+            })
         });
         Ok(outputs)
     }
 
+    fn programs_of(&self, name: &str) -> &Programs {
+        self.programs.get(name).unwrap_or_else(|| self.programs.insert(name.to_owned(), |_| Box::default()))
+    }
+
+    fn find_or_compile(&self, wanted: Wanted) -> Result<Option<Arc<Slot>>, C::Error> {
+        // Whatever fails with open sizes either fails again without, or was due to them.
+        self.programs_of(&wanted.name).find_or_compile(&wanted.inputs, || match self.compile(&wanted) {
+            Ok(Some(slot)) => Ok(Some(slot)),
+            _ => self.compile(&Wanted { fit: Fit::Exact, ..wanted.clone() }),
+        })
+    }
+
     fn compile(&self, wanted: &Wanted) -> Result<Option<Arc<Slot>>, C::Error> {
-        Slot::compile(&self.session, wanted.device, || self.compiler.compile(wanted))
+        Slot::compile(&self.session, &wanted.device, || self.compiler.compile(wanted))
     }
 
     /// Refuses a call that is outside all the ranges that there are for a signature or a cluster.

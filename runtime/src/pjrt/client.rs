@@ -16,6 +16,8 @@ pub struct Client {
     pub(super) handle: Shared,
     pub(super) platform: Platform,
     devices: Vec<Shared>,
+    /// The process that has its threads.
+    pub(super) process: u32,
 }
 
 impl Client {
@@ -26,13 +28,17 @@ impl Client {
         static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
         let mut clients = CLIENTS.lock();
         let key = (plugin.id(), platform, if platform == Platform::Cpu { count } else { 0 });
-        let client = clients.get(&key).and_then(Weak::upgrade);
+        let client = clients.get(&key).and_then(Weak::upgrade).filter(|it| it.process == std::process::id());
         let client = client.map_or_else(|| Self::new(plugin, platform, count), Ok)?;
         clients.insert(key, Arc::downgrade(&client));
         Ok(client)
     }
 
     fn new(plugin: Plugin, platform: Platform, count: usize) -> Result<Arc<Self>> {
+        if platform != Platform::Cpu {
+            // An accelerator's driver does not survive a fork at all.
+            crate::fork::check()?;
+        }
         let settings = platform.client_options(count);
         let options = values::encode(&settings);
         let create = ffi::ClientCreate {
@@ -42,7 +48,13 @@ impl Client {
         };
         // SAFETY: the options outlive the call.
         let client = unsafe { plugin.call(create) }?.client;
-        let mut owner = Self { plugin, handle: Shared(client), platform, devices: Vec::new() };
+        let mut owner = Self {
+            plugin,
+            handle: Shared(client),
+            platform,
+            devices: Vec::new(),
+            process: std::process::id(),
+        };
         // SAFETY: the client is alive, and owns the list of its devices.
         let devices = unsafe {
             let list = plugin.call(ffi::ClientAddressableDevices { client, ..Default::default() })?;
@@ -86,6 +98,10 @@ impl Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
+        // In a forked child, this would wait for the parent's threads.
+        if self.process != std::process::id() {
+            return;
+        }
         let client = self.handle.0;
         // SAFETY: whatever was made from the client holds it, so nothing of it is left.
         let _ = unsafe { self.plugin.call(ffi::ClientDestroy { client, ..Default::default() }) };

@@ -130,6 +130,18 @@ impl Executable {
         Ok(assigned.iter().eq(devices.iter().map(|device| &device.0)))
     }
 
+    /// The bytes that a call allocates for its results and what it computes on the way.
+    pub fn working_memory(&self) -> Option<u64> {
+        let plugin = self.client.plugin;
+        // SAFETY: the executable is alive during `inspect`.
+        let stats = self.inspect(|executable| unsafe {
+            plugin.call(ffi::MemoryStats { executable, ..Default::default() })
+        });
+        stats
+            .ok()
+            .and_then(|it| it.temp_size_in_bytes.saturating_add(it.output_size_in_bytes).try_into().ok())
+    }
+
     pub fn code(&self) -> Result<Code> {
         // SAFETY: the executable is alive during `inspect`.
         self.inspect(|executable| unsafe { Code::read(self.client.plugin, executable) })
@@ -175,6 +187,10 @@ impl Executable {
 
 impl Drop for Executable {
     fn drop(&mut self) {
+        // In a forked child, a thread of the parent's may have left it half changed.
+        if self.client.process != std::process::id() {
+            return;
+        }
         let request = ffi::LoadedDestroy { executable: self.handle.0, ..Default::default() };
         // SAFETY: this owns the handle.
         let _ = unsafe { self.client.plugin.call(request) };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use itertools::Itertools;
+use once_cell::sync::OnceCell;
 use tf2hlo_program::Program;
 use tf2hlo_targets::Platform;
 use tf2hlo_tensor::{Tensor, TensorType};
@@ -14,6 +15,9 @@ use crate::{Error, Result};
 pub struct Group {
     client: Arc<Client>,
     devices: Vec<Shared>,
+    ordinals: Vec<usize>,
+    /// What stands for it in a forked child.
+    in_child: OnceCell<Box<Self>>,
 }
 
 impl Group {
@@ -24,7 +28,16 @@ impl Group {
 
     fn of(client: Arc<Client>, ordinals: &[usize]) -> Result<Self> {
         let devices = ordinals.iter().map(|&ordinal| client.device(ordinal)).try_collect()?;
-        Ok(Self { client, devices })
+        Ok(Self { client, devices, ordinals: ordinals.to_vec(), in_child: OnceCell::new() })
+    }
+
+    /// The same devices, of a client whose threads are in this process.
+    fn here(&self) -> Result<&Self> {
+        let Client { plugin, platform, process, .. } = *self.client;
+        if process == std::process::id() {
+            return Ok(self);
+        }
+        self.in_child.get_or_try_init(|| Self::open(plugin, platform, &self.ordinals).map(Box::new))?.here()
     }
 
     fn options(&self, program: &Program) -> Result<Vec<u8>> {
@@ -68,7 +81,8 @@ impl Engine for Group {
     }
 
     fn upload(&self, device: usize, tensor: &Tensor) -> Result<Object> {
-        Buffer::upload(&self.client, self.devices[device], tensor).map(Object::new)
+        let here = self.here()?;
+        Buffer::upload(&here.client, here.devices[device], tensor).map(Object::new)
     }
 
     fn take(&self, result: Object, ty: &TensorType) -> Result<Tensor> {
@@ -87,12 +101,13 @@ impl Engine for Group {
     }
 
     fn compile(&self, program: &Program) -> Result<Object> {
-        self.assigned(Executable::compile(&self.client, program, &self.options(program)?)?)
+        let here = self.here()?;
+        here.assigned(Executable::compile(&here.client, program, &self.options(program)?)?)
     }
 
     fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>> {
         let arguments: Vec<_> = arguments.iter().map(|buffer| buffer.get()).try_collect()?;
-        let results = executable.get::<Executable>()?.execute(&self.devices, &arguments)?;
+        let results = executable.get::<Executable>()?.execute(&self.here()?.devices, &arguments)?;
         Ok(results.into_iter().map(Object::new).collect())
     }
 
@@ -103,12 +118,21 @@ impl Engine for Group {
         Some([versions.into_bytes(), self.options(program).ok()?].concat())
     }
 
+    fn host_memory(&self, executable: &Object) -> Option<u64> {
+        executable
+            .get::<Executable>()
+            .ok()
+            .filter(|_| self.client.platform == Platform::Cpu)?
+            .working_memory()
+    }
+
     fn serialize(&self, executable: &Object) -> Result<Code> {
         executable.get::<Executable>()?.code()
     }
 
     fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
         let options = if program.mesh.is_some() { self.options(program)? } else { Vec::new() };
-        self.assigned(Executable::deserialize(&self.client, program, bytes, &options)?)
+        let here = self.here()?;
+        here.assigned(Executable::deserialize(&here.client, program, bytes, &options)?)
     }
 }

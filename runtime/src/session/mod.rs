@@ -12,10 +12,10 @@ use std::sync::{Arc, Weak};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use tf2hlo_program::{Argument, Layout, Mesh, Program};
-use tf2hlo_tensor::{Tensor, TensorType};
+use tf2hlo_tensor::{Tensor, TensorType, memory};
 
 use crate::device::{Engine, Object};
-use crate::{Device, Entry, Result};
+use crate::{Device, Entry, Error, Result};
 use array::Array;
 pub use variables::Transaction;
 
@@ -81,6 +81,11 @@ impl Session {
         let _span = tracing::info_span!("upload weights").entered();
         let (engine, mut weights) = (device.engine_for(&program)?, Vec::new());
         let mesh = program.mesh_or_single();
+        let needed = engine.host_memory(&code).unwrap_or(0) as usize;
+        memory::check(needed.saturating_mul(mesh.devices.len())).map_err(|why| {
+            let (name, inputs) = (&program.signature, program.describe_inputs());
+            Error::Device(format!("cannot run `{name}` for {inputs}: {why}\nhelp: use smaller inputs"))
+        })?;
         self.weights.lock().retain(|_, weight| weight.strong_count() > 0);
         for (argument, (_, layout)) in program.arguments.iter().zip(&mesh.arguments) {
             if let Argument::Weight { value, .. } = argument {

@@ -81,12 +81,14 @@ impl Session {
 
     /// Copies the variables that calls have used, or that were set, from the device.
     pub fn state(&self) -> Result<Tensors> {
+        crate::fork::check()?;
         let arrays = self.variables.current.lock().arrays.clone();
         arrays.iter().map(|(name, array)| Ok((name.clone(), array.to_host()?))).collect()
     }
 
     /// Sets some of the model's `variables`. Nothing changes unless every tensor fits.
     pub fn set_state(&self, variables: &[Port], state: &Tensors) -> Result<()> {
+        crate::fork::check()?;
         let mut transaction = Transaction::new(self, Mode::Optimistic);
         for (name, tensor) in state {
             match variables.iter().find(|port| port.name == *name) {

@@ -1,0 +1,25 @@
+//! Noticing that the process is a forked child, which has none of its parent's threads.
+//!
+//! XLA's and our kernels' threads start with the first compile or call. A child that was forked before
+//! that makes a client of its own. One that was forked later would wait for them for ever.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use crate::{Error, Result};
+
+/// The process in which those threads were started, or zero.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+
+/// To be called before anything that may start those threads or wait for them.
+pub fn check() -> Result<()> {
+    let own = std::process::id();
+    match OWNER.compare_exchange(0, own, Relaxed, Relaxed) {
+        Err(owner) if owner != own => Err(Error::Device(
+            "this process was forked from one that had already compiled or called a model, and XLA's threads \
+             do not survive a fork\n\
+             help: start workers with the `spawn` method, or fork before the first call"
+                .to_owned(),
+        )),
+        _ => Ok(()),
+    }
+}
