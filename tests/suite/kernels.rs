@@ -6,7 +6,7 @@ use std::path::Path;
 use itertools::Itertools;
 use tf2hlo::{Tensor, Tensors, io};
 
-use crate::support::{Ended, binary, difference, tf2hlo};
+use crate::support::{Ended, binary, difference, fixture, tf2hlo};
 
 const CALL: &str = "tf2hlo.kernel.v1";
 const IMAGE: [i64; 4] = [2, 24, 24, 32];
@@ -115,25 +115,18 @@ fn kernels_give_the_answers_of_plain_ops() {
 
 const ANY: &str = "tensor<*xf32>";
 
-/// Runs a function of `%x` with room for 5 more on its open axes, and NaN wherever a kernel skips. The
-/// answer must be that of plain ops on the exact sizes, and there must be so many kernels.
-fn check_padded(g: Graph, [x, y]: [&Value; 2], dims: &[i64], kernels: usize) {
+/// Runs a model with room for 5 more on its open axes, and NaN wherever a kernel skips. The answer must
+/// be that of plain ops on the exact sizes, and there must be so many kernels.
+fn check_padded(model: &Path, inputs: &Path, kernels: usize) {
     let scratch = tempfile::tempdir().unwrap();
-    let [model, inputs, outputs] = ["model.mlir", "in.npz", "out.npz"].map(|name| scratch.path().join(name));
-    let body = g.0.join("\n");
-    fs::write(
-        &model,
-        format!("func.func @main(%x: {}) -> {ANY} {{\n{body}\nreturn {} : {ANY}\n}}", x.1, y.0),
-    )
-    .unwrap();
-    io::write(&inputs, &Tensors::from([("arg0".to_owned(), noise(dims, 0, 2.0))])).unwrap();
+    let outputs = scratch.path().join("outputs.npz");
     let dump = format!("--xla_dump_to={} --xla_dump_hlo_as_text", scratch.path().display());
     let padded = [("TF2HLO_TEST_PADDING", "5,kernels"), ("XLA_FLAGS", &dump), ("TF2HLO_CACHE", "off")];
     let [with, without] = [&padded[..], &[("TF2HLO_KERNELS", "0")]].map(|variables| {
         let mut run = binary();
-        run.envs(variables.iter().copied()).arg("run").arg(&model);
-        Ended::of(run.arg("--inputs").arg(&inputs).arg("-o").arg(&outputs)).succeeds();
-        let result = &io::read(&outputs).unwrap()["result0"];
+        run.envs(variables.iter().copied()).arg("run").arg(model);
+        Ended::of(run.arg("--inputs").arg(inputs).arg("-o").arg(&outputs)).succeeds();
+        let result = &io::read(&outputs).unwrap()[0];
         Tensor::new(result.dims(), &result.values::<f32>().unwrap()).unwrap()
     });
     assert!(without.values::<f32>().unwrap().iter().all(|number| number.is_finite()));
@@ -142,6 +135,24 @@ fn check_padded(g: Graph, [x, y]: [&Value; 2], dims: &[i64], kernels: usize) {
     let programs = files.filter(|path| path.to_string_lossy().ends_with("before_optimizations.txt"));
     let text: String = programs.map(|path| fs::read_to_string(path).unwrap()).collect();
     assert_eq!(text.matches(CALL).count(), kernels);
+}
+
+impl Graph {
+    /// Checks the function from `x`, with these sizes, to `y`.
+    fn check_padded(self, [x, y]: [&Value; 2], dims: &[i64], kernels: usize) {
+        let scratch = tempfile::tempdir().unwrap();
+        let [model, inputs] = ["model.mlir", "inputs.npz"].map(|name| scratch.path().join(name));
+        let body = format!("{}\nreturn {} : {ANY}", self.0.join("\n"), y.0);
+        fs::write(&model, format!("func.func @main(%x: {}) -> {ANY} {{\n{body}\n}}", x.1)).unwrap();
+        io::write(&inputs, &Tensors::from([("arg0".to_owned(), noise(dims, 0, 2.0))])).unwrap();
+        check_padded(&model, &inputs, kernels);
+    }
+}
+
+#[test]
+fn kernels_skip_the_padding_of_a_recurrent_layer() {
+    // The inputs' projection, and the loop.
+    check_padded(&fixture("models/recurrent/model"), &fixture("models/recurrent/inputs.npz"), 2);
 }
 
 #[test]
@@ -170,7 +181,7 @@ fn kernels_skip_the_padding_of_images() {
     let (y, size) = (g.unary("Relu", &y), g.ints(&[31, 9]));
     let y = op(&mut g, "ResizeBilinear", &[&y, &size], "half_pixel_centers = true");
     // Three layers, four phases and their interleaving, and two axes to resize.
-    check_padded(g, [&x, &y], &[2, 18, 22, 32], 10);
+    g.check_padded([&x, &y], &[2, 18, 22, 32], 10);
 }
 
 #[test]
@@ -191,7 +202,7 @@ fn kernels_skip_the_padding_of_sequences() {
     let y = op(&mut g, "BatchMatMulV2", &[&y, &x], "adj_y = true");
     let y = g.unary("Softmax", &y);
     // A product, attention, a normalization and a softmax.
-    check_padded(g, [&x, &y], &[3, 21, 32], 4);
+    g.check_padded([&x, &y], &[3, 21, 32], 4);
 }
 
 #[test]
