@@ -12,8 +12,8 @@
 //! tf2hlo run assorted/model --signature noise --seed 7 --save-state noise.safetensors
 //! ```
 //!
-//! The bundles that have files of inputs beside them came from `tests/fixtures/make_formats.py` and the
-//! binary of version 0.1.0. `formats/coverage.rs` checks that the bundles together use the whole format.
+//! The bundles that have files of inputs beside them came from `tests/fixtures/make_formats.py`.
+//! `formats/coverage.rs` checks that those of format 2 together use the whole format.
 //!
 //! On a processor that their machine code does not fit, their StableHLO is compiled instead.
 
@@ -118,11 +118,11 @@ fn bundles_keep_their_plans_kernels_and_devices() {
 
 /// Makes each recorded call of a bundle, in order, and compares with TensorFlow's outputs.
 fn replay(bundle: &str, extension: &str, calls: usize) {
-    let model = load(&fixture(&format!("formats/2/{bundle}.hlopkg")));
+    let model = load(&fixture(&format!("formats/{bundle}.hlopkg")));
     let signature = model.signature(None).unwrap();
     for call in 0..calls {
         let read = |kind: &str, ports: &[Port]| -> Tensors {
-            let saved = io::read(fixture(&format!("formats/2/{bundle}-{call}.{kind}.{extension}"))).unwrap();
+            let saved = io::read(fixture(&format!("formats/{bundle}-{call}.{kind}.{extension}"))).unwrap();
             ports
                 .iter()
                 .map(|port| (port.name.clone(), saved[&port.name].convert(port.dtype).unwrap()))
@@ -136,12 +136,21 @@ fn replay(bundle: &str, extension: &str, calls: usize) {
 #[test]
 fn every_kind_of_kernel_call_keeps_its_meaning() {
     for bundle in ["activations", "windows", "chains", "layers", "recurrence"] {
-        replay(bundle, "npz", 1);
+        replay(&format!("2/{bundle}"), "npz", 1);
     }
 }
 
 /// The later calls have other shapes, so their clusters are compiled from the text in the bundle.
 #[test]
 fn every_kind_of_plan_step_keeps_its_meaning() {
-    replay("steps", "json", 3);
+    replay("2/steps", "json", 3);
+}
+
+#[test]
+fn bundles_keep_their_ranges_and_their_kernels_skip_the_padding() {
+    replay("3/open_images", "npz", 2);
+    replay("3/open_sequences", "npz", 2);
+    let too_long = [("x".to_owned(), Tensor::new(&[3, 33, 16], &[0.0_f32; 3 * 33 * 16]).unwrap())].into();
+    let error = load(&fixture("formats/3/open_sequences.hlopkg")).run(None, &too_long).unwrap_err();
+    assert!(error.to_string().contains("range of 17..32"), "{error}");
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use itertools::{Itertools, iproduct};
-use tf2hlo::{Bundle, Device, ErrorKind, LoadedBundle, Model, Request, Tensor, Tensors, io};
+use tf2hlo::{Bundle, Device, ErrorKind, LoadedBundle, Model, Request, Tensor, Tensors};
 
 use crate::cli::Folder;
 use crate::loaded::threads::{PATIENCE, holding, watching};
@@ -206,17 +206,6 @@ fn a_size_that_an_input_gives_by_its_value_stays_open_too() {
         assert_eq!(*outputs["z"].values::<f32>().unwrap(), vec![7.0; count as usize]);
     };
     assert_eq!(count_waits(|| [30, 9].into_iter().chain(1..=32).for_each(check)), 2);
-}
-
-#[test]
-fn a_frozen_bundle_keeps_its_ranges() {
-    let bundle =
-        Bundle::open(fixture("formats/3/ranges.hlopkg")).unwrap().load(&Device::open("cpu").unwrap());
-    let [inputs, expected] =
-        ["inputs", "expected"].map(|it| io::read(fixture(&format!("models/cnn/{it}.npz"))).unwrap());
-    assert_close(&bundle.run(None, &inputs).unwrap(), &expected);
-    let too_many = [("image".to_owned(), counting(&[5, 9, 9, 3]))].into();
-    assert!(bundle.run(None, &too_many).unwrap_err().to_string().contains("range of 1..4"));
 }
 
 /// Checks a bundle for `in_x` of each length from 2 to 20, which is too many for a node to pin.
