@@ -39,8 +39,15 @@ fn of_function<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, symbol: usize) -> Inde
     }
     rewrite::remove_dead(b.entry());
     let (assumed, function) = (b.assumed_values(), b.close_symbols());
-    let is_input = |&value: &_| matches!(b.meaning(value), Some(Argument::Input { .. }));
-    let inputs = b.entry().arguments().into_iter().filter(is_input).collect();
+    let mut inputs = Vec::new();
+    for value in b.entry().arguments() {
+        let Some(Argument::Input { name }) = b.meaning(value) else { continue };
+        let has_rows = function.sizes_of(value).iter().any(|size| size.symbols().contains(&symbol));
+        if has_rows && b.fixed_input(&name).is_some() {
+            return Independence::WholeBatch(format!("the elements of input `{name}` decide a size"));
+        }
+        inputs.push(value);
+    }
     let (flows, mut axes) = (Flows::of(b, &function, symbol, inputs, assumed), Vec::new());
     for (outcome, value) in draft.outcomes.iter().zip(b.entry().yielded()) {
         let Outcome::Output(name) = outcome else { continue };

@@ -204,3 +204,19 @@ fn a_batch_that_the_model_declares_or_spells_out_is_split() {
         assert_eq!(super::call(&program, &inputs), expected);
     }
 }
+
+#[test]
+fn an_input_that_is_a_shape_gets_no_more_rows() {
+    let model = open(&with_mlir(
+        r#"func.func @main(%dims: tensor<?xi32>) -> !F {
+          %one = "tf.Const"() {value = dense<1.0> : tensor<f32>} : () -> !F
+          %y = "tf.Fill"(%dims, %one) : (tensor<?xi32>, !F) -> !F
+          return %y : !F
+        }"#,
+    ));
+    let mut request = Request::default();
+    (request.inputs, request.replicas) = (arguments([Tensor::new(&[3], &[2, 1, 3]).unwrap()]), 2);
+    let program = model.lower(&request).unwrap();
+    assert_eq!(program.inputs[0].ty.dims, [3]);
+    assert_eq!(super::call(&program, &request.inputs)["result0"].dims(), [2, 1, 3]);
+}
