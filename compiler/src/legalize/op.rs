@@ -223,7 +223,7 @@ impl<'c> Op<'c> {
             if let (Type::Tensor(element, shape), Item::Tensor(value)) = (declared.ty(), result) {
                 ensure!(
                     element.dtype() == Some(value.dtype())
-                        && (self.lowering.job.mode.resized || admits(&shape, &value.sizes())),
+                        && (self.lowering.job.mode.resized || admits(shape, &value.sizes())),
                     "it gives {value}, but declares {}",
                     declared.ty()
                 );
