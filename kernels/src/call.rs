@@ -118,10 +118,17 @@ impl Kernel {
         let is_wide = outputs >= PANEL && parts.iter().all(|part| part.dims[3] >= PANEL);
         let is_whole = self.parts == 1 && parts[0].shifts == [0; 2];
         let by_channel = is_wide && is_whole && channels == outputs && !self.residual && !self.gate;
+        let (sizes, cuts) = match *sizes {
+            [_, _, _, _, _, top, left] => (&sizes[..5], [top, left].map(|cut| cut as isize)),
+            _ => (sizes, [0; 2]),
+        };
         let [images, down, across, height, width] =
             true_sizes(sizes, [dims[0], rows.length, columns.length, dims[1], dims[2]])?;
-        let is_pointwise =
-            is_whole && self.axes == [dims[1], dims[2]].map(Axis::unit) && height <= down && width <= across;
+        let is_pointwise = is_whole
+            && self.axes == [dims[1], dims[2]].map(Axis::unit)
+            && cuts == [0; 2]
+            && height <= down
+            && width <= across;
         let panels = outputs.div_ceil(PANEL);
         let packed = [[panels, rows.taps * columns.taps, channels, PANEL], [1, 1, panels, PANEL]].map(Some);
         let (fits, [weights, bias], transformed) = match self.method {
@@ -162,7 +169,10 @@ impl Kernel {
         };
         let call = Call {
             kernel: Self {
-                axes: [Axis { length: down, ..rows }, Axis { length: across, ..columns }],
+                axes: [
+                    Axis { length: down, before: rows.before - cuts[0], ..rows },
+                    Axis { length: across, before: columns.before - cuts[1], ..columns },
+                ],
                 ..*self
             },
             parts,

@@ -9,7 +9,8 @@ use crate::Activation;
 /// pooling; the transformed weights of [`Method::Winograd`]; the residual; and the gate.
 ///
 /// Its true sizes are the batch, the image's height and width, and the result's height and width. What
-/// lies past the image's counts as the window's own padding.
+/// lies past the image's counts as the window's own padding. Two more may follow, which are taken off
+/// [`Axis::before`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Kernel {
     pub method: Method,

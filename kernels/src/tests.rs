@@ -292,9 +292,20 @@ fn kernels_neither_read_nor_write_padding() {
         let operands = padded.operands();
         exact.assert_within(more, &padded.run_within(&operands, &case.sizes()).unwrap());
         assert!(
-            padded.run_within(&operands, &[-1, 0, 0, 1, i32::MAX]).unwrap().iter().all(|&x| x == UNWRITTEN)
+            padded
+                .run_within(&operands, &[-1, 1, i32::MAX, 1, i32::MAX])
+                .unwrap()
+                .iter()
+                .all(|&x| x == UNWRITTEN)
         );
         assert!(padded.run_within(&operands, &[1; 4]).is_err());
+        if !case.kernel.gate {
+            let mut shifted = padded;
+            shifted.kernel.axes[0].before += 1;
+            shifted.kernel.axes[1].before += 2;
+            let sizes = [&case.sizes()[..], &[1, 2]].concat();
+            exact.assert_within(more, &shifted.run_within(&operands, &sizes).unwrap());
+        }
     }
 }
 

@@ -185,6 +185,21 @@ fn kernels_skip_the_padding_of_images() {
 }
 
 #[test]
+fn strided_windows_start_where_the_true_sizes_say() {
+    for dims in [[2, 18, 21, 32], [1, 19, 20, 32]] {
+        let (mut g, x) = (Graph::default(), ("%x".to_owned(), "tensor<?x?x?x32xf32>".to_owned()));
+        let (window, dense, depthwise) = (
+            r#"padding = "SAME", strides = [1, 2, 2, 1]"#,
+            g.weights(&[3, 3, 32, 32]),
+            g.weights(&[5, 5, 32, 1]),
+        );
+        let y = g.op("Conv2D", &[&x, &dense], window, ANY.into());
+        let y = g.op("DepthwiseConv2dNative", &[&y, &depthwise], window, ANY.into());
+        g.check_padded([&x, &y], &dims, 2);
+    }
+}
+
+#[test]
 fn kernels_skip_the_padding_of_sequences() {
     let (mut g, x) = (Graph::default(), ("%x".to_owned(), "tensor<?x?x32xf32>".to_owned()));
     let op = |g: &mut Graph, name, operands: &[&Value], attrs: &str| g.op(name, operands, attrs, ANY.into());

@@ -236,11 +236,9 @@ impl<'c> Padder<'c> {
             amounts[axis] = [most, after, between[axis]];
             shifts.push((axis, Expr::from(most).minus(&before[axis]).ok_or_else(too_complex)?, wanted));
         }
-        // A kernel can take over fixed amounts. With others, there may be no op left to read a mask.
-        let is_fixed =
-            |&axis: &usize| sizes[axis].minus(&own[axis]).and_then(|it| it.as_constant()).is_some();
-        let is_plain = padded.iter().all(is_fixed) && amounts.as_flattened().iter().any(|&amount| amount > 0);
-        x = if is_plain { self.mask(x, &padded, fill)? } else { self.fill(x, &padded, fill)? };
+        // Without any amount, there is no op left to read a mask.
+        let adds = amounts.as_flattened().iter().any(|&amount| amount > 0);
+        x = if adds { self.mask(x, &padded, fill)? } else { self.fill(x, &padded, fill)? };
         x.value = x.value.pad(fill, &amounts)?;
         for (axis, shift, wanted) in shifts {
             x.value = self.window(x.value, axis, &self.simplify(&shift), wanted)?;

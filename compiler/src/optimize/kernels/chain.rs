@@ -37,8 +37,11 @@ fn joined(result: Value) -> Rewritten {
     if !fits || Chain::decode(&code).is_none() {
         return Ok(None);
     }
+    // A chain takes five sizes for each kernel, and so no padding that depends on them.
     let sizes = match [&mut earlier, &mut operands].map(|all| all.pop_if(|last| last.dtype() == DType::I32)) {
-        [Some(first), Some(second)] => vec![result.builder().concat(&[first, second], 0)?],
+        [Some(first), Some(second)] if first.count() % 5 == 0 && second.count() % 5 == 0 => {
+            vec![result.builder().concat(&[first, second], 0)?]
+        }
         [None, None] => Vec::new(),
         _ => return Ok(None),
     };

@@ -51,7 +51,8 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
         let is_depthwise = inputs == 1 && columns == how.feature_groups && columns >= LANES;
         return if is_depthwise { depthwise(image, filter, sum) } else { Ok(()) };
     }
-    let is_pointwise = image.axes == [height, width].map(|size| Axis::unit(size as usize));
+    let is_pointwise =
+        image.cuts.is_none() && image.axes == [height, width].map(|size| Axis::unit(size as usize));
     let gate = if is_pointwise { image.take_gate()? } else { None };
     let mut operands = if gate.is_some() { vec![image.value] } else { image.parts()? };
     let is_wide = columns >= LANES && operands.iter().all(|part| part.dims()[3] >= LANES);

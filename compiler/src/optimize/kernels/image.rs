@@ -2,6 +2,7 @@
 
 use itertools::{Itertools, izip};
 use tf2hlo_kernels::{Axis, Kernel, Method};
+use tf2hlo_tensor::DType;
 
 use crate::builder::Value;
 use crate::error::Result;
@@ -18,6 +19,8 @@ pub struct Image<'c> {
     pub axes: [Axis; 2],
     /// The true batch, height and width, and the true height and width of the result.
     pub sizes: [Length<'c>; 5],
+    /// How much of the padding before each axis is left out, if that depends on the sizes.
+    pub cuts: Option<[Length<'c>; 2]>,
 }
 
 impl<'c> Image<'c> {
@@ -41,7 +44,7 @@ impl<'c> Image<'c> {
         let [batch, height, width] = [0, 1, 2].map(|axis| masked.length(axis));
         let positions = |axis: usize, length: Length<'c>| length.positions(value.builder(), windows[axis]);
         let sizes = [batch, height, width, positions(0, height)?, positions(1, width)?];
-        Self { value, axes, sizes }.within_limits()
+        Self { value, axes, sizes, cuts: None }.within_limits()
     }
 
     pub fn is_open(&self) -> bool {
@@ -49,7 +52,10 @@ impl<'c> Image<'c> {
     }
 
     pub fn sizes_operand(&self) -> Result<Option<Value<'c>>> {
-        sizes_operand(self.value.builder(), &self.sizes)
+        sizes_operand(
+            self.value.builder(),
+            &self.sizes.into_iter().chain(self.cuts.into_iter().flatten()).collect_vec(),
+        )
     }
 
     pub fn within_limits(self) -> Option<Self> {
@@ -58,17 +64,20 @@ impl<'c> Image<'c> {
 
     /// What this is a spatial padding of, and the number that it is padded with.
     pub fn unpadded(&self) -> Option<(Self, f32)> {
-        let Hlo::Pad { operand: value, fill, padding } = self.value.view() else { return None };
+        let (padded, cuts) = uncut(self.value);
+        let Hlo::Pad { operand: value, fill, padding } = padded.view() else { return None };
         let [[0, 0, 0], [top @ (0..), (0..), 0], [left @ (0..), (0..), 0], [0, 0, 0]] = padding[..] else {
             return None;
         };
         let (mut axes, mut sizes, masked, fill) = (self.axes, self.sizes, Masked::of(value), splat(fill)?);
-        for axis in [1, 2].into_iter().filter(|&axis| padding[axis] != [0; 3]) {
+        for axis in [1, 2].into_iter().filter(|&axis| padding[axis] != [0; 3] || cuts[axis - 1].is_open()) {
             let ([own, outer], b) = ([masked.length(axis), sizes[axis]], value.builder());
             sizes[axis] = match [own, outer].map(Length::is_open) {
                 // A slice that moves nothing may have shortened the padded image.
-                [true, true] => Length::open(own.value(b).min(outer.value(b) - padding[axis][0])),
-                [false, false] => own,
+                [true, true] => Length::open(
+                    own.value(b).min(outer.value(b) - padding[axis][0] + cuts[axis - 1].value(b)),
+                ),
+                [false, false] if !cuts[axis - 1].is_open() => own,
                 _ => return None,
             };
         }
@@ -76,7 +85,8 @@ impl<'c> Image<'c> {
         for (axis, &length, low) in izip!(&mut axes, &value.dims()[1..], [top, left]) {
             (axis.length, axis.before) = (length as usize, axis.before + low as isize);
         }
-        Some((Self { value, axes, sizes }.within_limits()?, fill))
+        let cuts = Some(cuts).filter(|cuts| cuts.iter().any(|cut| cut.is_open()));
+        Some((Self { value, axes, sizes, cuts }.within_limits()?, fill))
     }
 
     /// Takes out a factor that is the same for all pixels, as in squeeze-and-excitation.
@@ -107,6 +117,21 @@ impl<'c> Image<'c> {
             _ => Ok(vec![shrunk(self.value)?]),
         }
     }
+}
+
+/// What an image was cut from at run time, and its first row and column there. That is how `SAME` padding
+/// with a stride follows the true sizes.
+fn uncut<'c>(mut value: Value<'c>) -> (Value<'c>, [Length<'c>; 2]) {
+    let mut cuts = [Length::fixed(0); 2];
+    while let Hlo::DynamicSlice { operand, starts, sizes } = value.view()
+        && let Ok(axis @ (1 | 2)) = (0..4).filter(|&axis| sizes[axis] < operand.dims()[axis]).exactly_one()
+        && !cuts[axis - 1].is_open()
+        && starts[axis].dtype() == DType::I64
+    {
+        let start = starts[axis].min(operand.dims()[axis] - sizes[axis]).max(0);
+        (value, cuts[axis - 1]) = (operand, Length::open(start.convert(DType::I32)));
+    }
+    (value, cuts)
 }
 
 /// Undoes the repetition of rows and columns by powers of two.
