@@ -190,3 +190,11 @@ def test_a_bundle_takes_its_ranges(tmp_path):
         signature(np.zeros((4, 9, 9, 3), np.float32))
     with pytest.raises(tf2hlo.Error, match=r"ranges=\{'batch'"):
         tf2hlo.compile(MODELS / "cnn/model", output, shapes=shapes)
+
+
+def test_changing_a_result_changes_nothing_else():
+    model = tf2hlo.load(MODELS / "counter/model")
+    model(amount=[1, 2])["total"][:] = 0
+    for value in model.state().values():
+        value[...] = 0
+    assert model.signatures["read"]()["total"].tolist() == [12, 24]

@@ -12,7 +12,7 @@ from ._native import Error
 
 Array = NDArray[Any]
 Given = tuple[str, str, tuple[int, ...], Array | list[bytes]]
-Returned = tuple[str, str, list[int], bytearray, list[bytes]]
+Returned = tuple[str, str, list[int], ArrayLike, list[bytes]]
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "bool": np.dtype(bool),
@@ -76,7 +76,7 @@ def _typed(array: Array, dtype: np.dtype[Any]) -> Array:
 def arrays(returned: list[Returned]) -> dict[str, Array]:
     return {
         name: (
-            np.array(strings, object) if dtype == "string" else np.frombuffer(data, DTYPES[dtype])
+            np.array(strings, object) if dtype == "string" else np.asarray(data).view(DTYPES[dtype])
         ).reshape(dims)
         for name, dtype, dims, data, strings in returned
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use crate::storage::Storage;
 use crate::{DType, Error, Result, Scalar, TensorType};
@@ -161,6 +161,18 @@ impl Tensor {
             Data::Numbers(bytes) => !bytes.is_unique(),
             Data::Strings(strings) => Arc::strong_count(strings) > 1,
         }
+    }
+
+    /// The bytes, to keep and to change. They are copied only if they are shared or not aligned.
+    #[doc(hidden)]
+    pub fn into_own_bytes(self) -> Result<BytesMut> {
+        let Data::Numbers(mut bytes) = self.data else { return Ok(BytesMut::new()) };
+        if !bytes.is_unique() || !bytes.as_ptr().addr().is_multiple_of(self.ty.dtype.size()) {
+            let mut storage = Storage::zeroed(bytes.len())?;
+            storage.bytes_mut().copy_from_slice(&bytes);
+            bytes = storage.freeze();
+        }
+        Ok(bytes.into())
     }
 
     /// The same elements under other sizes.
