@@ -1,6 +1,6 @@
 """Compare programs that have open sizes with TensorFlow, at several sizes in one process.
 
-  sizes.py BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR] [--bundle]
+  sizes.py BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR] [--bundle] [--clean]
 
 The graphs are those of differential.py. Some axes of their inputs are made unknown, the inputs are cut
 or repeated along them, and TensorFlow says what each size gives, or that it fails. A program is made for
@@ -85,7 +85,7 @@ def vary(case: Case, axes: Axes, rng: np.random.Generator) -> Series | None:
         return None
     definition = tf.compat.v1.GraphDef.FromString(case.graph)
     for node in (node for node in definition.node if node.name in axes):
-        for dim, name in zip(node.attr["shape"].shape.dim, axes[node.name], strict=True):
+        for dim, name in zip(node.attr["shape"].shape.dim, axes[node.name], strict=False):
             dim.size = -1 if name else dim.size
     calls = []
     with tf.Graph().as_default(), open_session() as session:
@@ -195,7 +195,9 @@ def main() -> int:
     parser.add_argument(
         "--bundle", action="store_true", help="compile a bundle for all the sizes, and call that"
     )
+    parser.add_argument("--clean", action="store_true", help="leave padding as it is, so the kernels are used")
     options = parser.parse_args()
+    PADDED["TF2HLO_TEST_PADDING"] += ",clean" * options.clean
     load_families()
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:
