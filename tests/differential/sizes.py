@@ -1,6 +1,6 @@
 """Compare programs that have open sizes with TensorFlow, at several sizes in one process.
 
-  sizes.py BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR] [--bundle] [--clean]
+  sizes.py BINARY [--only REGEX] [--seed N] [--count N] [--keep DIR] [--bundle] [--kernels]
 
 The graphs are those of differential.py. Some axes of their inputs are made unknown, the inputs are cut
 or repeated along them, and TensorFlow says what each size gives, or that it fails. A program is made for
@@ -195,9 +195,11 @@ def main() -> int:
     parser.add_argument(
         "--bundle", action="store_true", help="compile a bundle for all the sizes, and call that"
     )
-    parser.add_argument("--clean", action="store_true", help="leave padding as it is, so the kernels are used")
+    parser.add_argument(
+        "--kernels", action="store_true", help="let the CPU kernels be used, and write the garbage"
+    )
     options = parser.parse_args()
-    PADDED["TF2HLO_TEST_PADDING"] += ",clean" * options.clean
+    PADDED["TF2HLO_TEST_PADDING"] += ",kernels" * options.kernels
     load_families()
     counts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as scratch:

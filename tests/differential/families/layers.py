@@ -195,3 +195,57 @@ def frames(d):
 def overlap_and_add(d):
     x, step = sequences(d, 8), d.between(1, 5)
     return tf.signal.overlap_and_add(x, step), tf.signal.inverse_stft(tf.signal.rfft(x), 8, step)
+
+
+def layer_norm(d, x):
+    mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+    return tf.nn.batch_normalization(x, mean, variance, weights(d, 64), weights(d, 64), 1e-3)
+
+
+@generator
+def wide_encoder(d):
+    """This and the next two are large enough for the CPU kernels, which skip padding."""
+    x = d.open_input(["batch", "length", 64], tf.float32, -1, 1, most=d.choice([12, 30]))
+    batch, length = tf.shape(x)[0], tf.shape(x)[1]
+
+    def dense(x, width):
+        return tf.tensordot(x, weights(d, x.shape[-1], width) / 8, 1) + weights(d, width)
+
+    heads = [tf.reshape(dense(x, 64), [batch, length, 4, 16]) for _ in range(3)]
+    query, key, value = (tf.transpose(head, [0, 2, 1, 3]) for head in heads)
+    scores = tf.matmul(query, key, transpose_b=True) * 0.25
+    if d.chance():
+        scores += tf.cast(x[:, None, None, :, 0] > 0.8, tf.float32) * -1e4
+    mixed = tf.reshape(tf.transpose(tf.nn.softmax(scores) @ value, [0, 2, 1, 3]), [batch, length, 64])
+    x = layer_norm(d, x + dense(mixed, 64))
+    x = layer_norm(d, x + dense(tf.nn.gelu(dense(x, 128)), 64))
+    return x, dense(tf.reduce_mean(x, 1), 32)
+
+
+@generator
+def wide_convolutions(d):
+    batch, height = d.choice([("batch", "height"), (1, "height"), ("batch", 16)])
+    x = d.open_input([batch, height, "width", 32], tf.float32, -1, 1, most=20)
+
+    def convolved(x, taps, stride=1):
+        kernel = weights(d, taps, taps, x.shape[-1], 32) / (4 * taps)
+        return tf.nn.relu(tf.nn.conv2d(x, kernel, stride, "SAME") + weights(d, 32))
+
+    y = convolved(convolved(x, 3, d.between(1, 2)), 1)
+    y += tf.nn.depthwise_conv2d(y, weights(d, 3, 3, 32, 1) / 3, [1] * 4, "SAME")
+    y *= tf.sigmoid(tf.reduce_mean(y, [1, 2], keepdims=True))
+    y = convolved(d.choice([tf.nn.max_pool2d, tf.nn.avg_pool2d])(y, d.between(2, 3), 2, "SAME"), 3)
+    return convolved(tf.repeat(tf.repeat(y, 2, 1), 2, 2), 3)
+
+
+@generator
+def wide_recurrence(d):
+    x = d.open_input(["length", "batch", 64], tf.float32, -1, 1, most=16)
+    inward, around, bias = weights(d, 64, 256) / 8, weights(d, 64, 256) / 8, weights(d, 256)
+
+    def step(state, given):
+        enter, forget, new, leave = tf.split(given @ inward + state[0] @ around + bias, 4, 1)
+        cell = tf.sigmoid(forget) * state[1] + tf.sigmoid(enter) * tf.tanh(new)
+        return tf.sigmoid(leave) * tf.tanh(cell), cell
+
+    return tf.scan(step, x, (tf.zeros([tf.shape(x)[1], 64]),) * 2)[0]
