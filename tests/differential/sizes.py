@@ -182,7 +182,7 @@ def judge_series(series: Series, options: argparse.Namespace, root: Path) -> Ite
         else:
             yield "passed", ""
     if done.returncode:
-        yield "failed", f"call {len(answers)} crashed: {done.stderr[-300:]}"
+        yield "failed", f"call {len(answers)} crashed: {done.stderr[:600]}"
 
 
 def main() -> int:

@@ -1,6 +1,7 @@
 //! Quotients, remainders and rounding. The least integer divided by -1 is itself.
 
 use super::{Unary, binary, unary};
+use crate::builder::broadcast_sizes;
 use crate::rules::prelude::*;
 
 /// A rule for which an integer divisor of zero is an error.
@@ -16,15 +17,28 @@ fn to_whole<'c>(x: Value<'c>, round: Unary<'c>) -> Value<'c> {
     if x.dtype().is_integer() { x } else { round(x) }
 }
 
-/// Whether this is arithmetic on open sizes that are not negative, for which both ways to round agree.
-fn are_sizes(x: Value, y: Value) -> bool {
-    let is_size = |x: Value| x.known_sizes().is_some_and(|sizes| sizes.into_iter().all(|size| size >= 0));
-    (x.open_elements().is_some() || y.open_elements().is_some()) && is_size(x) && is_size(y)
+/// The result as sizes, if this is arithmetic on open sizes with positive divisors.
+fn of_sizes<'c>(
+    x: Value<'c>,
+    y: Value<'c>,
+    formula: fn(Size<'c>, Size<'c>) -> Size<'c>,
+) -> Option<Value<'c>> {
+    x.open_elements()
+        .or_else(|| y.open_elements())
+        .filter(|_| x.dtype() == y.dtype() && x.dtype().is_integer())?;
+    let shape = broadcast_sizes(&x.sizes(), &y.sizes()).ok()?;
+    let [dividends, divisors] = [x, y].map(|it| it.broadcast_to(&shape).ok()?.known_sizes());
+    let results = dividends?.into_iter().zip(divisors?).map(|(a, b)| (b > 0).then(|| formula(a, b)));
+    let results: Vec<_> = results.collect::<Option<_>>()?;
+    x.builder().sizes_tensor(x.dtype(), &shape.into_iter().map(Size::pin).collect_vec(), &results).ok()
 }
 
 pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    if let Some(sizes) = of_sizes(x, y, |a, b| a / b) {
+        return sizes;
+    }
     let quotient = x / y;
-    match x.dtype().is_signed() && !are_sizes(x, y) {
+    match x.dtype().is_signed() {
         true => overshoots(x % y, y).select(quotient - 1, quotient),
         false => to_whole(quotient, Value::floor),
     }
@@ -32,8 +46,11 @@ pub fn floor_div<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
 
 /// The remainder with the sign of the divisor.
 pub fn floor_mod<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
+    if let Some(sizes) = of_sizes(x, y, |a, b| a % b) {
+        return sizes;
+    }
     let remainder = x % y;
-    if x.dtype().is_unsigned() || are_sizes(x, y) {
+    if x.dtype().is_unsigned() {
         remainder
     } else {
         overshoots(remainder, y).select(remainder + y, remainder)
