@@ -3,6 +3,7 @@
 use tf2hlo_program::Argument;
 use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
+use super::symbols::any_open;
 use super::{Builder, SizedType, Sizes, Value};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::hlo::Hlo;
@@ -67,7 +68,12 @@ impl<'c> Builder<'c> {
         if dtype == DType::String {
             return Err(unsupported!("a device cannot hold strings"));
         }
-        self.open_op1(Hlo::Constant(scalar_tensor(dtype, value.into())), SizedType::new(dtype, sizes), &[])
+        let ty = SizedType::new(dtype, sizes);
+        // A constant that is empty in the sample would not hold the value.
+        if any_open(&ty.sizes) && ty.sizes.iter().any(|size| size.sample == 0) {
+            return self.scalar(dtype, value.into()).broadcast_to(ty.sizes);
+        }
+        self.open_op1(Hlo::Constant(scalar_tensor(dtype, value.into())), ty, &[])
     }
 
     /// Each element's index along `axis`.

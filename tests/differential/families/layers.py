@@ -192,6 +192,14 @@ def frames(d):
 
 
 @generator
+def filled_up(d):
+    """What is added is empty at the drawn length, and not at a shorter one."""
+    x = sequences(d)
+    missing = tf.maximum(d.sizes["length"] - tf.shape(x)[1], 0)
+    return tf.concat([x, tf.fill([tf.shape(x)[0], missing, 4], 7.0)], 1)
+
+
+@generator
 def overlap_and_add(d):
     x, step = sequences(d, 8), d.between(1, 5)
     return tf.signal.overlap_and_add(x, step), tf.signal.inverse_stft(tf.signal.rfft(x), 8, step)
