@@ -141,12 +141,12 @@ fn cells(region: &Region) -> Vec<Vec<Bounds>> {
     };
     let mut ladders = region.symbols.iter().map(|symbol| ladder(symbol.range)).collect_vec();
     while ladders.iter().map(Vec::len).fold(1, usize::saturating_mul) > MAX_CAPACITIES {
-        // The longest ladder loses the rung whose neighbours are closest.
+        // The longest ladder loses the lowest of the rungs whose neighbours are closest. A capacity of 1
+        // counts for more, since so many calls have one example.
         let Some(rungs) = ladders.iter_mut().max_by_key(|rungs| rungs.len()) else { break };
-        let gap = |at: usize| {
-            rungs[at + 1] as f64 / if at == 0 { rungs[0] as f64 / 2.0 } else { rungs[at - 1] as f64 }
-        };
-        rungs.remove((0..rungs.len() - 1).rev().min_by(|&a, &b| gap(a).total_cmp(&gap(b))).unwrap_or(0));
+        let below_first = if rungs[0] == 1 { 0.25 } else { rungs[0] as f64 / 2.0 };
+        let gap = |at: usize| rungs[at + 1] as f64 / if at == 0 { below_first } else { rungs[at - 1] as f64 };
+        rungs.remove((0..rungs.len() - 1).min_by(|&a, &b| gap(a).total_cmp(&gap(b))).unwrap_or(0));
     }
     let steps = |(rungs, symbol): (Vec<i64>, &tf2hlo_program::Symbol)| {
         let edges = std::iter::once(symbol.range[0] - 1).chain(rungs).tuple_windows();
