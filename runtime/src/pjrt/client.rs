@@ -28,7 +28,8 @@ impl Client {
         static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
         let mut clients = CLIENTS.lock();
         let key = (plugin.id(), platform, if platform == Platform::Cpu { count } else { 0 });
-        let client = clients.get(&key).and_then(Weak::upgrade).filter(|it| it.process == std::process::id());
+        let client =
+            clients.get(&key).and_then(Weak::upgrade).filter(|it| it.process == crate::fork::process_id());
         let client = client.map_or_else(|| Self::new(plugin, platform, count), Ok)?;
         clients.insert(key, Arc::downgrade(&client));
         Ok(client)
@@ -53,7 +54,7 @@ impl Client {
             handle: Shared(client),
             platform,
             devices: Vec::new(),
-            process: std::process::id(),
+            process: crate::fork::process_id(),
         };
         // SAFETY: the client is alive, and owns the list of its devices.
         let devices = unsafe {
@@ -99,7 +100,7 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         // In a forked child, this would wait for the parent's threads.
-        if self.process != std::process::id() {
+        if self.process != crate::fork::process_id() {
             return;
         }
         let client = self.handle.0;

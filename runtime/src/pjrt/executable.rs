@@ -188,7 +188,7 @@ impl Executable {
 impl Drop for Executable {
     fn drop(&mut self) {
         // In a forked child, a thread of the parent's may have left it half changed.
-        if self.client.process != std::process::id() {
+        if self.client.process != crate::fork::process_id() {
             return;
         }
         let request = ffi::LoadedDestroy { executable: self.handle.0, ..Default::default() };

@@ -34,7 +34,7 @@ impl Group {
     /// The same devices, of a client whose threads are in this process.
     fn here(&self) -> Result<&Self> {
         let Client { plugin, platform, process, .. } = *self.client;
-        if process == std::process::id() {
+        if process == crate::fork::process_id() {
             return Ok(self);
         }
         self.in_child.get_or_try_init(|| Self::open(plugin, platform, &self.ordinals).map(Box::new))?.here()
