@@ -8,35 +8,22 @@ mod image;
 mod inputs;
 mod list;
 pub mod op_table;
+mod registry;
 pub mod sizes;
 mod table;
 mod tensor;
 #[cfg(test)]
 mod tests;
 mod text;
-
-use std::sync::Arc;
+mod value;
 
 pub use attrs::Attrs;
 pub use inputs::Inputs;
 pub use list::List;
 use op_table::OpRow;
+pub use registry::*;
 pub use table::Table;
-use tf2hlo_tensor::Tensor;
-
-/// What passes between ops on the host.
-#[derive(Clone)]
-pub enum Value {
-    Tensor(Tensor),
-    List(Arc<List>),
-    Table(Arc<Table>),
-}
-
-impl From<Tensor> for Value {
-    fn from(tensor: Tensor) -> Self {
-        Self::Tensor(tensor)
-    }
-}
+pub use value::Value;
 
 /// Why an op refused its attributes or inputs. The caller adds the node's name.
 #[derive(Debug, thiserror::Error)]
@@ -59,10 +46,6 @@ pub type Family = (&'static str, Kernels);
 
 pub fn families() -> impl Iterator<Item = Family> {
     [text::FAMILIES, &[("Decoding images", image::KERNELS)], tensor::FAMILIES].into_iter().flatten().copied()
-}
-
-pub fn lookup(op: &str) -> Option<Prepare> {
-    families().flat_map(|(_, kernels)| kernels).find(|row| row.name == op)?.code
 }
 
 /// What nearly every kernel needs.
