@@ -1,16 +1,13 @@
 //! Compiling the programs of a bundle.
 
-use std::sync::Arc;
-
 use itertools::Itertools;
-use tf2hlo_compiler::{Model as Source, Open};
-use tf2hlo_program::{Expr, Plan, Region, Symbol};
+use tf2hlo_compiler::{Model as Source, Open, Verdict};
+use tf2hlo_program::{Expr, Ranges, Region, Symbol, capacity_for};
 use tf2hlo_runtime::Backend;
 
-use crate::cluster_inputs::{self, Next};
+use crate::cluster_inputs::{self, Reached, Survey, with_inputs};
 use crate::frontend::Clusters;
-use crate::sizes_seen::SizesSeen;
-use crate::{Bundle, Device, Request, Result, Shape, Target, Tensors, ranges};
+use crate::{Bundle, Device, Request, Result, Target, Tensor, Tensors, ranges};
 
 struct Bundler<'a> {
     model: &'a Source,
@@ -27,29 +24,93 @@ pub fn compile(model: &Source, backends: &[Backend], requests: &[Request]) -> Re
     let signatures = signatures.into_iter().unique_by(|signature| signature.name.clone()).cloned().collect();
     let bundle = Bundle::new(signatures, model.variables().to_vec());
     let mut bundler = Bundler { model, backends, clusters: &Clusters::default(), bundle };
-    resolved.into_iter().try_for_each(|(request, region)| bundler.add(request, region))?;
+    // A plan takes all of a signature's calls, whichever request has led to it.
+    resolved.iter().try_for_each(|(request, region)| bundler.find_plan(request, region.as_ref()))?;
+    resolved.into_iter().try_for_each(|(request, region)| bundler.add(&request, region))?;
 
     let bundle = bundler.bundle;
     let names = bundle.plans().iter().flat_map(|plan| &plan.clusters).map(|cluster| &cluster.signature.name);
-    for name in names.filter(|&name| bundle.programs().all(|it| it.program.signature != *name)) {
+    let compiled = bundle.programs().map(|it| &it.program.signature);
+    let compiled = compiled.chain(bundle.plans().iter().map(|plan| &plan.signature)).collect_vec();
+    for name in names.filter(|name| !compiled.contains(name)) {
         tracing::warn!("these inputs do not reach {name}, so it is compiled when a call does");
+    }
+    for program in bundle.programs().map(|it| it.program) {
+        let is_whole = bundle.signatures().iter().any(|it| it.name == program.signature);
+        for input in program.inputs.iter().filter(|_| is_whole) {
+            let Some(value) = &input.fixed else { continue };
+            tracing::warn!("input `{}` decides a size, so the bundle takes it only as {value}", input.name);
+        }
     }
     Ok(bundle)
 }
 
 impl<'a> Bundler<'a> {
-    fn add(&mut self, mut request: Request, region: Option<Region>) -> Result<()> {
+    /// Adds the plan of the request's signature, unless one program does it.
+    fn find_plan(&mut self, request: &Request, region: Option<&Region>) -> Result<()> {
+        let mut given = request.clone();
         // So that inputs with defaults count as given if they have named sizes.
-        request.open = region.clone().map(|region| Open { region, ..Open::default() });
-        let plan = self.model.plan(&request, Vec::new())?;
-        request.open = None;
-        match (&plan, region) {
-            (None, None) => self.add_programs(self.model, &request, &[None])?,
-            (None, Some(region)) => self.add_ranges(self.model, &request, region)?,
-            (Some(plan), None) => self.add_clusters(plan, &request)?,
-            (Some(plan), Some(region)) => self.add_cluster_ranges(plan, &request, region)?,
+        given.open = region.cloned().map(|region| Open { region, ..Open::default() });
+        if let Some(plan) = self.model.plan(&given, Vec::new())? {
+            self.bundle.add_plan(plan);
+            return Ok(());
         }
-        plan.into_iter().for_each(|plan| self.bundle.add_plan(plan));
+        if !self.model.has_control_flow(&given)? {
+            return Ok(());
+        }
+        let (calls, mut has_limits) = (self.calls(request, region)?, false);
+        let name = &self.model.signature(request.signature.as_deref())?.name;
+        for inputs in calls.iter().rev().unique_by(|it| it.values().map(Tensor::dims).collect_vec()) {
+            match self.model.try_whole(&with_inputs(request, name, inputs), None)? {
+                Verdict::Split(plan) => {
+                    self.bundle.add_plan(plan);
+                    return Ok(());
+                }
+                verdict => has_limits |= matches!(verdict, Verdict::WithinLimits),
+            }
+        }
+        if has_limits {
+            // Only a call shows whether they are passed. Any other failure is left to the bundle's calls.
+            let mut survey = Survey::default();
+            drop(survey.run(self.model, self.clusters, request, &calls, self.cpu()));
+            survey.plans.into_iter().for_each(|plan| self.bundle.add_plan(plan));
+        }
+        Ok(())
+    }
+
+    /// Inputs that stand for the request.
+    fn calls(&self, request: &Request, region: Option<&Region>) -> Result<Vec<Tensors>> {
+        let signature = self.model.signature(request.signature.as_deref())?;
+        match region {
+            Some(region) => cluster_inputs::trials(signature, request, region),
+            None => Ok(vec![cluster_inputs::blank_inputs(signature, request)?]),
+        }
+    }
+
+    fn add(&mut self, request: &Request, region: Option<Region>) -> Result<()> {
+        let name = &self.model.signature(request.signature.as_deref())?.name;
+        let mut survey = Survey { plans: self.bundle.plans().to_vec(), ..Survey::default() };
+        let has_plan = survey.plans.iter().any(|plan| plan.signature == *name);
+        let calls = if has_plan { self.calls(request, region.as_ref())? } else { Vec::new() };
+        let Some(plan) = calls.first().and_then(|inputs| survey.plan_for(name, inputs)) else {
+            return match region {
+                Some(region) => self.add_ranges(self.model, request, region),
+                None => self.add_programs(self.model, request, &[None]),
+            };
+        };
+        if !plan.clusters.is_empty() {
+            survey.run(self.model, self.clusters, request, &calls, self.cpu())?;
+        }
+        let has_loop = survey.plans.iter().any(|plan| plan.has_loop());
+        for (name, reached) in std::mem::take(&mut survey.reached) {
+            if survey.plan_for(&name, &reached.inputs[0]).is_none() {
+                self.add_cluster(request, reached, region.is_some(), has_loop)?;
+            }
+        }
+        survey.plans.into_iter().for_each(|plan| self.bundle.add_plan(plan));
+        if let Some(region) = region {
+            self.bundle.add_ranges(Ranges { name: name.clone(), region, rejected: Vec::new() });
+        }
         Ok(())
     }
 
@@ -74,73 +135,47 @@ impl<'a> Bundler<'a> {
         self.backends.iter().find(|backend| *backend.target() == Target::Cpu).and_then(Backend::device)
     }
 
-    /// Adds programs until each back end has one for every launch that the request leads to.
-    fn add_clusters(&mut self, plan: &Arc<Plan>, request: &Request) -> Result<()> {
-        let (cpu, bundle) = (self.cpu(), &mut self.bundle);
-        cluster_inputs::follow(
-            self.model,
-            self.clusters,
-            plan,
-            request,
-            cpu,
-            &mut |index, cluster, request| {
-                let name = &plan.clusters[index].signature.name;
-                for backend in self.backends {
-                    if bundle.find(name, backend.target(), &request.inputs).is_none() {
-                        let lower = |open| cluster.lower(&for_backend(request, backend, open));
-                        let padded = fewer_rows(&request.inputs).and_then(|open| lower(Some(open)).ok());
-                        bundle.add(backend.compile(padded.map_or_else(|| lower(None), Ok)?)?);
-                    }
-                }
-                Ok(Next::Run(bundle.find(name, &Target::Cpu, &request.inputs).cloned()))
-            },
-        )
-    }
-
-    /// The host's ops decide the sizes that reach a cluster. So the plan is run on inputs from the ends
-    /// of the ranges, and each cluster is compiled for all sizes between those that it then meets.
-    fn add_cluster_ranges(&mut self, plan: &Arc<Plan>, request: &Request, region: Region) -> Result<()> {
-        let signature = self.model.signature(Some(&plan.signature))?;
-        let mut seen = plan.clusters.iter().map(|_| (SizesSeen::default(), None)).collect_vec();
-        let mut outcomes = Vec::new();
-        for inputs in cluster_inputs::trials(signature, request, &region)? {
-            let mut trial = request.clone();
-            trial.shapes.extend(inputs.iter().map(|(name, x)| (name.clone(), Shape::new(x.dims()))));
-            trial.inputs.extend(inputs);
-            let mut visit = |index: usize, cluster: &Source, request: &Request| {
-                let (sizes, latest) = &mut seen[index];
-                if latest.is_none() {
-                    cluster.lower(request).iter().for_each(|program| sizes.add_settings(program));
-                }
-                sizes.add(&request.inputs);
-                *latest = Some(request.clone());
-                Ok(Next::Run(None))
-            };
-            outcomes.push(cluster_inputs::follow(
-                self.model,
-                self.clusters,
-                plan,
-                &trial,
-                self.cpu(),
-                &mut visit,
-            ));
+    /// The host's ops decide the sizes that reach a cluster, so it is compiled for all sizes between those
+    /// that it has met.
+    fn add_cluster(
+        &mut self,
+        request: &Request,
+        reached: Reached,
+        is_ranged: bool,
+        has_loop: bool,
+    ) -> Result<()> {
+        let Reached { plan, index, mut sizes, inputs } = reached;
+        let (cluster, name) = (self.clusters.get(&plan, index)?, &plan.clusters[index].signature.name);
+        let requests = inputs.iter().map(|inputs| with_inputs(request, name, inputs)).collect_vec();
+        let latest = &requests[requests.len() - 1];
+        if requests.len() > 1 {
+            cluster.lower(latest).iter().for_each(|program| sizes.add_settings(program));
         }
-        // The model may well reject some of those inputs, but not all.
-        if outcomes.iter().all(Result::is_err) {
-            outcomes.swap_remove(0)?;
-        }
-        for (index, (sizes, latest)) in seen.into_iter().enumerate() {
-            let (cluster, Some(request)) = (self.clusters.get(plan, index)?, latest) else { continue };
-            match sizes.changing() {
-                Some((region, _)) => self.add_ranges(cluster, &request, region)?,
-                None => self.add_programs(cluster, &request, &[None])?,
+        if let Some((mut region, _)) = sizes.changing() {
+            // How far a loop goes may depend on data, so it gets all the room that its programs have.
+            for Symbol { range, .. } in region.symbols.iter_mut().filter(|_| has_loop) {
+                *range = [range[0].min(1), capacity_for(range[1])];
+            }
+            let takes = region.shapes();
+            match self.add_ranges(cluster, latest, region) {
+                Ok(()) if has_loop => {
+                    tracing::warn!(
+                        "{name} is compiled for {takes}, and for other sizes when a call has them"
+                    );
+                    return Ok(());
+                }
+                Err(_) if has_loop => {}
+                outcome => return outcome,
             }
         }
-        self.bundle.add_ranges(tf2hlo_program::Ranges {
-            name: plan.signature.clone(),
-            region,
-            rejected: Vec::new(),
-        });
+        for (request, backend) in requests.iter().cartesian_product(self.backends) {
+            if self.bundle.find(name, backend.target(), &request.inputs).is_none() {
+                let lower = |open| cluster.lower(&for_backend(request, backend, open));
+                let open = fewer_rows(&request.inputs).filter(|_| !is_ranged);
+                let padded = open.and_then(|open| lower(Some(open)).ok());
+                self.bundle.add(backend.compile(padded.map_or_else(|| lower(None), Ok)?)?);
+            }
+        }
         Ok(())
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use once_map::OnceMap;
 use parking_lot::Mutex;
-use tf2hlo_compiler::Model as Source;
-use tf2hlo_program::{Language, Plan};
+use tf2hlo_compiler::{Model as Source, Verdict};
+use tf2hlo_program::{Check, Language, Plan};
 use tf2hlo_runtime::{Compiler, Entry, Fit, Wanted};
 
 use crate::model::Kind;
@@ -17,9 +17,11 @@ pub struct Frontend {
     pub model: Model,
     pub options: LoadOptions,
     pub clusters: Clusters,
-    /// By the name of the signature or cluster.
-    pub seen: OnceMap<String, Box<Mutex<SizesSeen>>>,
+    pub seen: Seen,
 }
+
+/// By the name of the signature or cluster.
+pub type Seen = OnceMap<String, Box<Mutex<SizesSeen>>>;
 
 impl Compiler for Frontend {
     type Error = Error;
@@ -31,33 +33,52 @@ impl Compiler for Frontend {
     }
 
     fn compile(&self, wanted: &Wanted) -> Result<Option<Entry>> {
-        let source = match (&wanted.cluster, &self.model.0) {
-            (Some((plan, index)), _) => self.clusters.get(plan, *index)?,
-            (None, Kind::Source(source)) => source,
-            (None, Kind::Bundle(_)) => return Ok(None),
-        };
+        let Some(source) = self.source(wanted)? else { return Ok(None) };
         let mut request = self.options.request(&wanted.name, &wanted.inputs);
-        tune_for(&wanted.device, &mut request);
         request.target = Some(wanted.device.target().clone().with_precision(self.options.precision));
-        if let Some(test) = padding_test::from_environment()? {
-            // No failure is to be hidden by a second try.
-            return (wanted.fit == Fit::Exact).then(|| Ok(test.lower(source, request)?.into())).transpose();
-        }
-        let seen = self.seen.insert(wanted.name.clone(), |_| Box::default());
-        // Replicas open the batch themselves, and the reference device is there to be the plainest.
-        let may_pad = request.replicas.max(request.partitions) <= 1
-            && !request.unoptimized
-            && std::env::var_os("TF2HLO_PADDING").is_none_or(|value| value != "0");
-        if wanted.fit != Fit::Exact {
-            let mut seen = seen.lock();
-            seen.add(&wanted.inputs);
-            let Some(open) = seen.open(wanted.fit == Fit::Roomy).filter(|_| may_pad) else { return Ok(None) };
-            request.open = Some(open);
-        }
-        let program = source.lower(&request)?;
-        seen.lock().add_settings(&program);
-        Ok(Some(program.into()))
+        lower(source, request, wanted, &self.seen)
     }
+
+    fn split(&self, wanted: &Wanted, passed: Option<&Check>) -> Result<Option<Arc<Plan>>> {
+        let request = self.options.request(&wanted.name, &wanted.inputs);
+        Ok(match self.source(wanted)?.map(|source| source.try_whole(&request, passed)).transpose()? {
+            Some(Verdict::Split(plan)) => Some(plan),
+            _ => None,
+        })
+    }
+}
+
+impl Frontend {
+    fn source(&self, wanted: &Wanted) -> Result<Option<&Source>> {
+        Ok(match (&wanted.cluster, &self.model.0) {
+            (Some((plan, index)), _) => Some(self.clusters.get(plan, *index)?),
+            (None, Kind::Source(source)) => Some(source),
+            (None, Kind::Bundle(_)) => None,
+        })
+    }
+}
+
+/// Lowers the wanted program, with the sizes open that have changed among the calls `seen`.
+pub fn lower(source: &Source, mut request: Request, wanted: &Wanted, seen: &Seen) -> Result<Option<Entry>> {
+    tune_for(&wanted.device, &mut request);
+    if let Some(test) = padding_test::from_environment()? {
+        // No failure is to be hidden by a second try.
+        return (wanted.fit == Fit::Exact).then(|| Ok(test.lower(source, request)?.into())).transpose();
+    }
+    let seen = seen.insert(wanted.name.clone(), |_| Box::default());
+    // Replicas open the batch themselves, and the reference device is there to be the plainest.
+    let may_pad = request.replicas.max(request.partitions) <= 1
+        && !request.unoptimized
+        && std::env::var_os("TF2HLO_PADDING").is_none_or(|value| value != "0");
+    if wanted.fit != Fit::Exact {
+        let mut seen = seen.lock();
+        seen.add(&wanted.inputs);
+        let Some(open) = seen.open(wanted.fit == Fit::Roomy).filter(|_| may_pad) else { return Ok(None) };
+        request.open = Some(open);
+    }
+    let program = source.lower(&request)?;
+    seen.lock().add_settings(&program);
+    Ok(Some(program.into()))
 }
 
 /// The clusters of plans as models, by name. Each is opened once.
@@ -73,7 +94,7 @@ impl Clusters {
 }
 
 /// Asks for a program that suits the device's back end.
-pub fn tune_for(device: &Device, request: &mut Request) {
+fn tune_for(device: &Device, request: &mut Request) {
     request.kernels = device.wants_kernels();
     request.hlo = device.language() == Language::Hlo;
     request.unoptimized = device.is_reference();

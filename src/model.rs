@@ -7,7 +7,8 @@ use tf2hlo_compiler::Summary;
 use tf2hlo_program::Plan;
 use tf2hlo_runtime::Backend;
 
-use crate::cluster_inputs::{self, Next};
+use crate::cluster_inputs::{self, Survey};
+use crate::frontend::Clusters;
 use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
     Target, Tensors, bundling, ranges,
@@ -127,22 +128,15 @@ impl Model {
         if index >= plan.clusters.len() {
             return Err(missing("`tf2hlo inspect` lists those there are").into());
         }
-        let mut emitted = None;
-        cluster_inputs::follow(
-            model,
-            &Default::default(),
-            &plan,
-            request,
-            None,
-            &mut |at, cluster, request| {
-                if at != index {
-                    return Ok(Next::Run(None));
-                }
-                emitted = Some(cluster.emit(request, stage, embed_weights)?);
-                Ok(Next::Stop)
-            },
-        )?;
-        Ok(emitted.ok_or_else(|| missing("these inputs do not reach it"))?)
+        let (clusters, name) = (Clusters::default(), &plan.clusters[index].signature.name);
+        let mut survey = Survey { plans: vec![plan.clone()], ..Survey::default() };
+        let inputs = cluster_inputs::blank_inputs(model.signature(Some(&plan.signature))?, request)?;
+        let outcome = survey.run(model, &clusters, request, &[inputs], None);
+        let Some(reached) = survey.reached.get(name) else {
+            return outcome.and(Err(missing("these inputs do not reach it").into()));
+        };
+        let request = cluster_inputs::with_inputs(request, name, &reached.inputs[0]);
+        Ok(clusters.get(&plan, index)?.emit(&request, stage, embed_weights)?)
     }
 
     /// Compiles a bundle for machines like `device`, with one program for each request.

@@ -24,10 +24,17 @@ pub struct SizesSeen {
     calls: Vec<Call>,
     /// The inputs whose values some program was specialized on.
     settings: Vec<String>,
+    keeps_all: bool,
 }
 
 impl SizesSeen {
-    pub fn add(&mut self, inputs: &Tensors) {
+    /// One that forgets no call, for ranges that must hold them all.
+    pub fn keeping_all() -> Self {
+        Self { keeps_all: true, ..Self::default() }
+    }
+
+    /// Says whether the call is unlike those that are remembered.
+    pub fn add(&mut self, inputs: &Tensors) -> bool {
         let numbers = |x: &crate::Tensor| {
             let is_small = x.dtype().is_integer() && x.count() <= MAX_ELEMENTS;
             let elements =
@@ -35,11 +42,12 @@ impl SizesSeen {
             [x.dims().to_vec(), elements.collect()]
         };
         let call: Call = inputs.iter().map(|(name, x)| (name.clone(), numbers(x))).sorted().collect();
-        self.calls.retain(|earlier| *earlier != call);
-        if self.calls.len() == MAX_CALLS {
-            self.calls.remove(0);
+        let known = self.calls.iter().position(|earlier| *earlier == call);
+        if let Some(at) = known.or((self.calls.len() >= MAX_CALLS && !self.keeps_all).then_some(0)) {
+            self.calls.remove(at);
         }
         self.calls.push(call);
+        known.is_none()
     }
 
     /// Notes the inputs that decide sizes by their values.

@@ -121,6 +121,7 @@ pub fn program<'c>(
         arguments,
         results: draft.outcomes.into_iter().zip(types).collect(),
         checks: draft.checks,
+        limits: draft.limits,
         mesh,
         ..Program::default()
     })

@@ -36,6 +36,7 @@ mod run_passes;
 mod split;
 mod spread;
 mod summary;
+mod trial;
 
 pub use domains::{Domain, Feature};
 pub use emit::Stage;
@@ -50,3 +51,5 @@ pub use model::Model;
 pub use pipeline::Request;
 pub use run_passes::{pass_names, run_passes};
 pub use summary::Summary;
+#[doc(hidden)]
+pub use trial::Verdict;

@@ -34,6 +34,8 @@ pub(crate) struct Prepared {
     pub module: Stored,
     /// The inputs whose defaults stand in for them.
     pub defaulted: Vec<String>,
+    /// Whether it has a loop, a branch or a list.
+    pub has_control_flow: bool,
     /// The variables and tables that it refers to.
     used: Vec<String>,
     resources: OnceLock<Result<Resources>>,
@@ -45,6 +47,7 @@ impl Prepared {
         Self {
             module: imported.store(),
             defaulted: imported.defaulted(signature),
+            has_control_flow: split::has_control_flow(imported.module),
             used: resources::used(imported.module),
             resources: OnceLock::new(),
             plans: OnceMap::new(),
@@ -121,10 +124,16 @@ impl Model {
     ) -> Result<Option<Arc<Plan>>> {
         prepared.plans.try_insert_cloned(options, |options| {
             let _span = tracing::info_span!("split").entered();
-            let (context, mut contents) = (Context::new(), prepared.resources(&self.initial)?.clone());
-            let imported = prepared.module.load(&context)?;
-            self.initial.fill_tables(&imported, &mut contents)?;
-            Ok(split::plan(&imported, signature, &contents, &self.variables, options)?.map(Arc::new))
+            let mut options = options.clone();
+            loop {
+                let (context, mut contents) = (Context::new(), prepared.resources(&self.initial)?.clone());
+                let imported = prepared.module.load(&context)?;
+                self.initial.fill_tables(&imported, &mut contents)?;
+                match split::plan(&imported, signature, &contents, &self.variables, &options)? {
+                    split::Outcome::Plan(plan) => return Ok(plan),
+                    split::Outcome::ListsCross(makers) => options.refused.extend(makers),
+                }
+            }
         })
     }
 

@@ -71,7 +71,7 @@ impl Model {
     /// each of TensorFlow's, and without it their placements are ignored.
     pub fn plan(&self, request: &Request, device_map: Vec<(String, String)>) -> Result<Option<Arc<Plan>>> {
         let signature = self.signature(request.signature.as_deref())?;
-        let options = split::Options { unchecked: request.unchecked, device_map };
+        let options = split::Options { unchecked: request.unchecked, device_map, refused: Vec::new() };
         self.plan_of(signature, self.prepared_for(signature, request)?, options)
     }
 
@@ -95,7 +95,7 @@ impl Model {
         Ok((program.stablehlo, weights))
     }
 
-    fn prepared_for(&self, signature: &Signature, request: &Request) -> Result<&Prepared> {
+    pub(crate) fn prepared_for(&self, signature: &Signature, request: &Request) -> Result<&Prepared> {
         let open = request.open.iter().flat_map(|open| &open.region.inputs).map(|(name, _)| name);
         let given = request.inputs.keys().chain(request.shapes.keys()).chain(open);
         let given: Vec<_> = given.map(|name| signature.input(name)).try_collect()?;
@@ -114,7 +114,7 @@ impl Model {
         self.with_job(request, |job, _, _| independence::judge(&job, symbol))
     }
 
-    fn with_job<T>(
+    pub(crate) fn with_job<T>(
         &self,
         request: &Request,
         then: impl FnOnce(Job, &Signature, &Prepared) -> Result<T>,

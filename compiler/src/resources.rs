@@ -42,6 +42,11 @@ pub fn name_of(handle: Value) -> Option<String> {
     name(handle.producer()?)
 }
 
+/// Whether the value is the handle of something that a call makes, such as a TensorArray.
+pub fn is_unnamed(value: Value) -> bool {
+    value.ty().element() == Some(&Element::Resource) && name_of(value).is_none()
+}
+
 /// A variable as its handle declares it.
 pub fn declared(handle: Value) -> Option<Port> {
     let op = handle.producer()?;

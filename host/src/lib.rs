@@ -45,7 +45,10 @@ type Kernels = &'static [OpRow<Prepare>];
 pub type Family = (&'static str, Kernels);
 
 pub fn families() -> impl Iterator<Item = Family> {
-    [text::FAMILIES, &[("Decoding images", image::KERNELS)], tensor::FAMILIES].into_iter().flatten().copied()
+    [text::FAMILIES, &[("Decoding images", image::KERNELS)], tensor::FAMILIES, list::FAMILIES]
+        .into_iter()
+        .flatten()
+        .copied()
 }
 
 /// What nearly every kernel needs.

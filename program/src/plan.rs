@@ -105,6 +105,16 @@ impl Plan {
             && self.inputs.iter().flatten().all(|name| inputs.contains_key(name))
     }
 
+    pub fn has_loop(&self) -> bool {
+        fn within(body: &Body) -> bool {
+            body.steps.iter().any(|step| match &step.action {
+                Action::Branch { bodies, .. } => bodies.iter().any(within),
+                action => matches!(action, Action::Loop { .. }),
+            })
+        }
+        within(&self.body)
+    }
+
     /// One line for each cluster of the host or of a device, in order.
     pub fn describe(&self) -> Vec<String> {
         let mut lines = Vec::new();

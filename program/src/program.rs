@@ -32,6 +32,10 @@ pub struct Program<T = Tensor> {
     pub results: Vec<(Outcome, TensorType)>,
     /// What each nonzero status means; status `n` is `checks[n - 1]`.
     pub checks: Vec<Check>,
+    /// Those of the checks that TensorFlow does not have. A plan can do what fails one.
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Check>,
     /// Present if a call may have fewer rows than the program was compiled for.
     #[serde(default)]
     pub rows: Option<Rows>,
@@ -120,6 +124,7 @@ impl<T> Default for Program<T> {
             arguments: Vec::new(),
             results: Vec::new(),
             checks: Vec::new(),
+            limits: Vec::new(),
             rows: None,
             open: None,
             mesh: None,
@@ -230,6 +235,7 @@ impl<T> Program<T> {
             arguments,
             results: self.results.clone(),
             checks: self.checks.clone(),
+            limits: self.limits.clone(),
             rows: self.rows.clone(),
             open: self.open.clone(),
             mesh: self.mesh.clone(),

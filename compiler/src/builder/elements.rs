@@ -52,6 +52,11 @@ impl<'c> Value<'c> {
         Ok(tensor.scalars().map(|scalar| (scalar.to_i128().min(i64::MAX.into()) as i64).into()).collect())
     }
 
+    /// Like [`Self::require_sizes`], for the length of a list.
+    pub fn require_length(self, what: &str) -> Result<Size<'c>> {
+        Ok(self.builder.without_data(|| self.require_sizes(what))?.into_iter().sum())
+    }
+
     /// The same value as one op, if it is arithmetic on sizes. Where no symbol is left, it is a constant.
     pub fn simplify_sizes(self) -> Result<Self> {
         let is_simple = !self.builder.is_open() || self.producer().is_some_and(|op| op.operands().is_empty());

@@ -35,6 +35,9 @@ pub(super) struct Knowledge<'c> {
     patience: Cell<u64>,
     /// The argument of the loop that last kept a required value from being known.
     blocking_loop: RefCell<Option<ir::Value<'c>>>,
+    /// Whether [`Builder::without_data`] holds anything back, and whether it is doing so now.
+    guards_lists: Cell<bool>,
+    hides_data: Cell<bool>,
 }
 
 impl Knowledge<'_> {
@@ -48,6 +51,8 @@ impl Knowledge<'_> {
             abandoned: RefCell::default(),
             patience: Cell::new(REQUIRED_WORK),
             blocking_loop: RefCell::default(),
+            guards_lists: Cell::default(),
+            hides_data: Cell::default(),
         }
     }
 }
@@ -56,7 +61,7 @@ impl<'c> eval::Source<'c> for Builder<'c> {
     fn lookup(&self, value: ir::Value<'c>) -> Option<Tensor> {
         let knowledge = &self.knowledge;
         match self.meaning(value) {
-            Some(Argument::Weight { value, .. }) => Some(value),
+            Some(Argument::Weight { value, .. }) => Some(value).filter(|_| !knowledge.hides_data.get()),
             Some(Argument::Input { name }) => knowledge.fixed.borrow().get(&name).cloned(),
             _ => knowledge.assumed.borrow().get(&value).or(knowledge.values.borrow().get(&value)).cloned(),
         }
@@ -81,6 +86,24 @@ impl<'c> Builder<'c> {
     /// The value that the program was specialized on for this input, if it was.
     pub fn fixed_input(&self, name: &str) -> Option<Tensor> {
         self.knowledge.fixed.borrow().get(name).cloned()
+    }
+
+    pub fn keep_lists_from_data(&self, is_on: bool) {
+        self.knowledge.guards_lists.set(is_on);
+    }
+
+    /// Runs what requires the length of a list. If lists are kept from data, that may use only the inputs
+    /// that are single integers, and no weights: a length that a network decides is data.
+    pub fn without_data<T>(&self, require: impl FnOnce() -> T) -> T {
+        let knowledge = &self.knowledge;
+        if !knowledge.guards_lists.get() {
+            return require();
+        }
+        knowledge.hides_data.set(true);
+        let required = require();
+        knowledge.hides_data.set(false);
+        self.forget_obstacles();
+        required
     }
 
     /// Lets compile-time evaluation take `value` to be `tensor`. That is sound where the outputs
@@ -192,6 +215,8 @@ impl Value<'_> {
         // The evaluator relies on well-typed ops.
         b.take_fault()?;
         let fixed_before = knowledge.fixed.borrow().len();
+        let may_fix =
+            |x: &&Tensor| !knowledge.hides_data.get() || x.dims().is_empty() && x.dtype().is_integer();
         let why = loop {
             match b.evaluate(self.raw, knowledge.patience.get()) {
                 Ok(tensor) => return Ok(tensor),
@@ -205,7 +230,7 @@ impl Value<'_> {
                     break Unknown::TooLarge;
                 }
                 Err(Blocked::Argument(argument)) => match b.meaning(argument) {
-                    Some(Argument::Input { name }) => match knowledge.offered.get(&name) {
+                    Some(Argument::Input { name }) => match knowledge.offered.get(&name).filter(may_fix) {
                         Some(tensor) => {
                             knowledge.fixed.borrow_mut().insert(name, tensor.clone());
                             knowledge.obstacles.take();

@@ -44,7 +44,7 @@ impl<'c> Op<'c> {
         match lowering.merge(index, &mut arms) {
             Ok(results) => self.results(results),
             // The results' shapes depend on the branch, so the program is specialized on it.
-            Err(Error::Unsupported(why)) => {
+            Err(Error::Unsupported(why)) if !lowering.job.mode.is_trial => {
                 lowering.roll_back(before, arms.iter().map(|arm| arm.region));
                 take(index.require(&format!("{why}, so the branch"))?)
             }

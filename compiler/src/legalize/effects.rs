@@ -20,6 +20,18 @@ impl<'c> Op<'c> {
         }
     }
 
+    /// Like [`Self::check`], for what the program takes for granted and TensorFlow does not. A call that
+    /// fails it goes on with the node on the host, where that is possible.
+    pub fn check_limit(&self, ok: Value<'c>, message: String) -> Lowered {
+        let check = self.check_named(message);
+        self.lowering.limits.borrow_mut().push(check.clone());
+        self.lowering.fail_unless(check, ok)
+    }
+
+    pub fn is_checked(&self) -> bool {
+        self.lowering.job.checked
+    }
+
     pub(super) fn check_named(&self, message: String) -> Check {
         Check { node: self.raw.location().to_string(), op: self.name().to_owned(), message }
     }

@@ -153,10 +153,10 @@ impl<'c> List<'c> {
                 self.peak = self.peak.max(needed);
                 let message =
                     format!("the list outgrew the {} elements that it was compiled for", self.capacity);
-                op.lowering.fail_unless(op.check_named(message), needed.le(self.capacity))?;
+                op.check_limit(needed.le(self.capacity), message)?;
             }
             (None, Some(bound)) => self.grow_to(bound)?,
-            (None, None) => self.grow_to(needed.require_sizes("the list's length")?.into_iter().sum())?,
+            (None, None) => self.grow_to(needed.require_length("the list's length")?)?,
         }
         (self.length, self.pushed) = (self.length.max(needed), Pushed::Anything);
         Ok(())
@@ -247,7 +247,7 @@ impl<'c> List<'c> {
 
     /// The length, which must be known at compile time.
     pub fn fixed_length(&self) -> Result<Size<'c>> {
-        Ok(self.length.require_sizes("the list's length")?[0].clamp(0, self.capacity))
+        Ok(self.length.require_length("the list's length")?.clamp(0, self.capacity))
     }
 
     /// The elements up to the length, as one tensor.

@@ -17,12 +17,14 @@ use super::counters::Counters;
 use super::state::STATUS;
 use super::{Item, List, Lowered, Lowering, Op, Slot};
 use crate::builder::{Size, Value, types_of};
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::ir::Block;
 use crate::ir::hlo::Hlo;
 
 const MAX_ATTEMPTS: usize = 100;
 const MAX_UNROLLED: usize = 2048;
+/// Where the host can run a loop, more iterations than these are not worth compiling one by one.
+const MAX_UNROLLED_IN_TRIAL: usize = 16;
 
 /// Something that a loop hands from one iteration to the next.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -136,7 +138,11 @@ impl<'c> Loop<'_, 'c> {
     fn unroll(&self, mut operands: Vec<Item<'c>>, mut go_on: Value<'c>, why: &str) -> Result<Vec<Item<'c>>> {
         let before = self.lowering.checkpoint();
         let inner = self.body.walk().into_iter().filter(|op| !op.regions().is_empty()).collect_vec();
-        for _ in 0..=MAX_UNROLLED {
+        let is_trial = self.lowering.job.mode.is_trial;
+        for count in 0..=MAX_UNROLLED {
+            if is_trial && (count > MAX_UNROLLED_IN_TRIAL || go_on.decided().is_none()) {
+                return Err(unsupported!("{why}"));
+            }
             if go_on.require(&format!("{why}, so the number of iterations"))?.bytes() == [0] {
                 return Ok(operands);
             }
@@ -317,7 +323,10 @@ fn needed_capacity<'c>(list: &List<'c>) -> Result<Size<'c>> {
     let peak = match (list.peak.estimate(), list.limit) {
         (Some(estimate), _) => estimate,
         (None, Some(limit)) => return Ok(limit),
-        (None, None) => list.peak.require("a bound on the length of a list that grows")?,
+        (None, None) => list
+            .peak
+            .builder()
+            .without_data(|| list.peak.require("a bound on the length of a list that grows"))?,
     };
     Ok(Size::from(i64::from(peak.values::<i32>()?[0])).min(list.limit.unwrap_or(i64::MAX.into())))
 }

@@ -80,12 +80,16 @@ pub struct Mode {
     pub devices: usize,
     /// Shardings are to be honoured.
     pub partitioned: bool,
+    /// A loop, a branch or a list whose sizes data decide is refused, and not specialized on them.
+    pub is_trial: bool,
 }
 
 /// The meaning of what the builder's function yields.
 pub struct Draft<'c> {
     pub outcomes: Vec<Outcome>,
     pub checks: Vec<Check>,
+    /// Those of the checks that TensorFlow does not have.
+    pub limits: Vec<Check>,
     pub replication: Replication<'c>,
 }
 
@@ -97,6 +101,7 @@ pub struct Lowering<'c> {
     initial: RefCell<state::State<'c>>,
     seed: OnceCell<crate::builder::Value<'c>>,
     checks: RefCell<Vec<Check>>,
+    limits: RefCell<Vec<Check>>,
     refusals: RefCell<Vec<Refusal>>,
     replication: RefCell<Replication<'c>>,
     depth: Cell<usize>,
@@ -136,6 +141,7 @@ pub fn init(job: &Job) -> Result<Vec<(String, Contents)>> {
 
 impl<'c> Lowering<'c> {
     fn new(b: &'c Builder<'c>, job: &'c Job<'c>) -> Self {
+        b.keep_lists_from_data(job.mode.is_trial);
         Self {
             b,
             job,
@@ -144,6 +150,7 @@ impl<'c> Lowering<'c> {
             initial: RefCell::default(),
             seed: OnceCell::new(),
             checks: RefCell::default(),
+            limits: RefCell::default(),
             refusals: RefCell::default(),
             replication: RefCell::default(),
             depth: Cell::new(0),
@@ -183,7 +190,9 @@ impl<'c> Lowering<'c> {
         };
         let (outcomes, values): (_, Vec<_>) = results.into_iter().chain(self.effects()?).map(fetch).unzip();
         self.b.yield_values(&values);
-        Ok(Draft { outcomes, checks: self.checks.take(), replication })
+        let (checks, mut limits) = (self.checks.take(), self.limits.take());
+        limits.retain(|limit| checks.contains(limit));
+        Ok(Draft { outcomes, checks, limits, replication })
     }
 
     fn main(&'c self) -> Result<Vec<Item<'c>>> {

@@ -38,7 +38,9 @@ fn cuts(op: Operation<'_>) -> Vec<Value<'_>> {
 /// Whether the op uses a resource that may be written, and so keeps its order among such ops.
 fn is_ordered(op: Operation, written: &FxHashSet<String>) -> bool {
     let may_change = |value: Value| match value.producer() {
-        Some(producer) => resources::name(producer).is_some_and(|name| written.contains(&name)),
+        Some(producer) => {
+            resources::is_unnamed(value) || resources::name(producer).is_some_and(|it| written.contains(&it))
+        }
         None => value.ty().element().map(Element::plain) == Some(Element::Resource),
     };
     let is_unknown = crate::registry::lookup(op.name()).is_none() && op.regions().is_empty();

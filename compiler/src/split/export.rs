@@ -8,6 +8,7 @@ use tf2hlo_tensor::{Shape, Tensor};
 
 use super::host_op::host_op;
 use super::place::{Place, Placement};
+use super::refused::REFUSED;
 use super::{OWN_DEVICE, refusal};
 use crate::error::{Refusal, Result, invalid, unsupported};
 use crate::import::Imported;
@@ -131,7 +132,7 @@ impl<'c> Exporter<'_, 'c> {
             } else if op.attr(CUT).is_some() {
                 cut.get_or_insert(format!("{shown} has a size that depends on data"));
             }
-            [ALONE, CUT].into_iter().for_each(|name| op.remove_attr(name));
+            [ALONE, CUT, REFUSED].into_iter().for_each(|name| op.remove_attr(name));
             if !OPS.is_supported(op) {
                 self.refusals.push(refusal(op, OPS.no_lowering(op)));
             }

@@ -8,7 +8,10 @@ mod device_map;
 mod export;
 mod host_op;
 mod place;
+mod refused;
 mod sizes;
+
+use std::sync::Arc;
 
 use itertools::Itertools;
 use tf2hlo_program::{Plan, Port, Signature};
@@ -17,7 +20,7 @@ use tf2hlo_tensor::DType;
 use crate::error::{Error, Refusal, Result};
 use crate::import::Imported;
 use crate::init::Resources;
-use crate::ir::{Attr, Cursor, LAUNCH, MAIN, Module, Operation};
+use crate::ir::{Attr, Cursor, LAUNCH, MAIN, Module, Operation, Value};
 use crate::passes::formation::{self, ALONE, CUT};
 use crate::passes::outlining;
 use crate::resources;
@@ -25,7 +28,9 @@ use crate::rules::OPS;
 pub use cluster::source_of;
 use device_map::DeviceMap;
 use export::Exporter;
-use place::{Place, Placement};
+use place::{Place, Placement, is_list};
+use refused::Node;
+pub use sizes::MAX_SETTING;
 
 /// The `device` of ops that run on the device that the model was loaded on.
 const OWN_DEVICE: &str = "device";
@@ -36,25 +41,40 @@ pub struct Options {
     pub unchecked: bool,
     /// The device for each of TensorFlow's. Without any, their placements are ignored.
     pub device_map: Vec<(String, String)>,
+    /// The nodes that a device cannot take as they stand.
+    pub refused: Vec<Node>,
 }
 
-/// The plan of a signature, unless it runs as one program. `state` is what some signature writes.
+pub enum Outcome {
+    /// None if the signature runs as one program.
+    Plan(Option<Arc<Plan>>),
+    /// These nodes make lists that would leave their clusters, so the host must run them.
+    ListsCross(Vec<Node>),
+}
+
+pub fn has_control_flow(module: Module) -> bool {
+    let mut ops = module.body.walk().into_iter();
+    ops.any(|op| OPS.facts(op.name()).control_flow || op.results().into_iter().any(is_list))
+}
+
+/// `state` is what some signature writes.
 pub fn plan<'c>(
     imported: &Imported<'c>,
     signature: &Signature,
     contents: &Resources,
     state: &[Port],
     options: &Options,
-) -> Result<Option<Plan>> {
+) -> Result<Outcome> {
     let (main, map) = (imported.module.function(MAIN)?.body, DeviceMap::new(&options.device_map)?);
     if options.unchecked {
         main.walk().into_iter().filter(|op| op.name() == "tf.Assert").for_each(Operation::erase);
     }
     let ports: Vec<_> = imported.inputs.iter().map(|name| signature.input(name)).try_collect()?;
-    let placement = Placement::of(main, &ports, state);
+    refused::mark(main, &options.refused)?;
+    let placement = Placement::of(main, &ports, state, options.refused.is_empty());
     let is_mapped = mark(imported.module, &placement, &map)?;
     if placement.is_whole() && !is_mapped && !has_strings(signature) {
-        return Ok(None);
+        return Ok(Outcome::Plan(None));
     }
     let defaulted = imported.defaulted(signature);
     let inputs = imported.inputs.iter().zip(main.arguments());
@@ -68,6 +88,12 @@ pub fn plan<'c>(
     formation::run(imported.module)?;
     let launches = main.walk().into_iter().filter(|op| op.name() == LAUNCH).collect_vec();
     launches.iter().for_each(|&launch| copy_constants(launch, &placement));
+    let leaving = launches.iter().flat_map(|launch| launch.regions()[0].yielded()).filter(|&it| is_list(it));
+    let makers = leaving.filter_map(Value::producer).map(refused::node);
+    let makers = makers.filter(|node| !options.refused.contains(node)).collect_vec();
+    if !makers.is_empty() {
+        return Ok(Outcome::ListsCross(makers));
+    }
     // A resource that starts out empty lives only as long as one program runs.
     let temporary =
         launches.iter().flat_map(|launch| launch.walk().into_iter().filter_map(resources::name).unique());
@@ -85,13 +111,14 @@ pub fn plan<'c>(
     };
     exporter.plan.body = exporter.body(main);
     let error = match (shared, exporter.refusals) {
-        (None, refusals) if refusals.is_empty() => return Ok(Some(exporter.plan)),
+        (None, refusals) if refusals.is_empty() => return Ok(Outcome::Plan(Some(exporter.plan.into()))),
         (Some(name), refusals) if refusals.is_empty() => {
             Error::Unsupported(format!("`{name}` has no saved value, so several clusters cannot share it"))
         }
         (_, refusals) => Error::Nodes { scope: format!("signature `{}`", signature.name), refusals },
     };
-    if placement.is_optional() && !is_mapped && !has_strings(signature) { Ok(None) } else { Err(error) }
+    let is_optional = placement.is_optional() && !is_mapped && !has_strings(signature) && !refused::is_test();
+    if is_optional { Ok(Outcome::Plan(None)) } else { Err(error) }
 }
 
 fn has_strings(signature: &Signature) -> bool {
@@ -99,7 +126,8 @@ fn has_strings(signature: &Signature) -> bool {
 }
 
 fn refusal(op: Operation, error: Error) -> Refusal {
-    Refusal { node: op.location().to_string(), op: op.name().trim_start_matches("tf.").to_owned(), error }
+    let (node, op) = refused::node(op);
+    Refusal { node, op, error }
 }
 
 /// Writes each op's place into its attributes, and tells whether the map assigned any.

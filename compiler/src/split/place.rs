@@ -7,7 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::Port;
 use tf2hlo_tensor::DType;
 
-use super::sizes::{self, Origin, Origins};
+use super::refused::REFUSED;
+use super::sizes::{self, Origins};
 use crate::ir::{Attr, Block, Element, Operation, REPLICATE, Value};
 use crate::resources;
 use crate::rules::OPS;
@@ -56,10 +57,10 @@ pub struct Placement<'c> {
 }
 
 impl<'c> Placement<'c> {
-    /// `ports` are the arguments of `main`.
-    pub fn of(main: Block<'c>, ports: &[&Port], state: &[Port]) -> Self {
+    /// `ports` are the arguments of `main`. Unless it `has_settings`, even the small ones count as data.
+    pub fn of(main: Block<'c>, ports: &[&Port], state: &[Port], has_settings: bool) -> Self {
         let state = state.iter().map(|port| port.name.clone()).collect();
-        let origins = Origins::of(main, ports, &state);
+        let origins = Origins::of(main, ports, &state, has_settings);
         let mut placement =
             Self { places: Default::default(), origins, state, host_lists: Default::default() };
         loop {
@@ -126,8 +127,8 @@ impl<'c> Placement<'c> {
             })
         } else if values.clone().any(is_string) || op.attr("element_dtype") == Some(STRING) {
             Some(Need::Strings)
-        } else if sizes::deciding_data(op).any(|value| self.origins.get(value) > Origin::Fixed)
-            && self.has_kernel(op)
+        } else if op.attr(REFUSED).is_some() && OPS.facts(op.name()).control_flow
+            || self.has_kernel(op) && sizes::depends_on_data(op, &self.origins)
         {
             Some(Need::Size)
         } else {
@@ -162,7 +163,8 @@ impl<'c> Placement<'c> {
 
             let is_control = OPS.facts(op.name()).control_flow;
             let need = if is_control {
-                op.walk().into_iter().filter_map(|op| self.need(op)).max()
+                let need = |op: Operation<'c>| self.need(op).or(op.attr(REFUSED).map(|_| Need::Size));
+                op.walk().into_iter().filter_map(need).max()
             } else {
                 self.need(op)
             };
@@ -186,7 +188,7 @@ impl<'c> Placement<'c> {
                 )
             };
             if let Place::Host(_) = place {
-                self.hold_lists(op.operands().into_iter().chain(op.results()));
+                self.hold_lists(op.inputs().into_iter().chain(op.results()));
                 op.regions().into_iter().filter(|_| is_control).for_each(|region| self.place(region, true));
             }
             self.places.insert(op, place);
@@ -212,6 +214,7 @@ impl<'c> Placement<'c> {
     }
 }
 
-fn is_list(value: Value) -> bool {
-    value.ty().element() == Some(&Element::Variant)
+/// Whether the value is a list or another variant, or the handle of a TensorArray or a stack.
+pub fn is_list(value: Value) -> bool {
+    value.ty().element() == Some(&Element::Variant) || resources::is_unnamed(value)
 }

@@ -5,19 +5,14 @@ use tf2hlo_tensor::Shape;
 use super::prelude::*;
 use crate::sizes;
 
-/// A list and a table are scalars.
-fn dims_of(value: &Value) -> &[i64] {
-    if let Value::Tensor(tensor) = value { tensor.dims() } else { &[] }
-}
-
 fn shape(attrs: &Attrs) -> Result<Kernel> {
     let dtype = attrs.result_dtype(0)?;
-    kernel(move |inputs| inputs.0.iter().map(|x| vector(dtype, dims_of(x))).collect::<Result<Vec<_>>>())
+    kernel(move |inputs| inputs.0.iter().map(|x| vector(dtype, x.dims())).collect::<Result<Vec<_>>>())
 }
 
 fn measure(attrs: &Attrs, of: fn(&[i64]) -> usize) -> Result<Kernel> {
     let dtype = attrs.result_dtype(0)?;
-    kernel(move |inputs| Ok([integers(dtype, &[], &[of(dims_of(inputs.value(0)?)) as i64])?]))
+    kernel(move |inputs| Ok([integers(dtype, &[], &[of(inputs.value(0)?.dims()) as i64])?]))
 }
 
 fn reshape_with(new: impl Fn(&[i64], Inputs) -> Result<Vec<i64>> + Send + Sync + 'static) -> Result<Kernel> {

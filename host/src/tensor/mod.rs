@@ -29,7 +29,6 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Sparse and ragged tensors", ragged::KERNELS),
     ("Boxes and resizing", suppression::KERNELS),
     ("Boxes and resizing", resize::KERNELS),
-    ("Tensor lists", crate::list::KERNELS),
 ];
 
 pub(crate) mod prelude {

@@ -170,5 +170,5 @@ pub const KERNELS: Kernels = &[
     host("Tile", |_| kernel(tile)),
     host("Transpose", |_| kernel(transpose)),
     host("Unpack", unpack),
-    host("ZerosLike", |_| kernel(|inputs| inputs.tensor(0).and_then(|x| Ok([zeros(x.dtype(), x.dims())?])))),
+    host("ZerosLike", |_| kernel(|inputs| Ok([crate::list::zeros_like(inputs.value(0)?)?]))).takes(anything),
 ];

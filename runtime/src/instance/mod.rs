@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use itertools::Itertools;
 use once_map::OnceMap;
-use tf2hlo_program::{Check, Plan, Port, Ranges, Signature};
+use tf2hlo_program::{Check, Cluster, Plan, Port, Ranges, Signature};
 use tf2hlo_tensor::Tensors;
 
 use crate::session::Transaction;
@@ -58,6 +58,23 @@ pub trait Compiler {
     fn compile(&self, _wanted: &Wanted) -> Result<Option<Entry>, Self::Error> {
         Ok(None)
     }
+
+    /// A plan to follow in place of a program, if the wanted one would have sizes that data decide.
+    /// `passed` is a limit of the program at hand that the inputs have passed.
+    fn split(&self, _wanted: &Wanted, _passed: Option<&Check>) -> Result<Option<Arc<Plan>>, Self::Error> {
+        Ok(None)
+    }
+
+    /// Learns of each call of a cluster.
+    fn observe(&self, _plan: &Arc<Plan>, _cluster: usize, _inputs: &Tensors) {}
+}
+
+/// A signature or a cluster, and where it runs.
+#[derive(Clone, Copy)]
+struct Callee<'a> {
+    signature: &'a Signature,
+    cluster: Option<(&'a Arc<Plan>, usize)>,
+    device: &'a Device,
 }
 
 /// For a bundle that runs without LLVM.
@@ -142,69 +159,106 @@ impl<C: Compiler> Instance<C> {
     /// Calls a signature. The variables change all at once when it ends, and not at all if it fails.
     pub fn run(&self, signature: &Signature, inputs: &Tensors) -> Result<Tensors, C::Error> {
         let inputs = signature.conform(inputs).map_err(Error::from)?;
-        self.session.transact(|transaction| self.call(signature, &inputs, transaction))
+        self.session.transact(|transaction| self.call(self.whole(signature), &inputs, transaction))
     }
 
     /// Like [`Self::run`], but the outputs and the changes to variables are thrown away.
     pub fn warm_up(&self, signature: &Signature, inputs: &Tensors) -> Result<(), C::Error> {
         let inputs = signature.conform(inputs).map_err(Error::from)?;
-        self.call(signature, &inputs, &mut self.session.dry_run()).map(drop)
+        self.call(self.whole(signature), &inputs, &mut self.session.dry_run()).map(drop)
+    }
+
+    fn whole<'a>(&'a self, signature: &'a Signature) -> Callee<'a> {
+        Callee { signature, cluster: None, device: self.session.device() }
     }
 
     fn call(
         &self,
-        signature: &Signature,
+        callee: Callee,
         inputs: &Tensors,
         transaction: &mut Transaction,
     ) -> Result<Tensors, C::Error> {
         crate::fork::check()?;
-        let Some(launcher) = self.launcher(signature, inputs)? else {
-            return self.launch(&signature.name, None, self.session.device(), inputs, transaction);
-        };
-        self.check_ranges(&signature.name, inputs)?;
+        match self.launcher(callee, inputs)? {
+            Some(launcher) => self.follow(launcher, callee, inputs, transaction),
+            None => self.launch(callee, inputs, transaction),
+        }
+    }
+
+    fn follow(
+        &self,
+        launcher: &Launcher,
+        callee: Callee,
+        inputs: &Tensors,
+        transaction: &mut Transaction,
+    ) -> Result<Tensors, C::Error> {
+        if callee.cluster.is_none() {
+            self.check_ranges(&callee.signature.name, inputs)?;
+        }
         let plan = launcher.plan();
         if plan.clusters.iter().any(|cluster| cluster.writes_state) {
             transaction.start_writing()?;
         }
         launcher.run(inputs, &mut |index, inputs| {
-            let cluster = &plan.clusters[index];
-            let (name, mapped) = (&cluster.signature.name, cluster.device.as_ref());
-            let device = mapped.and_then(|name| self.mapped.get(name)).unwrap_or(self.session.device());
-            let _span = tracing::info_span!("launch", name = format!("{name} on {device}")).entered();
-            self.launch(name, Some((plan, index)), device, inputs, transaction)
+            let Cluster { signature, device, .. } = &plan.clusters[index];
+            let device = match device {
+                Some(name) => self.mapped.get(name).unwrap_or(self.session.device()),
+                None => callee.device,
+            };
+            let _span =
+                tracing::info_span!("launch", name = format!("{} on {device}", signature.name)).entered();
+            self.compiler.observe(plan, index, inputs);
+            self.call(Callee { signature, cluster: Some((plan, index)), device }, inputs, transaction)
         })
     }
 
-    fn launcher(&self, signature: &Signature, inputs: &Tensors) -> Result<&Option<Launcher>, C::Error> {
+    fn launcher(&self, callee: Callee, inputs: &Tensors) -> Result<&Option<Launcher>, C::Error> {
+        let signature = callee.signature;
         let given = signature.inputs.iter().map(|port| inputs.contains_key(&port.name)).collect();
         self.launchers.try_insert((signature.name.clone(), given), |_| {
             let plan = match self.plans.iter().find(|plan| plan.accepts(&signature.name, inputs)) {
-                Some(plan) => Some(plan.clone()),
-                None => self.compiler.plan(signature, inputs)?,
+                None if callee.cluster.is_none() => self.compiler.plan(signature, inputs)?,
+                stored => stored.cloned(),
             };
             Ok(Box::new(plan.map(Launcher::new).transpose()?))
         })
     }
 
+    /// The plan that takes the place of programs from now on, if the compiler has one.
+    fn split(&self, wanted: &Wanted, passed: Option<&Check>) -> Result<Option<Arc<Launcher>>, C::Error> {
+        let _running = crate::exit::delay();
+        let launcher = self.compiler.split(wanted, passed)?.map(Launcher::new).transpose()?;
+        Ok(launcher.map(|launcher| self.programs_of(&wanted.name).add_split(launcher, &wanted.inputs)))
+    }
+
     /// Runs the program of a signature or a cluster that takes these inputs.
     fn launch(
         &self,
-        name: &str,
-        cluster: Option<(&Arc<Plan>, usize)>,
-        device: &Device,
+        callee: Callee,
         inputs: &Tensors,
         transaction: &mut Transaction,
     ) -> Result<Tensors, C::Error> {
+        let Callee { signature: Signature { name, .. }, cluster, device } = callee;
         let wanted = |fit| {
             let cluster = cluster.map(|(plan, index)| (plan.clone(), index));
             Wanted { name: name.to_owned(), cluster, device: device.clone(), inputs: inputs.clone(), fit }
         };
         let programs = self.programs_of(name);
+        if let Some(launcher) = programs.find_split(name, inputs) {
+            return self.follow(&launcher, callee, inputs, transaction);
+        }
         let slot = match programs.find(inputs) {
             Some(slot) if slot.is_loaded() => slot,
-            found => {
+            Some(slot) => {
                 transaction.let_others_write();
-                if let (None, Some(background)) = (found, &self.background) {
+                slot
+            }
+            None => {
+                transaction.let_others_write();
+                if let Some(launcher) = self.split(&wanted(Fit::Roomy), None)? {
+                    return self.follow(&launcher, callee, inputs, transaction);
+                }
+                if let Some(background) = &self.background {
                     let wanted = wanted(Fit::Roomy);
                     background.run_ahead(move |this| drop(this.find_or_compile(wanted)))?;
                 }
@@ -213,7 +267,14 @@ impl<C: Compiler> Instance<C> {
             }
         };
         let (executable, start) = (slot.load(&self.session, device)?, Instant::now());
-        let outputs = transaction.call(executable, inputs)?;
+        let outputs = match transaction.call(executable, inputs) {
+            Ok(outputs) => outputs,
+            Err(error) => {
+                let split = slot.limit_behind(&error).map(|it| self.split(&wanted(Fit::Exact), Some(it)));
+                let launcher = split.transpose()?.flatten().ok_or(error)?;
+                return self.follow(&launcher, callee, inputs, transaction);
+            }
+        };
         let Some(background) = &self.background else { return Ok(outputs) };
         programs.count_call(&slot, inputs, start.elapsed(), |fit| {
             let wanted = wanted(fit);

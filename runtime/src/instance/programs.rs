@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use once_cell::sync::OnceCell;
 use parking_lot::{Condvar, Mutex};
+use tf2hlo_program::Check;
 use tf2hlo_tensor::{TensorType, Tensors};
 
 use super::Fit;
+use super::plan::Launcher;
 use super::waste::Waste;
-use crate::{Device, Entry, Executable, Result, Session};
+use crate::{Device, Entry, Error, Executable, Result, Session};
 
 /// The most compiled programs that are kept. The least recently used goes first.
 const MAX_COMPILED: usize = 32;
@@ -44,7 +46,7 @@ impl Slot {
     }
 
     /// Compiles a program and puts it on its device.
-    pub fn compile<E: From<crate::Error>>(
+    pub fn compile<E: From<Error>>(
         session: &Session,
         device: &Device,
         lower: impl FnOnce() -> Result<Option<Entry>, E>,
@@ -54,6 +56,12 @@ impl Slot {
         slot.load(session, device)?;
         slot.cost = Some(start.elapsed());
         Ok(Some(Arc::new(slot)))
+    }
+
+    /// The limit of the program that a call has passed, if that is why it failed.
+    pub fn limit_behind(&self, error: &Error) -> Option<&Check> {
+        let Error::Check { node, message, .. } = error else { return None };
+        self.entry.program.limits.iter().find(|limit| limit.node == *node && limit.message == *message)
     }
 
     pub fn is_loaded(&self) -> bool {
@@ -74,6 +82,8 @@ pub struct Programs {
     stored: Vec<Arc<Slot>>,
     compiled: Mutex<Compiled>,
     compile_ended: Condvar,
+    /// The plans that have taken the programs' place.
+    splits: Mutex<Vec<Arc<Launcher>>>,
 }
 
 #[derive(Default)]
@@ -104,6 +114,21 @@ impl Programs {
     pub fn find(&self, inputs: &Tensors) -> Option<Arc<Slot>> {
         let stored = self.stored.iter().find(|slot| slot.entry.program.accepts(inputs));
         stored.cloned().or_else(|| self.compiled.lock().find(inputs))
+    }
+
+    pub fn find_split(&self, name: &str, inputs: &Tensors) -> Option<Arc<Launcher>> {
+        self.splits.lock().iter().find(|launcher| launcher.plan().accepts(name, inputs)).cloned()
+    }
+
+    /// Gives the plan for such inputs. That is an earlier one if another call was faster, since two plans
+    /// would have clusters of one name.
+    pub fn add_split(&self, launcher: Launcher, inputs: &Tensors) -> Arc<Launcher> {
+        let (mut splits, launcher) = (self.splits.lock(), Arc::new(launcher));
+        let earlier = splits.iter().find(|it| it.plan().accepts(&launcher.plan().signature, inputs)).cloned();
+        earlier.unwrap_or_else(|| {
+            splits.push(launcher.clone());
+            launcher
+        })
     }
 
     pub fn find_or_compile<E>(

@@ -2,6 +2,7 @@
 
 use tf2hlo_tensor::Shape;
 
+use crate::ir::{Attr, WHOLE_BUFFER};
 use crate::legalize::{ElementShape, List, Pushed};
 use crate::rules::prelude::*;
 
@@ -121,7 +122,12 @@ fn stack(op: &Op) -> Lowered {
         list.grow_to(count.into())?;
         list.length = list.length.scalar_like(count);
     }
-    op.result(list.stack(&expected_shape(op, &list, 1)?)?)
+    let shape = expected_shape(op, &list, 1)?;
+    op.result(if op.optional_attr::<Attr>(WHOLE_BUFFER)?.is_some() {
+        list.storage(&shape)
+    } else {
+        list.stack(&shape)
+    }?)
 }
 
 /// The elements joined along their first axis, and each one's size on it.

@@ -93,7 +93,9 @@ fn moving_range<'c>(op: &Op<'c>, entry: Entry<Size<'c>>) -> Result<Option<Span<'
     let message = format!(
         "the slice is cut short by an end of axis {axis}, and was compiled for a fixed size of {count}"
     );
-    op.check(distance.gt(reach) & distance.le(reach.saturating_add(step)), message)?;
+    if op.is_checked() {
+        op.check_limit(distance.gt(reach) & distance.le(reach.saturating_add(step)), message)?;
+    }
     Ok(Some(Span { low: Position::Runtime(low), count: count.into(), stride }))
 }
 
