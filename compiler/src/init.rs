@@ -88,7 +88,10 @@ impl Initial {
     /// Fills now the tables that `main` itself fills from constants, and takes those ops out of it.
     pub fn fill_tables(&self, imported: &Imported, contents: &mut Resources) -> Result<()> {
         let main = imported.module.function(MAIN)?;
-        let fills = |op: &Operation| OPS.facts(op.name()).fills_table;
+        let fills = |op: &Operation| {
+            let is_mutable = op.operands().into_iter().any(|it| resources::mutable_table(it).is_some());
+            OPS.facts(op.name()).fills_table && !is_mutable
+        };
         if !main.body.operations().iter().any(fills) {
             return Ok(());
         }

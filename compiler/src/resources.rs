@@ -3,10 +3,11 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use tf2hlo_program::Port;
+use tf2hlo_program::{MutableTable, Port};
 use tf2hlo_tensor::Shape;
 
 use crate::ir::{Attr, Block, Element, Module, Operation, Value};
+use crate::legalize::Table;
 use crate::rules::OPS;
 
 /// Whether removing the op could change anything but its results.
@@ -62,6 +63,24 @@ pub fn declared(handle: Value) -> Option<Port> {
     Some(Port::new(name(op)?, dtype?, shape))
 }
 
+/// The op that makes this handle, if it is that of a table which can be written.
+pub fn mutable_table(handle: Value<'_>) -> Option<Operation<'_>> {
+    handle.producer().filter(|op| OPS.facts(op.name()).mutable_table)
+}
+
+/// What a variable or a mutable table adds to a model's state.
+fn state_ports(handle: Value) -> Option<Vec<Port>> {
+    let Some(table) = mutable_table(handle) else { return Some(vec![declared(handle)?]) };
+    let columns =
+        MutableTable::state_names(&name(table)?).into_iter().zip(Table::column_types(table, Shape::DYNAMIC)?);
+    Some(columns.map(|(name, ty)| Port::new(name, ty.dtype, Shape::new(&ty.dims))).collect())
+}
+
+/// Whether the state, as [`written`] names it, has this table.
+pub fn has_table(state: &FxHashSet<String>, table: &str) -> bool {
+    state.contains(&MutableTable::state_names(table)[0])
+}
+
 fn handles<'c>(module: Module<'c>) -> impl Iterator<Item = Value<'c>> {
     module.body.walk().into_iter().filter(|op| OPS.facts(op.name()).handle).flat_map(Operation::results)
 }
@@ -71,7 +90,7 @@ pub fn used(module: Module) -> Vec<String> {
     handles(module).filter_map(name_of).unique().collect()
 }
 
-/// The variables that the module may write. One that goes where we cannot follow it counts.
+/// The variables and tables that the module may write. One that goes where we cannot follow it counts.
 pub fn written(module: Module) -> IndexMap<String, Port> {
     let may_write = |handle: &Value| {
         let passes_on = |op: Operation| {
@@ -84,7 +103,12 @@ pub fn written(module: Module) -> IndexMap<String, Port> {
             .into_iter()
             .any(|(user, _)| escapes(user) || user.name() != "func.return" && has_effects(user))
     };
-    handles(module).filter(may_write).filter_map(declared).map(|port| (port.name.clone(), port)).collect()
+    handles(module)
+        .filter(may_write)
+        .filter_map(state_ports)
+        .flatten()
+        .map(|port| (port.name.clone(), port))
+        .collect()
 }
 
 /// Removes from an init function whatever does not lead to one of the resources `needed`.

@@ -22,7 +22,7 @@ pub use inputs::Inputs;
 pub use list::List;
 use op_table::OpRow;
 pub use registry::*;
-pub use table::Table;
+pub use table::{Entries, MutableTable, Table};
 pub use value::Value;
 
 /// Why an op refused its attributes or inputs. The caller adds the node's name.

@@ -100,6 +100,10 @@ facts! {
         only_reads,
         /// It stands for a variable or a table.
         handle,
+        /// It stands for a table that can be written.
+        mutable_table,
+        /// It stands for a table that only the host can search.
+        host_table,
         /// It draws from a stream of random numbers that goes on from call to call.
         random,
         /// It gives a table its keys and values.

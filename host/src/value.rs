@@ -5,13 +5,14 @@ use std::sync::Arc;
 use tf2hlo_tensor::Tensor;
 
 use crate::list::{Array, Variants};
-use crate::{List, Table};
+use crate::{List, MutableTable, Table};
 
 #[derive(Clone)]
 pub enum Value {
     Tensor(Tensor),
     List(Arc<List>),
     Table(Arc<Table>),
+    MutableTable(Arc<MutableTable>),
     /// The handle of a TensorArray or of a stack.
     Array(Arc<Array>),
     /// What an optional value holds, or the row splits and then the values of a ragged tensor.

@@ -21,6 +21,8 @@ pub struct Plan {
     pub slots: usize,
     pub constants: Vec<Constant>,
     pub clusters: Vec<Cluster>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<MutableTable>,
     /// The tensors that constants point at. A bundle keeps them apart from the manifest.
     #[serde(skip)]
     pub tensors: Vec<Tensor>,
@@ -48,6 +50,8 @@ pub enum Operand {
     Slot(usize),
     /// One of [`Plan::constants`].
     Constant(usize),
+    /// One of [`Plan::tables`].
+    Table(usize),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +78,31 @@ pub enum Action {
 pub enum Constant {
     Tensor(usize),
     Table { keys: usize, values: usize },
+}
+
+/// A table that calls may write. Its numbers are positions in [`Plan::tensors`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MutableTable {
+    pub name: String,
+    /// What it holds at first.
+    pub keys: usize,
+    pub values: usize,
+    /// The empty key and the deleted key of a dense table.
+    pub reserved: Vec<usize>,
+    /// Whether this plan writes it.
+    pub is_written: bool,
+}
+
+impl MutableTable {
+    /// What the table's keys and its values are called among the variables.
+    pub fn state_names(table: &str) -> [String; 2] {
+        ["keys", "values"].map(|column| format!("table:{table}/{column}"))
+    }
+
+    /// The table whose keys or values have this name.
+    pub fn of_state(name: &str) -> Option<&str> {
+        Some(name.strip_prefix("table:")?.rsplit_once('/')?.0)
+    }
 }
 
 /// A small model of one signature, which is compiled for the shapes that reach it.
@@ -103,6 +132,10 @@ impl Plan {
         self.signature == signature
             && !self.defaulted.iter().any(|name| inputs.contains_key(name))
             && self.inputs.iter().flatten().all(|name| inputs.contains_key(name))
+    }
+
+    pub fn writes_state(&self) -> bool {
+        self.clusters.iter().any(|it| it.writes_state) || self.tables.iter().any(|it| it.is_written)
     }
 
     pub fn has_loop(&self) -> bool {

@@ -61,7 +61,9 @@ pub fn tables<'c>(module: Module<'c>, folder: &Path) -> Result<Vec<tables::Saved
     super::simplify(module)?;
     let (mut checkpoint, mut lists, mut saved) = (Checkpoint::open(folder)?, Lists::default(), Vec::new());
     for op in module.function(MAIN)?.body.operations() {
-        let ("tf.LookupTableImportV2", &[handle, keys, values]) = (op.name(), &op.operands()[..]) else {
+        let ("tf.LookupTableImportV2" | "tf.LookupTableImport", &[handle, keys, values]) =
+            (op.name(), &op.operands()[..])
+        else {
             continue;
         };
         let Some(table) = handle.producer().filter(|&table| tables::is_mutable(table)) else { continue };

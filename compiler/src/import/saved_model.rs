@@ -12,6 +12,7 @@ use super::graph::{self, Cut, Feed};
 use super::{Imported, Saved, Source, assets, ports, proto, restore, tables, values};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Attr, Context, Module};
+use crate::rules::OPS;
 
 const INIT_SIGNATURE: &str = "__saved_model_init_op";
 const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
@@ -41,14 +42,11 @@ impl SavedModel {
     }
 
     fn has_mutable_tables(&self) -> bool {
-        self.graph.node.iter().any(|node| node.op == tables::MUTABLE)
+        self.graph.node.iter().any(|node| OPS.facts(&format!("tf.{}", node.op)).mutable_table)
     }
 
     fn cut<'c>(&self, context: &'c Context, cut: Cut) -> Result<Imported<'c>> {
         let imported = graph::import(context, &self.graph, cut)?;
-        if self.has_mutable_tables() {
-            tables::freeze(imported.module)?;
-        }
         Ok(imported)
     }
 

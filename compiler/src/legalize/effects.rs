@@ -1,9 +1,10 @@
 //! What a rule can do beyond giving results: check, use resources and assets, and call functions.
 
-use tf2hlo_program::Check;
+use tf2hlo_host::op_table::Facts;
+use tf2hlo_program::{Check, MutableTable};
 use tf2hlo_tensor::DType;
 
-use super::{Item, Lowered, Op, Slot};
+use super::{Item, Lowered, Op, Slot, Table};
 use crate::builder::Value;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::ir::Attr;
@@ -54,6 +55,21 @@ impl<'c> Op<'c> {
             Item::Handle(slot) | Item::Ref(slot) => Ok(slot),
             other => Err(other.mismatch("a resource")),
         }
+    }
+
+    /// The facts of the op that made the handle which an input is.
+    pub fn handle_facts(&self, index: usize) -> &'static Facts {
+        let maker = self.raw.operands().get(index).and_then(|handle| handle.producer());
+        maker.map_or(&Facts::NONE, |op| self.lowering.job.ops.facts(op.name()))
+    }
+
+    pub fn empty_table(&self) -> Result<Table> {
+        Table::empty(self.raw)
+    }
+
+    /// Whether some signature writes the table of this name.
+    pub fn is_table_written(&self, table: &str) -> bool {
+        self.lowering.job.mutable.contains(&MutableTable::state_names(table)[0])
     }
 
     /// The variable or table that this op names.

@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
-use tf2hlo_tensor::Tensor;
+use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Array, List};
 use crate::builder::Value;
 use crate::error::{Error, Result, invalid, unsupported};
+use crate::ir::{Attr, Operation};
 
 /// The name of a place whose contents change: a variable, a table, a TensorArray or the status.
 pub type Slot = Rc<str>;
@@ -33,11 +34,40 @@ pub enum Item<'c> {
     Failed,
 }
 
-/// A static hash table, whose keys and values are vectors of one length.
+/// A hash table. Its keys and its values have one row for each entry.
 #[derive(Clone, PartialEq)]
 pub struct Table {
     pub keys: Tensor,
     pub values: Tensor,
+}
+
+impl Table {
+    /// The types of all the keys and of all the values of a mutable table, when it has this many.
+    pub fn column_types(table: Operation, count: i64) -> Option<[TensorType; 2]> {
+        let column = |role, one: &[i64]| match table.attr(role)? {
+            Attr::Type(element) => Some(TensorType::new(element.dtype()?, [&[count], one].concat())),
+            _ => None,
+        };
+        // The empty key of a dense table shows the shape of all.
+        let key = match table.operands().first() {
+            Some(empty) => empty.producer()?.attr("value")?.into_tensor().ok()?.dims().to_vec(),
+            None => Vec::new(),
+        };
+        let value = match table.attr("value_shape") {
+            Some(Attr::Shape(shape)) => shape.static_dims()?.to_vec(),
+            _ => Vec::new(),
+        };
+        Some([column("key_dtype", &key)?, column("value_dtype", &value)?])
+    }
+
+    /// What the mutable table that the op stands for holds at first.
+    pub fn empty(table: Operation) -> Result<Self> {
+        let columns = Self::column_types(table, 0).ok_or_else(|| {
+            unsupported!("table `{}` does not have constant shapes for its keys and values", table.location())
+        });
+        let [keys, values] = columns?.map(Tensor::zeros);
+        Ok(Self { keys: keys?, values: values? })
+    }
 }
 
 impl<'c> From<Value<'c>> for Item<'c> {

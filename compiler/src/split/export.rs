@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tf2hlo_program::{Action, Body, Cluster, Constant, Operand, Plan, Port, Signature, Step};
+use tf2hlo_program::{Action, Body, Cluster, Constant, MutableTable, Operand, Plan, Port, Signature, Step};
 use tf2hlo_tensor::{Shape, Tensor};
 
 use super::host_op::host_op;
@@ -14,7 +14,7 @@ use crate::error::{Refusal, Result, invalid, unsupported};
 use crate::import::Imported;
 use crate::init::Resources;
 use crate::ir::{Attr, Block, Cursor, Function, MAIN, Module, Operation, Value, WEIGHT};
-use crate::legalize::Contents;
+use crate::legalize::{Contents, Table};
 use crate::passes::formation::{ALONE, CUT};
 use crate::passes::inline::referenced;
 use crate::resources;
@@ -60,6 +60,9 @@ impl<'c> Exporter<'_, 'c> {
             return Ok(known);
         }
         let source = value.producer().ok_or_else(|| invalid!("it uses a value before that is made"))?;
+        if resources::mutable_table(value).is_some() {
+            return self.table(source).map(Operand::Table);
+        }
         let contents = match source.name() {
             "tf.Const" => Contents::Variable(source.attr("value").unwrap_or(Attr::Unit).into_tensor()?),
             WEIGHT => Contents::Variable(self.weight(source)?.1),
@@ -78,6 +81,27 @@ impl<'c> Exporter<'_, 'c> {
         let operand = Operand::Constant(self.plan.constants.len() - 1);
         self.operands.insert(value, operand);
         Ok(operand)
+    }
+
+    /// The position among the plan's tables of the mutable one that the op stands for.
+    fn table(&mut self, op: Operation<'c>) -> Result<usize> {
+        let name = resources::name(op).unwrap_or_default();
+        if let Some(known) = self.plan.tables.iter().position(|table| table.name == name) {
+            return Ok(known);
+        }
+        let Table { keys, values } = match self.contents.get(&name) {
+            Some(Contents::Table(table)) => table.clone(),
+            _ => Table::empty(op)?,
+        };
+        let mut reserved = Vec::new();
+        for key in op.operands().into_iter().filter_map(Value::producer) {
+            reserved.push(self.tensor(key.attr("value").unwrap_or(Attr::Unit).into_tensor()?));
+        }
+        let is_written =
+            resources::written(self.imported.module).contains_key(&MutableTable::state_names(&name)[0]);
+        let (keys, values) = (self.tensor(keys), self.tensor(values));
+        self.plan.tables.push(MutableTable { name, keys, values, reserved, is_written });
+        Ok(self.plan.tables.len() - 1)
     }
 
     fn weight(&self, op: Operation) -> Result<(String, Tensor)> {

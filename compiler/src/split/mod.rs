@@ -110,6 +110,7 @@ pub fn plan<'c>(
         refusals: Vec::new(),
     };
     exporter.plan.body = exporter.body(main);
+    let is_shared = shared.is_some();
     let error = match (shared, exporter.refusals) {
         (None, refusals) if refusals.is_empty() => return Ok(Outcome::Plan(Some(exporter.plan.into()))),
         (Some(name), refusals) if refusals.is_empty() => {
@@ -117,8 +118,9 @@ pub fn plan<'c>(
         }
         (_, refusals) => Error::Nodes { scope: format!("signature `{}`", signature.name), refusals },
     };
-    let is_optional = placement.is_optional() && !is_mapped && !has_strings(signature) && !refused::is_test();
-    if is_optional { Ok(Outcome::Plan(None)) } else { Err(error) }
+    let is_optional = placement.is_optional() && !is_mapped && !has_strings(signature);
+    // A test of the host must not pass on the device.
+    if is_optional && (is_shared || !refused::is_test()) { Ok(Outcome::Plan(None)) } else { Err(error) }
 }
 
 fn has_strings(signature: &Signature) -> bool {

@@ -108,6 +108,15 @@ impl<'c> Placement<'c> {
         OPS.kernel(op).is_some() && !self.uses_state(op)
     }
 
+    /// A device searches a mutable table only if nothing writes it.
+    fn needs_host_table(&self, op: Operation<'c>) -> bool {
+        let Some(table) = op.operands().first().and_then(|&handle| resources::mutable_table(handle)) else {
+            return false;
+        };
+        OPS.facts(table.name()).host_table
+            || resources::name(table).is_some_and(|name| resources::has_table(&self.state, &name))
+    }
+
     fn need(&self, op: Operation<'c>) -> Option<Need> {
         if self.is_anywhere(op) {
             return None;
@@ -119,7 +128,9 @@ impl<'c> Placement<'c> {
             }
             None => value.ty().dtype() == Some(DType::String),
         };
-        if !OPS.is_supported(op) && self.has_kernel(op) {
+        if self.needs_host_table(op) {
+            Some(Need::NoLowering)
+        } else if !OPS.is_supported(op) && self.has_kernel(op) {
             Some(if values.any(|value| value.ty().dtype() == Some(DType::String)) {
                 Need::Strings
             } else {

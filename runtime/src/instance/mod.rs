@@ -4,6 +4,7 @@
 mod background;
 mod plan;
 mod programs;
+mod tables;
 mod waste;
 
 use std::collections::HashMap;
@@ -196,10 +197,11 @@ impl<C: Compiler> Instance<C> {
             self.check_ranges(&callee.signature.name, inputs)?;
         }
         let plan = launcher.plan();
-        if plan.clusters.iter().any(|cluster| cluster.writes_state) {
+        if plan.writes_state() {
             transaction.start_writing()?;
         }
-        launcher.run(inputs, &mut |index, inputs| {
+        let tables = launcher.tables().iter().map(|table| table.open(transaction)).collect_vec();
+        let outputs = launcher.run(inputs, &tables, &mut |index, inputs| {
             let Cluster { signature, device, .. } = &plan.clusters[index];
             let device = match device {
                 Some(name) => self.mapped.get(name).unwrap_or(self.session.device()),
@@ -209,7 +211,9 @@ impl<C: Compiler> Instance<C> {
                 tracing::info_span!("launch", name = format!("{} on {device}", signature.name)).entered();
             self.compiler.observe(plan, index, inputs);
             self.call(Callee { signature, cluster: Some((plan, index)), device }, inputs, transaction)
-        })
+        })?;
+        tables.into_iter().for_each(|table| table.close(transaction));
+        Ok(outputs)
     }
 
     fn launcher(&self, callee: Callee, inputs: &Tensors) -> Result<&Option<Launcher>, C::Error> {

@@ -7,6 +7,7 @@ use tf2hlo_host::{Attrs, Inputs, Kernel, Table, Value};
 use tf2hlo_program::{Action, Body, Constant, HostOp, Operand, Plan, Step};
 use tf2hlo_tensor::{DType, Tensor, Tensors};
 
+use super::tables::{OpenTable, SavedTable};
 use crate::{Error, Result};
 
 /// Far more values than any graph has. Each call makes room for all of a plan's.
@@ -16,6 +17,7 @@ const MAX_SLOTS: usize = 1 << 24;
 pub struct Launcher {
     plan: Arc<Plan>,
     constants: Vec<Value>,
+    tables: Vec<SavedTable>,
     kernels: Kernels,
 }
 
@@ -52,17 +54,28 @@ impl Launcher {
             }
         };
         let constants = plan.constants.iter().map(constant).collect::<Result<_>>()?;
-        Ok(Self { constants, kernels: Kernels::of(&plan.body)?, plan })
+        let tables = SavedTable::all_of(&plan).ok_or_else(damaged)?;
+        Ok(Self { constants, tables, kernels: Kernels::of(&plan.body)?, plan })
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
 
+    pub fn tables(&self) -> &[SavedTable] {
+        &self.tables
+    }
+
     /// Runs the plan on inputs that it accepts.
-    pub fn run<E: From<Error>>(&self, inputs: &Tensors, launch: &mut Launch<E>) -> Result<Tensors, E> {
+    pub fn run<E: From<Error>>(
+        &self,
+        inputs: &Tensors,
+        tables: &[OpenTable],
+        launch: &mut Launch<E>,
+    ) -> Result<Tensors, E> {
         let plan = &self.plan;
-        let mut call = Call { launcher: self, launch, slots: vec![None; plan.slots], iteration: None };
+        let mut call =
+            Call { launcher: self, tables, launch, slots: vec![None; plan.slots], iteration: None };
         for (name, &slot) in plan.inputs.iter().zip(&plan.body.arguments) {
             let input = name.as_ref().and_then(|name| inputs.get(name));
             *call.slots.get_mut(slot).ok_or_else(damaged)? = input.cloned().map(Value::Tensor);
@@ -95,6 +108,7 @@ impl Kernels {
 
 struct Call<'a, 'l, E> {
     launcher: &'a Launcher,
+    tables: &'a [OpenTable<'a>],
     launch: &'a mut Launch<'l, E>,
     slots: Vec<Option<Value>>,
     /// Of the innermost loop, which in a `map_fn` is the row.
@@ -167,6 +181,7 @@ impl<E: From<Error>> Call<'_, '_, E> {
         let value = |operand: &Operand| match *operand {
             Operand::Slot(slot) => self.slots.get(slot)?.clone(),
             Operand::Constant(index) => self.launcher.constants.get(index).cloned(),
+            Operand::Table(index) => Some(Value::MutableTable(self.tables.get(index)?.table.clone())),
         };
         operands.iter().map(value).collect::<Option<_>>().ok_or_else(damaged)
     }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use parking_lot::{Mutex, MutexGuard};
-use tf2hlo_program::{Layout, Port, RANDOM_STATE};
+use tf2hlo_host::Entries;
+use tf2hlo_program::{Layout, MutableTable, Port, RANDOM_STATE};
 use tf2hlo_tensor::{Tensor, Tensors};
 
 use super::Session;
@@ -19,6 +20,7 @@ use crate::device::Engine;
 use crate::{Error, Result};
 
 type Arrays = IndexMap<String, Arc<Array>>;
+type Tables = IndexMap<String, Arc<Entries>>;
 
 #[derive(Default)]
 pub struct Store {
@@ -32,6 +34,7 @@ pub struct Store {
 struct Snapshot {
     /// A variable that is not here has its initial value.
     arrays: Arc<Arrays>,
+    tables: Arc<Tables>,
     /// How many transactions have written.
     version: u64,
 }
@@ -42,6 +45,7 @@ pub struct Transaction<'s> {
     mode: Mode,
     seen: Option<Snapshot>,
     written: Arrays,
+    written_tables: Tables,
     writer: Option<MutexGuard<'s, ()>>,
     /// Another call wrote after this one had read, so this one must start again.
     is_stale: bool,
@@ -82,8 +86,14 @@ impl Session {
     /// Copies the variables that calls have used, or that were set, from the device.
     pub fn state(&self) -> Result<Tensors> {
         crate::fork::check()?;
-        let arrays = self.variables.current.lock().arrays.clone();
-        arrays.iter().map(|(name, array)| Ok((name.clone(), array.to_host()?))).collect()
+        let Snapshot { arrays, tables, .. } = self.variables.current.lock().clone();
+        let arrays = arrays.iter().map(|(name, array)| Ok((name.clone(), array.to_host()?)));
+        let mut state: Tensors = arrays.collect::<Result<_>>()?;
+        for (name, entries) in tables.iter() {
+            let columns = entries.columns().map_err(|why| Error::Device(format!("table `{name}`: {why}")))?;
+            state.extend(MutableTable::state_names(name).into_iter().zip(columns));
+        }
+        Ok(state)
     }
 
     /// Sets some of the model's `variables`. Nothing changes unless every tensor fits.
@@ -105,7 +115,20 @@ impl Session {
                     )));
                 }
             }
-            transaction.write(name, Array::new(&self.device.engine, tensor, &Layout::whole(1))?);
+            if MutableTable::of_state(name).is_none() {
+                transaction.write(name, Array::new(&self.device.engine, tensor, &Layout::whole(1))?);
+            }
+        }
+        for table in state.keys().filter_map(|name| MutableTable::of_state(name)).unique() {
+            let [keys, values] = MutableTable::state_names(table).map(|name| {
+                state
+                    .get(&name)
+                    .ok_or_else(|| Error::Input(format!("the state lacks `{name}`, half of a table")))
+            });
+            let entries = Entries::new(keys?, values?);
+            let entries =
+                entries.map_err(|why| Error::Input(format!("the state of table `{table}`: {why}")))?;
+            transaction.write_table(table, entries.into());
         }
         transaction.commit()
     }
@@ -114,7 +137,15 @@ impl Session {
 impl<'s> Transaction<'s> {
     fn new(session: &'s Session, mode: Mode) -> Self {
         let writer = (mode == Mode::Exclusive).then(|| session.variables.writer.lock());
-        Self { session, mode, seen: None, written: Arrays::new(), writer, is_stale: false }
+        Self {
+            session,
+            mode,
+            seen: None,
+            written: Arrays::new(),
+            written_tables: Tables::new(),
+            writer,
+            is_stale: false,
+        }
     }
 
     /// Waits for other writers, and keeps them out. It fails if one has changed what was read.
@@ -169,8 +200,18 @@ impl<'s> Transaction<'s> {
         self.written.insert(name.to_owned(), array);
     }
 
+    /// What a table holds, unless that is what the model has saved.
+    pub(crate) fn table(&mut self, name: &str) -> Option<Arc<Entries>> {
+        let seen = self.seen.get_or_insert_with(|| self.session.variables.current.lock().clone());
+        self.written_tables.get(name).or(seen.tables.get(name)).cloned()
+    }
+
+    pub(crate) fn write_table(&mut self, name: &str, entries: Arc<Entries>) {
+        self.written_tables.insert(name.to_owned(), entries);
+    }
+
     fn commit(&mut self) -> Result<()> {
-        if self.written.is_empty() {
+        if self.written.is_empty() && self.written_tables.is_empty() {
             return Ok(());
         }
         self.start_writing()?;
@@ -178,6 +219,7 @@ impl<'s> Transaction<'s> {
         self.seen = None;
         let mut current = self.session.variables.current.lock();
         Arc::make_mut(&mut current.arrays).extend(self.written.drain(..));
+        Arc::make_mut(&mut current.tables).extend(self.written_tables.drain(..));
         current.version += 1;
         Ok(())
     }

@@ -1,8 +1,10 @@
-//! Static hash tables. They are filled at compile time, and searched on the device.
+//! Hash tables. They are filled at compile time, and searched on the device. One that a signature writes
+//! is the host's, and these rules see it only in the init op.
 //!
-//! A filled table has at least one entry, and its keys are sorted and distinct. One without
-//! entries is not initialized, and only tells its types.
+//! The keys of a table that a device searches are sorted and distinct. A static table without entries is
+//! not initialized, and only tells its types.
 
+use tf2hlo_host::Entries;
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::search::{LEFT, search};
@@ -20,6 +22,51 @@ fn handle(op: &Op) -> Lowered {
         }
     }
     op.result(Item::Handle(slot))
+}
+
+fn mutable_handle(op: &Op) -> Lowered {
+    op.ignore(&["value_shape", "initial_num_buckets", "max_load_factor"]);
+    let (slot, types) = (op.own_slot()?, [op.attr("key_dtype")?, op.attr("value_dtype")?]);
+    if op.is_table_written(&slot) {
+        return Err(unsupported!("a signature writes this table, so only the host can hold it"));
+    }
+    match op.load(&slot)? {
+        Some(Item::Table(table)) => check_types(&table, types)?,
+        Some(other) => return Err(other.mismatch("a table")),
+        None => op.store(slot.clone(), Item::Table(op.empty_table()?)),
+    }
+    op.result(Item::Handle(slot))
+}
+
+/// Changes a mutable table. `change` is given the op's keys.
+fn write(op: &Op, change: impl FnOnce(&mut Entries, &Tensor) -> Lowered) -> Lowered {
+    ensure!(op.handle_facts(0).mutable_table, "a static table cannot be changed");
+    let table = contents(op)?;
+    let mut entries = Entries::new(&table.keys, &table.values)?;
+    change(&mut entries, &op.constant(1)?)?;
+    let [keys, values] = entries.columns()?;
+    if keys.count() > 0 && !op.handle_facts(0).host_table {
+        return fill(op, &keys, &values);
+    }
+    op.store(op.slot(0)?, Item::Table(Table { keys, values }));
+    Ok(())
+}
+
+fn insert(op: &Op) -> Lowered {
+    write(op, |entries, keys| Ok(entries.insert(keys, &op.constant(2)?)?))
+}
+
+/// The table, for an op that reads it.
+fn readable(op: &Op) -> Result<Table> {
+    if op.handle_facts(0).host_table {
+        return Err(unsupported!("only the host can read such a table"));
+    }
+    contents(op)
+}
+
+fn check_initialized(op: &Op, keys: &Tensor) -> Lowered {
+    let is_initialized = keys.count() > 0 || op.handle_facts(0).mutable_table;
+    op.check(op.b.scalar(DType::Bool, is_initialized), "the table is not initialized")
 }
 
 fn empty(dtype: DType) -> Result<Tensor> {
@@ -79,8 +126,12 @@ fn fill(op: &Op, keys: &Tensor, values: &Tensor) -> Lowered {
     Ok(())
 }
 
-/// A filled table keeps its entries. TensorFlow compares just their number with that of the new ones.
+/// A filled static table keeps its entries. TensorFlow compares just their number with that of the new ones.
 fn import(op: &Op) -> Lowered {
+    if op.handle_facts(0).mutable_table {
+        let is_dense = op.handle_facts(0).host_table;
+        return write(op, |entries, keys| Ok(entries.import(keys, &op.constant(2)?, is_dense)?));
+    }
     let (table, keys, values) = (contents(op)?, op.constant(1)?, op.constant(2)?);
     check_types(&table, [keys.dtype(), values.dtype()])?;
     ensure!(keys.dims() == values.dims(), "keys {} and values {} differ in shape", keys.ty(), values.ty());
@@ -108,7 +159,7 @@ fn import_file(op: &Op) -> Lowered {
 }
 
 fn find(op: &Op) -> Lowered {
-    let table = contents(op)?;
+    let table = readable(op)?;
     if !table.keys.dtype().is_integer() || table.values.dtype() == DType::String {
         let (from, to) = (table.keys.dtype(), table.values.dtype());
         return Err(unsupported!("a table from {from} to {to} cannot be searched on a device"));
@@ -119,7 +170,7 @@ fn find(op: &Op) -> Lowered {
         default.rank() == 0 || default.sizes() == wanted.sizes(),
         "the default {default} does not fit {wanted}"
     );
-    op.check(op.b.scalar(DType::Bool, table.keys.count() > 0), "the table is not initialized")?;
+    check_initialized(op, &table.keys)?;
     let ends = table.keys.scalars().map(|key| key.to_i128()).minmax().into_option();
     let Some((first, last)) = ends.filter(|_| !wanted.is_empty()) else {
         return op.result(default.broadcast_to(wanted.sizes())?);
@@ -131,19 +182,22 @@ fn find(op: &Op) -> Lowered {
         let place = search(keys, wanted, LEFT)?;
         (place, keys.take(place, 0)?.eq(wanted))
     };
+    if op.handle_facts(0).mutable_table {
+        return op.result(found.select(op.b.constant(&table.values)?.take(place, 0)?, default));
+    }
     // A static table uses only the first of several defaults.
     let default = default.reshape(&[default.volume()])?.index_axis(0, 0)?;
     op.result(found.select(op.b.constant(&table.values)?.take(place, 0)?, default))
 }
 
 fn size(op: &Op) -> Lowered {
-    op.result(op.b.scalar(DType::I64, contents(op)?.keys.count() as i64))
+    op.result(op.b.scalar(DType::I64, readable(op)?.keys.count() as i64))
 }
 
 /// The entries in the order of their keys. TensorFlow's order is arbitrary.
 fn export(op: &Op) -> Lowered {
-    let Table { keys, values } = contents(op)?;
-    op.check(op.b.scalar(DType::Bool, keys.count() > 0), "the table is not initialized")?;
+    let Table { keys, values } = readable(op)?;
+    check_initialized(op, &keys)?;
     [keys, values].into_iter().try_for_each(|column| match column.dtype() {
         DType::String => op.result(Item::Strings(column)),
         _ => op.result(op.b.constant(&column)?),
@@ -163,6 +217,15 @@ pub const RULES: Rules = &[
     rule("LookupTableFindV2", find).only_reads().domains(&[("keys", Domain::Key)]),
     rule("LookupTableImport", import).fills_table(),
     rule("LookupTableImportV2", import).fills_table(),
+    rule("LookupTableInsert", insert),
+    rule("LookupTableInsertV2", insert),
+    rule("LookupTableRemoveV2", |op| write(op, |entries, keys| Ok(entries.remove(keys)?))),
     rule("LookupTableSize", size).only_reads(),
     rule("LookupTableSizeV2", size).only_reads(),
+    rule("MutableDenseHashTable", mutable_handle).handle().mutable_table().host_table(),
+    rule("MutableDenseHashTableV2", mutable_handle).handle().mutable_table().host_table(),
+    rule("MutableHashTable", mutable_handle).handle().mutable_table(),
+    rule("MutableHashTableV2", mutable_handle).handle().mutable_table(),
+    rule("MutableHashTableOfTensors", mutable_handle).handle().mutable_table().host_table(),
+    rule("MutableHashTableOfTensorsV2", mutable_handle).handle().mutable_table().host_table(),
 ];

@@ -1,10 +1,14 @@
-//! Static hash tables.
+//! Hash tables.
+
+mod mutable;
 
 use std::collections::HashMap;
 
 use crate::prelude::*;
 use crate::text::column::{Column, element, elements};
+pub use mutable::{Entries, MutableTable};
 
+/// One that never changes.
 pub struct Table {
     /// The position of each key in `values`, by its bytes.
     positions: HashMap<Vec<u8>, usize>,
@@ -34,9 +38,15 @@ impl Table {
 }
 
 pub(crate) const KERNELS: Kernels = &[
+    host("LookupTableExport", export).takes(anything),
     host("LookupTableExportV2", export).takes(anything),
     host("LookupTableFind", find).takes(anything),
     host("LookupTableFindV2", find).takes(anything),
+    host("LookupTableImport", mutable::import).takes(anything),
+    host("LookupTableImportV2", mutable::import).takes(anything),
+    host("LookupTableInsert", mutable::insert).takes(anything),
+    host("LookupTableInsertV2", mutable::insert).takes(anything),
+    host("LookupTableRemoveV2", mutable::remove).takes(anything),
     host("LookupTableSize", size).takes(anything),
     host("LookupTableSizeV2", size).takes(anything),
 ];
@@ -50,7 +60,11 @@ fn table(inputs: Inputs<'_>) -> Result<&Table> {
 
 fn find(_: &Attrs) -> Result<Kernel> {
     kernel(|inputs| {
-        let (table, keys, default) = (table(inputs)?, inputs.tensor(1)?, inputs.tensor(2)?);
+        let (keys, default) = (inputs.tensor(1)?, inputs.tensor(2)?);
+        if let Value::MutableTable(table) = inputs.value(0)? {
+            return Ok([table.find(keys, default)?]);
+        }
+        let table = table(inputs)?;
         let (from, to) = (table.key_type, table.values.dtype());
         ensure!(
             (keys.dtype(), default.dtype()) == (from, to),
@@ -76,12 +90,21 @@ fn find(_: &Attrs) -> Result<Kernel> {
 }
 
 fn size(_: &Attrs) -> Result<Kernel> {
-    kernel(|inputs| Ok([Tensor::new(&[], &[table(inputs)?.positions.len() as i64])?]))
+    kernel(|inputs| {
+        let size = match inputs.value(0)? {
+            Value::MutableTable(table) => table.size(),
+            _ => table(inputs)?.positions.len(),
+        };
+        Ok([Tensor::new(&[], &[size as i64])?])
+    })
 }
 
 /// In the order of insertion. TensorFlow's order changes from one process to the next.
 fn export(_: &Attrs) -> Result<Kernel> {
     kernel(|inputs| {
+        if let Value::MutableTable(table) = inputs.value(0)? {
+            return table.export();
+        }
         let table = table(inputs)?;
         let (mut keys, mut values) = (Column::new(table.key_type), Column::new(table.values.dtype()));
         for (key, &position) in table.positions.iter().sorted_by_key(|(_, position)| **position) {
