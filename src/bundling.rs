@@ -9,6 +9,10 @@ use crate::cluster_inputs::{self, Reached, Survey, with_inputs};
 use crate::frontend::Clusters;
 use crate::{Bundle, Device, Request, Result, Target, Tensor, Tensors, ranges};
 
+/// The most sets of capacities for the ranges that the user gives, and for those that a loop is seen to have.
+const CAPACITIES: usize = 18;
+const CAPACITIES_IN_LOOP: usize = 4;
+
 struct Bundler<'a> {
     model: &'a Source,
     backends: &'a [Backend],
@@ -94,7 +98,7 @@ impl<'a> Bundler<'a> {
         let calls = if has_plan { self.calls(request, region.as_ref())? } else { Vec::new() };
         let Some(plan) = calls.first().and_then(|inputs| survey.plan_for(name, inputs)) else {
             return match region {
-                Some(region) => self.add_ranges(self.model, request, region),
+                Some(region) => self.add_ranges(self.model, request, region, CAPACITIES),
                 None => self.add_programs(self.model, request, &[None]),
             };
         };
@@ -125,8 +129,14 @@ impl<'a> Bundler<'a> {
         Ok(())
     }
 
-    fn add_ranges(&mut self, source: &Source, request: &Request, region: Region) -> Result<()> {
-        let (programs, ranges) = ranges::cover(source, request, region)?;
+    fn add_ranges(
+        &mut self,
+        source: &Source,
+        request: &Request,
+        region: Region,
+        capacities: usize,
+    ) -> Result<()> {
+        let (programs, ranges) = ranges::cover(source, request, region, capacities)?;
         self.bundle.add_ranges(ranges);
         self.add_programs(source, request, &programs.into_iter().map(Some).collect_vec())
     }
@@ -157,7 +167,12 @@ impl<'a> Bundler<'a> {
                 *range = [range[0].min(1), capacity_for(range[1])];
             }
             let takes = region.shapes();
-            match self.add_ranges(cluster, latest, region) {
+            match self.add_ranges(
+                cluster,
+                latest,
+                region,
+                if has_loop { CAPACITIES_IN_LOOP } else { CAPACITIES },
+            ) {
                 Ok(()) if has_loop => {
                     tracing::warn!(
                         "{name} is compiled for {takes}, and for other sizes when a call has them"

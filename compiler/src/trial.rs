@@ -11,8 +11,9 @@ use tf2hlo_program::{Check, Plan};
 
 use crate::error::{Error, Result};
 use crate::legalize::{self, Job, Mode};
+use crate::model::Model;
+use crate::pipeline::Request;
 use crate::split::{self, MAX_SETTING};
-use crate::{Model, Request};
 
 /// The most plans that may lie one inside another.
 const MAX_DEPTH: usize = 16;

@@ -12,8 +12,7 @@ use super::search::{find, opposite};
 use crate::{Request, padding_test};
 
 const MAX_CASES: usize = 128;
-/// How many sets of capacities there are at most, and how many programs with all the cases.
-const MAX_CAPACITIES: usize = 18;
+/// The most programs, with all the cases.
 const MAX_PROGRAMS: usize = 128;
 /// A size that a node pins gets a program for each value, if it has no more than these.
 const MAX_PINNED: usize = 8;
@@ -26,8 +25,14 @@ struct Case {
     failure: Option<(Error, Check)>,
 }
 
-/// What to lower, and the ranges with the sizes in them that a node rejects.
-pub fn cover(source: &Source, request: &Request, region: Region) -> Result<(Vec<Open>, Ranges), Error> {
+/// What to lower, and the ranges with the sizes in them that a node rejects. There are at most
+/// `capacities` sets of capacities.
+pub fn cover(
+    source: &Source,
+    request: &Request,
+    region: Region,
+    capacities: usize,
+) -> Result<(Vec<Open>, Ranges), Error> {
     let cases = cases(source, request, &region)?;
     if let Some((error, _)) =
         cases[0].failure.as_ref().filter(|_| cases.iter().all(|it| it.failure.is_some()))
@@ -35,7 +40,7 @@ pub fn cover(source: &Source, request: &Request, region: Region) -> Result<(Vec<
         return Err(error.clone());
     }
     let (cells, poisons) =
-        (cells(&region), padding_test::from_environment()?.is_some_and(|test| test.poisons));
+        (cells(&region, capacities), padding_test::from_environment()?.is_some_and(|test| test.poisons));
     let (mut programs, mut rejected) = (Vec::new(), Vec::new());
     for Case { sample, guards, failure } in &cases {
         if let Some((_, check)) = failure {
@@ -133,14 +138,14 @@ fn too_many(cases: &[Case]) -> Error {
 }
 
 /// For each set of capacities, the sizes for which it is the smallest.
-fn cells(region: &Region) -> Vec<Vec<Bounds>> {
+fn cells(region: &Region, most_sets: usize) -> Vec<Vec<Bounds>> {
     let ladder = |[least, most]: Bounds| {
         let lowest = if most >= 4 * LEAST_CAPACITY { least.max(LEAST_CAPACITY) } else { least };
         let rungs = std::iter::successors(Some(capacity_for(lowest)), |rung| Some(capacity_for(rung + 1)));
         rungs.take_while(|&rung| rung < most).chain([most]).collect_vec()
     };
     let mut ladders = region.symbols.iter().map(|symbol| ladder(symbol.range)).collect_vec();
-    while ladders.iter().map(Vec::len).fold(1, usize::saturating_mul) > MAX_CAPACITIES {
+    while ladders.iter().map(Vec::len).fold(1, usize::saturating_mul) > most_sets {
         // The longest ladder loses the lowest of the rungs whose neighbours are closest. A capacity of 1
         // counts for more, since so many calls have one example.
         let Some(rungs) = ladders.iter_mut().max_by_key(|rungs| rungs.len()) else { break };

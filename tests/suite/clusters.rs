@@ -12,7 +12,7 @@ fn path(name: &str) -> PathBuf {
     fixture(&format!("models/clusters/{name}"))
 }
 
-fn load(path: &Path) -> LoadedModel {
+pub fn load(path: &Path) -> LoadedModel {
     Model::open(path).unwrap().load(&Device::open("cpu").unwrap())
 }
 
@@ -23,9 +23,13 @@ pub fn read(path: &Path, ports: &[Port]) -> Tensors {
 
 /// Makes each recorded call of a signature, and compares with TensorFlow.
 pub fn check(model: &LoadedModel, name: &str) {
+    check_in(&path(""), model, name);
+}
+
+pub fn check_in(folder: &Path, model: &LoadedModel, name: &str) {
     let signature = model.signature(Some(name)).unwrap();
-    let calls =
-        (0..).map(|index| [".inputs", ".expected"].map(|kind| path(&format!("{name}-{index}{kind}.json"))));
+    let calls = (0..)
+        .map(|index| [".inputs", ".expected"].map(|kind| folder.join(format!("{name}-{index}{kind}.json"))));
     let calls: Vec<_> = calls.take_while(|[inputs, _]| inputs.exists()).collect();
     assert!(!calls.is_empty());
     for [inputs, expected] in calls {

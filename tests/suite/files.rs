@@ -307,12 +307,12 @@ fn an_empty_list_has_the_inner_sizes_of_its_input() {
 }
 
 #[test]
-fn a_mutable_table_is_read_from_the_checkpoint_and_never_written() {
+fn a_mutable_table_starts_as_the_checkpoint_has_it() {
     let (folder, keys) = (with_files(), json!([7, 8, 2093]));
     assert_eq!(call(&folder, "mutable", keys.clone()).succeeds(), "y: f32[3] 0.5 -1.0 149.5\n");
     let words = call(&folder, "mutable --signature words", json!(["né 猫", "dog", "cat"]));
     assert_eq!(words.succeeds(), "y: i64[3] 3 1 2\n");
-    call(&folder, "mutable --signature insert", keys.clone())
-        .is_refused(&["mutable table", "LookupTableInsertV2"]);
-    call(&folder, "mutable --signature defaults", keys).is_refused(&["mutable table", "one default"]);
+    assert_eq!(call(&folder, "mutable --signature insert", keys.clone()).succeeds(), "y: i64[] 301\n");
+    let defaults = call(&folder, "mutable --signature defaults", keys);
+    assert_eq!(defaults.succeeds(), "y: f32[3] 0.5 8.0 149.5\n");
 }

@@ -13,6 +13,7 @@ mod hlo;
 mod jax;
 mod kernels;
 mod loaded;
+mod loops;
 mod mlir;
 mod models;
 mod modules;

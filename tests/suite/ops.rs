@@ -103,9 +103,20 @@ fn the_sign_of_a_negative_zero_is_positive_zero() {
 /// another process, since the mode is set by the environment. Each generator has three cases.
 #[test]
 fn padding_changes_no_answer() {
+    replay_with([("TF2HLO_TEST_PADDING", "3,all"), ("TF2HLO_TEST_EVERY", "3")]);
+}
+
+#[test]
+fn the_host_runs_loops_branches_and_lists_as_a_device_does() {
+    for family in ["control", "control_v1"] {
+        replay_with([("TF2HLO_TEST_HOST", "1"), ("TF2HLO_TEST_FAMILY", family)]);
+    }
+}
+
+fn replay_with(environment: [(&str, &str); 2]) {
     let mut test = std::process::Command::new(std::env::current_exe().unwrap());
-    test.args(["--exact", "ops::rules_give_tensorflows_answers"]).env("TF2HLO_TEST_PADDING", "3,all");
-    let Ended { status, stdout, stderr } = Ended::of(test.env("TF2HLO_TEST_EVERY", "3"));
+    test.args(["--exact", "ops::rules_give_tensorflows_answers"]);
+    let Ended { status, stdout, stderr } = Ended::of(test.envs(environment));
     assert!(status == Some(0) && stdout.contains(" 1 passed"), "{stdout}{stderr}");
 }
 

@@ -1,9 +1,9 @@
 //! Going on past what is not known, to estimate how far a loop can count.
 //!
-//! An unknown term of a conjunction is taken as true, and an unknown choice takes its greatest
+//! An unknown term of a conjunction is taken as true, and an unknown choice of numbers takes its greatest
 //! outcome. That bounds a length that only grows, in a loop that a known counter limits.
 
-use tf2hlo_tensor::Tensor;
+use tf2hlo_tensor::{DType, Scalar, Tensor, TensorType};
 
 use super::{Blocked, Evaluated, Evaluator, Frame};
 use crate::ir::Value;
@@ -18,9 +18,7 @@ impl<'c> Evaluator<'_, 'c> {
         };
         let operands = op.operands();
         let choices = match op.view() {
-            Hlo::Elementwise { kind: Elementwise::And, .. }
-                if value.ty().dtype() == Some(tf2hlo_tensor::DType::Bool) =>
-            {
+            Hlo::Elementwise { kind: Elementwise::And, .. } if value.ty().dtype() == Some(DType::Bool) => {
                 return Ok(match (self.attempt(operands[0], frame)?, self.attempt(operands[1], frame)?) {
                     (Some(known), None) | (None, Some(known)) => Some(known),
                     _ => None,
@@ -32,12 +30,44 @@ impl<'c> Evaluator<'_, 'c> {
             }
             _ => return Ok(None),
         };
-        if self.attempt(operands[0], frame)?.is_some() {
+        let selector = self.attempt(operands[0], frame)?;
+        if value.ty().dtype() == Some(DType::Bool) {
+            return self.guess_flag(selector, &choices, frame);
+        }
+        if selector.is_some() {
             return Ok(None);
         }
         let outcomes =
             choices.into_iter().map(|choice| self.demand(choice, frame)).collect::<Evaluated<Vec<_>>>()?;
         Ok(outcomes.into_iter().max_by_key(|outcome| outcome.scalars().next().map(|scalar| scalar.to_i128())))
+    }
+
+    /// A choice between false and another flag is a conjunction, as Python's `and` becomes. Any other choice
+    /// of flags stays unknown, since one such as `break` stops the loop by being true.
+    fn guess_flag(
+        &self,
+        selector: Option<Tensor>,
+        choices: &[Value<'c>],
+        frame: &Frame<'_, 'c>,
+    ) -> Evaluated<'c, Option<Tensor>> {
+        let is_false = |x: Value| {
+            x.producer().is_some_and(|op| matches!(op.view(), Hlo::Constant(flag) if flag.bytes() == [0]))
+        };
+        let (term, position) = match *choices {
+            [term, no] if is_false(no) => (term, 0),
+            [no, term] if is_false(no) => (term, 1),
+            _ => return Ok(None),
+        };
+        // A select takes its first choice on true, and a case on zero.
+        let chosen =
+            selector.map(|x| usize::from(x.scalars().any(Scalar::is_nonzero) != (x.dtype() == DType::Bool)));
+        if chosen.is_some_and(|chosen| chosen != position) {
+            return Ok(None);
+        }
+        Ok(Some(
+            self.attempt(term, frame)?
+                .map_or_else(|| Tensor::from_scalars(TensorType::new(DType::Bool, []), [true]), Ok)?,
+        ))
     }
 
     /// The value, or none if it is unknown. An argument of a running loop is only not carried yet.

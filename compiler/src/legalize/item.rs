@@ -44,20 +44,21 @@ pub struct Table {
 impl Table {
     /// The types of all the keys and of all the values of a mutable table, when it has this many.
     pub fn column_types(table: Operation, count: i64) -> Option<[TensorType; 2]> {
-        let column = |role, one: &[i64]| match table.attr(role)? {
-            Attr::Type(element) => Some(TensorType::new(element.dtype()?, [&[count], one].concat())),
+        let dtype = |role| match table.attr(role)? {
+            Attr::Type(element) => element.dtype(),
             _ => None,
         };
-        // The empty key of a dense table shows the shape of all.
+        // The empty key of a dense table shows the type of all.
         let key = match table.operands().first() {
-            Some(empty) => empty.producer()?.attr("value")?.into_tensor().ok()?.dims().to_vec(),
-            None => Vec::new(),
+            Some(empty) => empty.producer()?.attr("value")?.into_tensor().ok()?.ty().clone(),
+            None => TensorType::new(dtype("key_dtype")?, []),
         };
         let value = match table.attr("value_shape") {
             Some(Attr::Shape(shape)) => shape.static_dims()?.to_vec(),
             _ => Vec::new(),
         };
-        Some([column("key_dtype", &key)?, column("value_dtype", &value)?])
+        let columns = [key, TensorType::new(dtype("value_dtype")?, value)];
+        Some(columns.map(|one| TensorType::new(one.dtype, [&[count], &one.dims[..]].concat())))
     }
 
     /// What the mutable table that the op stands for holds at first.

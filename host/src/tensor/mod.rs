@@ -7,6 +7,7 @@ mod gather;
 mod layout;
 mod movement;
 mod numbers;
+mod order;
 mod ragged;
 mod reduce;
 mod resize;
@@ -29,6 +30,7 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Sparse and ragged tensors", ragged::KERNELS),
     ("Boxes and resizing", suppression::KERNELS),
     ("Boxes and resizing", resize::KERNELS),
+    ("Masks, sets and partitions", order::KERNELS),
 ];
 
 pub(crate) mod prelude {

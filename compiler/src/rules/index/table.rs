@@ -25,15 +25,16 @@ fn handle(op: &Op) -> Lowered {
 }
 
 fn mutable_handle(op: &Op) -> Lowered {
-    op.ignore(&["value_shape", "initial_num_buckets", "max_load_factor"]);
-    let (slot, types) = (op.own_slot()?, [op.attr("key_dtype")?, op.attr("value_dtype")?]);
+    op.ignore(&["key_dtype", "value_dtype", "value_shape", "initial_num_buckets", "max_load_factor"]);
+    let (slot, empty) = (op.own_slot()?, op.empty_table()?);
+    let types = [empty.keys.dtype(), empty.values.dtype()];
     if op.is_table_written(&slot) {
         return Err(unsupported!("a signature writes this table, so only the host can hold it"));
     }
     match op.load(&slot)? {
         Some(Item::Table(table)) => check_types(&table, types)?,
         Some(other) => return Err(other.mismatch("a table")),
-        None => op.store(slot.clone(), Item::Table(op.empty_table()?)),
+        None => op.store(slot.clone(), Item::Table(empty)),
     }
     op.result(Item::Handle(slot))
 }
