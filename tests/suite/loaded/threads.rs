@@ -1,6 +1,7 @@
 //! What one thread sees while another is held in the middle of a call.
 
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
@@ -26,6 +27,9 @@ impl<S: tracing::Subscriber, F: Fn(&str) + 'static> Layer<S> for OnSpan<F> {
 }
 
 pub fn watching<T>(on_span: impl Fn(&str) + Send + Sync + 'static, work: impl FnOnce() -> T) -> T {
+    // With just one subscriber, a span that another thread reaches first stays off for all threads.
+    static SECOND: OnceLock<tracing::Dispatch> = OnceLock::new();
+    SECOND.get_or_init(|| tracing_subscriber::registry().into());
     tracing::subscriber::with_default(tracing_subscriber::registry().with(OnSpan(on_span)), work)
 }
 
