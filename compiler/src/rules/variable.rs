@@ -34,6 +34,15 @@ fn update<'c>(op: &Op<'c>, formula: fn(Value<'c>, Value<'c>) -> Value<'c>) -> Lo
     return_reference(op)
 }
 
+/// Gives the count, and adds one to it.
+fn count_up_to(op: &Op) -> Lowered {
+    let (count, limit) = (op.read(0)?, op.attr::<i64>("limit")?);
+    ensure!(count.rank() == 0, "the variable holds {count}, expected a scalar");
+    op.check(count.lt(limit), format!("the count has reached its limit of {limit}"))?;
+    op.write(0, count + 1)?;
+    op.result(count)
+}
+
 fn is_initialized(op: &Op) -> Lowered {
     op.result(op.b.scalar(DType::Bool, op.load(&op.slot(0)?)?.is_some()))
 }
@@ -49,9 +58,11 @@ pub const RULES: Rules = &[
     rule("AssignSub", |op| update(op, |old, change| old - change)),
     rule("AssignSubVariableOp", |op| update(op, |old, change| old - change)),
     rule("AssignVariableOp", assign),
+    rule("CountUpTo", count_up_to),
     rule("DisableCopyOnRead", |_| Ok(())).only_reads(),
     rule("IsVariableInitialized", is_initialized).only_reads(),
     rule("ReadVariableOp", read).only_reads().gives_variable(),
+    rule("ResourceCountUpTo", count_up_to),
     rule("VarHandleOp", handle).handle(),
     rule("VarIsInitializedOp", is_initialized).only_reads(),
     rule("Variable", handle).handle(),

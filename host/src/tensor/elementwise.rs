@@ -132,10 +132,6 @@ fn floor_mod(x: i128, y: i128) -> i128 {
     (x % y + y) % y
 }
 
-fn integers_or_strings(types: Types) -> bool {
-    types.all(|dtype| dtype.is_integer() || dtype == DType::String)
-}
-
 pub const KERNELS: Kernels = &[
     host("Cast", cast_op).takes(no_strings),
     host("Equal", |attrs| equality(attrs, |order| order == Some(Ordering::Equal))),

@@ -7,7 +7,7 @@ use tf2hlo_tensor::memory::Budget;
 use super::prelude::*;
 
 /// What finding repeats keeps for an element: its key, its slot in a hash table, and its number.
-const KEYED_BYTES: usize = 128;
+pub const KEYED_BYTES: usize = 128;
 
 fn where_op(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
@@ -26,14 +26,14 @@ fn where_op(inputs: Inputs) -> Result<[Tensor; 1]> {
 
 /// What makes two elements the same.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key<'a> {
+pub enum Key<'a> {
     Bytes(&'a [u8]),
     Zero,
     /// A NaN is unlike everything, so it goes by its address.
     Nan(usize),
 }
 
-fn keys(x: &Tensor) -> Vec<Key<'_>> {
+pub fn keys(x: &Tensor) -> Vec<Key<'_>> {
     let numbers = x.bytes().chunks_exact(x.dtype().size().max(1));
     if !x.dtype().is_float() {
         return numbers.chain(x.strings().iter().map(Vec::as_slice)).map(Key::Bytes).collect();

@@ -1,4 +1,4 @@
-//! Reading slices at indices.
+//! Reading slices at indices, and finding indices in sorted rows.
 
 use super::prelude::*;
 
@@ -44,13 +44,18 @@ fn resource_gather(attrs: &Attrs) -> Result<Kernel> {
     kernel(move |inputs| gather(inputs, batch, batch))
 }
 
+/// Whether `bad_indices_policy` lets indices be out of range. On a CPU the default does not.
+pub fn ignores_bad_indices(attrs: &Attrs) -> Result<bool> {
+    match &*attrs.get::<String>("bad_indices_policy")? {
+        "" | "DEFAULT" | "ERROR" => Ok(false),
+        "IGNORE" => Ok(true),
+        other => Err(invalid!("`bad_indices_policy` cannot be {other}")),
+    }
+}
+
 /// `result[i, q] = params[indices[i, 0], ..., indices[i, depth - 1], q]`. An ignored index reads zeros.
 fn gather_nd(attrs: &Attrs) -> Result<Kernel> {
-    let policy: String = attrs.get("bad_indices_policy")?;
-    ensure!(
-        ["", "DEFAULT", "ERROR", "IGNORE"].contains(&&*policy),
-        "`bad_indices_policy` cannot be {policy}"
-    );
+    let lenient = ignores_bad_indices(attrs)?;
     kernel(move |inputs| {
         let ([params, indices], flat) = (inputs.tensors()?, inputs.ints(1)?);
         let unfit = || invalid!("{} cannot index {}", indices.ty(), params.ty());
@@ -64,7 +69,7 @@ fn gather_nd(attrs: &Attrs) -> Result<Kernel> {
                 let index = &flat[row * sizes.len()..][..sizes.len()];
                 match flat_position(index, sizes) {
                     Ok(at) => out.put(row * width, params, at * width, width),
-                    Err(_) if policy == "IGNORE" => Ok(()),
+                    Err(_) if lenient => Ok(()),
                     Err(error) => Err(error),
                 }
             })
@@ -80,9 +85,35 @@ pub fn flat_position(index: &[i64], dims: &[i64]) -> Result<usize> {
     })
 }
 
+/// The place of each value in its row of the first input. `precedes` says whether an element comes before it.
+fn search(attrs: &Attrs, precedes: fn(&i128, &i128) -> bool) -> Result<Kernel> {
+    let dtype = attrs.result_dtype(0)?;
+    kernel(move |inputs| {
+        let (sorted, values) = (inputs.ranked(0, 2)?, inputs.ranked(1, 2)?);
+        let fits = sorted.dims()[0] == values.dims()[0];
+        ensure!(fits, "{} and {} differ in their number of rows", sorted.ty(), values.ty());
+        room_for(sorted.count() + values.count(), size_of::<i128>())?;
+        let (elements, length) = (whole_numbers(sorted)?.collect_vec(), sorted.dims()[1] as usize);
+        // It compares the elements that `std::lower_bound` does, which shows if a row is not in order.
+        let place = |(at, value): (usize, i128)| {
+            let row = &elements[at / values.dims()[1] as usize * length..][..length];
+            let (mut start, mut end) = (0, length);
+            while start < end {
+                let middle = start.midpoint(end);
+                (start, end) =
+                    if precedes(&row[middle], &value) { (middle + 1, end) } else { (start, middle) };
+            }
+            start as i64
+        };
+        Ok([integers(dtype, values.dims(), &whole_numbers(values)?.enumerate().map(place).collect_vec())?])
+    })
+}
+
 pub const KERNELS: Kernels = &[
     host("Gather", gather_v1),
     host("GatherNd", gather_nd),
     host("GatherV2", gather_v2),
+    host("LowerBound", |attrs| search(attrs, i128::lt)).takes(only_integers),
     host("ResourceGather", resource_gather).takes(|types| types.results.iter().all(Option::is_some)),
+    host("UpperBound", |attrs| search(attrs, i128::le)).takes(only_integers),
 ];

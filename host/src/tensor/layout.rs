@@ -68,16 +68,25 @@ fn to_bool(inputs: Inputs) -> Result<[Tensor; 1]> {
     Ok([booleans(&[], [if x.dims().is_empty() { is_set() } else { x.count() > 0 }])?])
 }
 
-fn identity(_: &Attrs) -> Result<Kernel> {
+fn identity(attrs: &Attrs) -> Result<Kernel> {
+    attrs.ignore(&["message"]);
     kernel(|inputs| Ok(inputs.0.to_vec()))
+}
+
+fn broadcast_args(inputs: Inputs) -> Result<[Tensor; 1]> {
+    Ok([vector(inputs.tensor(0)?.dtype(), &broadcast_dims(&inputs.int_vector(0)?, &inputs.int_vector(1)?)?)?])
 }
 
 pub const KERNELS: Kernels = &[
     host("Assert", assert),
+    host("BroadcastArgs", |_| kernel(broadcast_args)),
+    host("DeepCopy", identity),
     host("EnsureShape", ensure_shape),
     host("ExpandDims", |_| reshape_with(|old, inputs| sizes::expanded(old, inputs.int(1)?))),
+    host("GuaranteeConst", identity),
     host("Identity", identity).takes(anything),
     host("IdentityN", identity).takes(anything),
+    host("PreventGradient", identity).takes(anything),
     host("Rank", |attrs| measure(attrs, <[i64]>::len)).takes(anything),
     host("Reshape", |_| reshape_with(|old, inputs| sizes::reshaped(old, inputs.int_list(1)?))),
     host("Shape", shape).takes(anything),

@@ -18,51 +18,67 @@ fn slice(inputs: Inputs) -> Result<[Tensor; 1]> {
     Ok([View::of(x.dims()).starting_at(&begin).read(x, &sizes)?])
 }
 
+fn strided_masks(attrs: &Attrs) -> Result<Vec<i64>> {
+    sizes::MASKS.iter().map(|name| attrs.get(name)).collect()
+}
+
+/// What a strided op selects from its first input, and the shape that it gives that.
+fn strided_view(inputs: Inputs, masks: &[i64]) -> Result<(View, Vec<i64>)> {
+    let (x, begin, end) = (inputs.tensor(0)?, inputs.int_vector(1)?, inputs.int_vector(2)?);
+    let steps = inputs.int_vector(3)?;
+    ensure!([begin.len(), end.len()] == [steps.len(); 2], "`begin`, `end` and `strides` differ in length");
+    let (mut dims, mut start, mut jumps) = (Vec::new(), 0, Vec::new());
+    let mut strides = strides(x.dims()).into_iter();
+    for step in sizes::strided_steps(x.dims(), &steps, masks)? {
+        let stride = if matches!(step, Step::NewAxis) { 0 } else { strides.next().unwrap_or(0) };
+        let ((first, count), step) = match step {
+            Step::NewAxis => ((0, 1), 0),
+            Step::Whole(length) => ((0, length), 1),
+            Step::Single(sizes::Entry { index, axis, length, .. }) => {
+                let at = begin[index];
+                let inside = (-length..length).contains(&at);
+                ensure!(inside, "the slice index {at} is out of bounds on axis {axis}, of size {length}");
+                start += at.rem_euclid(length) * stride;
+                continue;
+            }
+            Step::Range(entry, masked) => {
+                let [begin, end] = [(&begin, masked[0]), (&end, masked[1])]
+                    .map(|(bound, masked)| (!masked).then_some(bound[entry.index]));
+                (entry.range(begin, end), entry.stride.clamp(-entry.length, entry.length))
+            }
+        };
+        start += first * stride;
+        dims.push(count);
+        jumps.push(step * stride);
+    }
+    Ok((View { offset: start, strides: jumps }, dims))
+}
+
 fn strided_slice(attrs: &Attrs) -> Result<Kernel> {
-    let masks: Vec<i64> = sizes::MASKS.iter().map(|name| attrs.get(name)).try_collect()?;
+    let masks = strided_masks(attrs)?;
     kernel(move |inputs| {
-        let (x, begin, end) = (inputs.tensor(0)?, inputs.int_vector(1)?, inputs.int_vector(2)?);
-        let steps = inputs.int_vector(3)?;
-        ensure!(
-            [begin.len(), end.len()] == [steps.len(); 2],
-            "`begin`, `end` and `strides` differ in length"
-        );
-        let (mut dims, mut start, mut jumps) = (Vec::new(), 0, Vec::new());
-        let mut strides = strides(x.dims()).into_iter();
-        for step in sizes::strided_steps(x.dims(), &steps, &masks)? {
-            let stride = if matches!(step, Step::NewAxis) { 0 } else { strides.next().unwrap_or(0) };
-            let ((first, count), step) = match step {
-                Step::NewAxis => ((0, 1), 0),
-                Step::Whole(length) => ((0, length), 1),
-                Step::Single(sizes::Entry { index, axis, length, .. }) => {
-                    let at = begin[index];
-                    let inside = (-length..length).contains(&at);
-                    ensure!(inside, "the slice index {at} is out of bounds on axis {axis}, of size {length}");
-                    start += at.rem_euclid(length) * stride;
-                    continue;
-                }
-                Step::Range(entry, masked) => {
-                    let [begin, end] = [(&begin, masked[0]), (&end, masked[1])]
-                        .map(|(bound, masked)| (!masked).then_some(bound[entry.index]));
-                    (entry.range(begin, end), entry.stride.clamp(-entry.length, entry.length))
-                }
-            };
-            start += first * stride;
-            dims.push(count);
-            jumps.push(step * stride);
-        }
-        Ok([View { offset: start, strides: jumps }.read(x, &dims)?])
+        let (view, dims) = strided_view(inputs, &masks)?;
+        Ok([view.read(inputs.tensor(0)?, &dims)?])
     })
 }
 
-fn reverse(inputs: Inputs) -> Result<[Tensor; 1]> {
-    let x = inputs.tensor(0)?;
-    if x.dims().is_empty() {
-        return Ok([x.clone()]);
-    }
-    let axes = inputs.axes(1, x.dims().len())?;
-    ensure!(axes.iter().all_unique(), "the axes {axes:?} have a repeat");
-    Ok([View::of(x.dims()).reversed(x.dims(), &axes).read(x, x.dims())?])
+/// The new values are broadcast to the slice, and may have extra leading axes of size 1.
+fn strided_update(attrs: &Attrs) -> Result<Kernel> {
+    let masks = strided_masks(attrs)?;
+    kernel(move |inputs| {
+        let (x, (view, dims), values) = (inputs.tensor(0)?, strided_view(inputs, &masks)?, inputs.tensor(4)?);
+        if dims.contains(&0) {
+            return Ok([x.clone()]);
+        }
+        let values = values.reshape(&values.dims()[values.dims().len().saturating_sub(dims.len())..])?;
+        let values = broadcast(&values, &dims)?;
+        Ok([assemble(x.dtype(), x.dims(), |out| {
+            out.push(x, 0, x.count())?;
+            view.positions(&dims)
+                .enumerate()
+                .try_for_each(|(from, at)| out.put(at as usize, &values, from, 1))
+        })?])
+    })
 }
 
 fn transpose(inputs: Inputs) -> Result<[Tensor; 1]> {
@@ -102,6 +118,12 @@ fn concat_v2(inputs: Inputs) -> Result<[Tensor; 1]> {
     Ok([concat(&inputs.range(0..last)?, axis_in(inputs.int(last)?, inputs.tensor(0)?.dims().len())?)?])
 }
 
+/// The axis comes first.
+fn concat_v1(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let axis = axis_in(inputs.int(0)?, inputs.tensor(1)?.dims().len())?;
+    Ok([concat(&inputs.range(1..inputs.0.len())?, axis)?])
+}
+
 fn unpack(attrs: &Attrs) -> Result<Kernel> {
     let (axis, count) = (attrs.get("axis")?, attrs.result_count() as i64);
     kernel(move |inputs| {
@@ -128,18 +150,24 @@ fn split(attrs: &Attrs, has_sizes: bool) -> Result<Kernel> {
     })
 }
 
-/// With zeros, unless there is a third input.
-fn pad(inputs: Inputs) -> Result<[Tensor; 1]> {
+/// How much goes before and after each axis of the first input, as the second says.
+pub fn paddings(inputs: Inputs) -> Result<Vec<[i64; 2]>> {
     let ([x, matrix], amounts) = (inputs.tensors()?, inputs.ints(1)?);
     let rank = x.dims().len();
     ensure!(matrix.dims() == [rank as i64, 2], "`paddings` is {}, expected shape [{rank}, 2]", matrix.ty());
     ensure!(amounts.iter().all(|&amount| amount >= 0), "`paddings` has a negative amount: {amounts:?}");
-    let padded = |(&size, edges): (&i64, &[i64])| size.saturating_add(edges[0]).saturating_add(edges[1]);
-    let dims = x.dims().iter().zip(amounts.chunks(2)).map(padded).collect_vec();
+    Ok(amounts.as_chunks().0.to_vec())
+}
+
+/// With zeros, unless there is a third input.
+fn pad(inputs: Inputs) -> Result<[Tensor; 1]> {
+    let (x, amounts) = (inputs.tensor(0)?, paddings(inputs)?);
+    let padded = |(&size, edges): (&i64, &[i64; 2])| size.saturating_add(edges[0]).saturating_add(edges[1]);
+    let dims = x.dims().iter().zip(&amounts).map(padded).collect_vec();
     let filler = if inputs.0.len() > 2 { inputs.ranked(2, 0)?.clone() } else { zeros(x.dtype(), &[])? };
     Ok([assemble(x.dtype(), &dims, |out| {
         out.fill(&filler)?;
-        out.place(x, &amounts.iter().step_by(2).copied().collect_vec())
+        out.place(x, &amounts.iter().map(|edges| edges[0]).collect_vec())
     })?])
 }
 
@@ -149,6 +177,12 @@ fn fill(inputs: Inputs) -> Result<[Tensor; 1]> {
     Ok([assemble(value.dtype(), &inputs.int_list(0)?, |out| out.fill(value))?])
 }
 
+fn empty(attrs: &Attrs) -> Result<Kernel> {
+    attrs.ignore(&["init"]);
+    let dtype = attrs.result_dtype(0)?;
+    kernel(move |inputs| Ok([zeros(dtype, &inputs.int_vector(0)?)?]))
+}
+
 fn ones_like(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
     Ok([broadcast(&Tensor::from_scalars(TensorType::new(x.dtype(), []), [1])?, x.dims())?])
@@ -156,17 +190,19 @@ fn ones_like(inputs: Inputs) -> Result<[Tensor; 1]> {
 
 pub const KERNELS: Kernels = &[
     host("BroadcastTo", |_| kernel(|inputs| Ok([broadcast(inputs.tensor(0)?, &inputs.int_vector(1)?)?]))),
+    host("Concat", |_| kernel(concat_v1)),
     host("ConcatV2", |_| kernel(concat_v2)),
+    host("Empty", empty).takes(gives_strings),
     host("Fill", |_| kernel(fill)),
     host("OnesLike", |_| kernel(ones_like)).takes(no_strings),
     host("Pack", pack),
     host("Pad", |_| kernel(pad)),
     host("PadV2", |_| kernel(pad)),
-    host("ReverseV2", |_| kernel(reverse)),
     host("Slice", |_| kernel(slice)),
     host("Split", |attrs| split(attrs, false)),
     host("SplitV", |attrs| split(attrs, true)),
     host("StridedSlice", strided_slice),
+    host("TensorStridedSliceUpdate", strided_update),
     host("Tile", |_| kernel(tile)),
     host("Transpose", |_| kernel(transpose)),
     host("Unpack", unpack),

@@ -75,6 +75,18 @@ pub fn is_whole(dtype: DType) -> bool {
     dtype.is_integer() || dtype == DType::Bool
 }
 
+pub fn only_integers(types: Types) -> bool {
+    types.all(DType::is_integer)
+}
+
+pub fn integers_or_strings(types: Types) -> bool {
+    types.all(|dtype| dtype.is_integer() || dtype == DType::String)
+}
+
+pub fn gives_strings(types: Types) -> bool {
+    types.results == [Some(DType::String)]
+}
+
 pub fn integers_or_booleans(types: Types) -> bool {
     types.all(is_whole)
 }

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::reduce::range_count;
-use super::sparse::matrix;
+use super::sparse::{self, matrix};
 
 /// Row splits, which must not fall from their start at 0.
 pub fn splits(inputs: Inputs, index: usize) -> Result<Vec<i64>> {
@@ -218,7 +218,18 @@ fn to_sparse(inputs: Inputs) -> Result<[Tensor; 3]> {
     Ok([matrix(count, dims.len(), flat)?, values.reshape(&[count as i64])?, vector(DType::I64, &dims)?])
 }
 
+/// The row ids are the indices of a sparse vector.
+fn fill_empty_rows(inputs: Inputs) -> Result<[Tensor; 4]> {
+    let ids = inputs.ranked(0, 1)?;
+    let shape = inputs.ranked(2, 0)?.reshape(&[1])?;
+    let given =
+        [ids.reshape(&[ids.dims()[0], 1])?, inputs.tensor(1)?.clone(), shape, inputs.tensor(3)?.clone()];
+    let [ids, values, empty, moves] = sparse::fill_empty_rows(Inputs(&given.map(Value::from)))?;
+    Ok([ids.reshape(values.dims())?, values, empty, moves])
+}
+
 pub const KERNELS: Kernels = &[
+    host("RaggedFillEmptyRows", |_| kernel(fill_empty_rows)),
     host("RaggedGather", gather),
     host("RaggedRange", range),
     host("RaggedTensorToSparse", |_| kernel(to_sparse)),

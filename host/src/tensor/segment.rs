@@ -82,8 +82,30 @@ pub fn fold(data: &Tensor, ids: &[i64], count: i64, how: Fold) -> Result<Tensor>
         dtype if dtype.is_float() => fold_as::<f32>(data, ids, &dims, how),
         dtype if dtype.is_signed() => fold_as::<i64>(data, ids, &dims, how),
         dtype if dtype.is_unsigned() => fold_as::<u64>(data, ids, &dims, how),
+        dtype if dtype.is_complex() && how == Fold::Sum => {
+            let parts = reinterpreted(data, dtype.real(), &[data.dims(), &[2]].concat())?;
+            reinterpreted(&fold(&parts, ids, count, how)?, dtype, &dims)
+        }
         _ => Err(invalid!("the data is {}, expected real numbers", data.ty())),
     }
+}
+
+/// The same bytes as a type of the same total size.
+fn reinterpreted(x: &Tensor, dtype: DType, dims: &[i64]) -> Result<Tensor> {
+    Tensor::build(TensorType::new(dtype, dims), |bytes| {
+        bytes.copy_from_slice(x.bytes());
+        Ok(())
+    })
+}
+
+/// Like [`fold`], but each segment starts as a row of `start`.
+pub fn fold_into(start: &Tensor, data: &Tensor, ids: &[i64], how: Fold) -> Result<Tensor> {
+    if start.count() == 0 && data.count() == 0 {
+        return Ok(start.clone());
+    }
+    let count = row_count(start)?;
+    room_for(count as usize + ids.len(), size_of::<i64>())?;
+    fold(&concat(&[start, data], 0)?, &(0..count).chain(ids.iter().copied()).collect_vec(), count, how)
 }
 
 /// Sorted segment ids, and one more than the last.
@@ -115,11 +137,19 @@ fn sparse(attrs: &Attrs, how: Fold) -> Result<Kernel> {
     })
 }
 
-fn unsorted_sum(inputs: Inputs) -> Result<[Tensor; 1]> {
-    let rows = rows_for(inputs.tensor(0)?, inputs.tensor(1)?)?;
-    // TensorFlow looks at no id if the rows are empty.
-    let ids = if rows.count() == 0 { vec![-1; inputs.tensor(1)?.count()] } else { inputs.ints(1)? };
-    Ok([fold(&rows, &ids, inputs.int_scalar(2)?, Fold::Sum)?])
+/// An empty segment of a minimum or a maximum holds the far end of the integer type.
+fn unsorted(how: Fold) -> Result<Kernel> {
+    kernel(move |inputs| {
+        let (rows, count) = (rows_for(inputs.tensor(0)?, inputs.tensor(1)?)?, inputs.int_scalar(2)?);
+        // TensorFlow looks at no id if the rows are empty.
+        let ids = if rows.count() == 0 { vec![-1; inputs.tensor(1)?.count()] } else { inputs.ints(1)? };
+        let end = match (how, rows.dtype().integer_range()) {
+            (Fold::Max, Some((end, _))) | (Fold::Min, Some((_, end))) => end,
+            _ => return Ok([fold(&rows, &ids, count, how)?]),
+        };
+        let end = Tensor::from_scalars(TensorType::new(rows.dtype(), []), [end])?;
+        Ok([fold_into(&broadcast(&end, &with_axis(rows.dims(), 0, &[count]))?, &rows, &ids, how)?])
+    })
 }
 
 pub const KERNELS: Kernels = &[
@@ -134,5 +164,8 @@ pub const KERNELS: Kernels = &[
     host("SparseSegmentSqrtNWithNumSegments", |attrs| sparse(attrs, Fold::SqrtN)).takes(real_numbers),
     host("SparseSegmentSum", |attrs| sparse(attrs, Fold::Sum)).takes(real_numbers),
     host("SparseSegmentSumWithNumSegments", |attrs| sparse(attrs, Fold::Sum)).takes(real_numbers),
-    host("UnsortedSegmentSum", |_| kernel(unsorted_sum)).takes(real_numbers),
+    host("UnsortedSegmentMax", |_| unsorted(Fold::Max)).takes(only_integers),
+    host("UnsortedSegmentMin", |_| unsorted(Fold::Min)).takes(only_integers),
+    host("UnsortedSegmentProd", |_| unsorted(Fold::Prod)).takes(only_integers),
+    host("UnsortedSegmentSum", |_| unsorted(Fold::Sum)).takes(real_numbers),
 ];

@@ -1,8 +1,9 @@
 //! Sparse tensors: a matrix of indices, a vector of values and a shape.
 
+use std::ops::Range;
+
 use super::gather::flat_position;
 use super::prelude::*;
-use super::segment::{Fold, fold};
 
 /// A matrix with one index in each row.
 pub struct Indices {
@@ -12,6 +13,12 @@ pub struct Indices {
 }
 
 impl Indices {
+    pub fn new(count: usize, rank: usize, flat: impl IntoIterator<Item = i64>) -> Result<Self> {
+        let mut all = reserved(count.saturating_mul(rank))?;
+        all.extend(flat);
+        Ok(Self { flat: all, count, rank })
+    }
+
     pub fn read(inputs: Inputs, index: usize) -> Result<Self> {
         let dims = inputs.ranked(index, 2)?.dims();
         Ok(Self { flat: inputs.ints(index)?, count: bounded(dims[0], "indices", 0)?, rank: dims[1] as usize })
@@ -23,6 +30,54 @@ impl Indices {
 
     pub fn rows(&self) -> impl Iterator<Item = &[i64]> {
         (0..self.count).map(|at| self.row(at))
+    }
+
+    pub fn tensor(&self) -> Result<Tensor> {
+        matrix(self.count, self.rank, self.flat.iter().copied())
+    }
+
+    /// The entries in row-major order. Those with one index keep their order.
+    pub fn order(&self) -> Vec<usize> {
+        (0..self.count).sorted_by_key(|&at| self.row(at)).collect()
+    }
+
+    /// Each run of entries that agree on the first `axes` axes, with its index on those.
+    pub fn runs(&self, axes: usize) -> Result<Vec<(&[i64], Range<usize>)>> {
+        let mut runs = reserved(self.count)?;
+        let mut end = 0;
+        for (length, index) in self.rows().map(|index| &index[..axes]).dedup_with_count() {
+            runs.push((index, end..end + length));
+            end += length;
+        }
+        Ok(runs)
+    }
+
+    /// The different indices in row-major order, and where each entry's is among them.
+    pub fn distinct(&self) -> Result<(Self, Vec<i64>)> {
+        let (mut found, mut places) = (Self::new(0, self.rank, [])?, filled(0, self.count)?);
+        for at in self.order() {
+            if found.count == 0 || found.row(found.count - 1) != self.row(at) {
+                found.flat.extend(self.row(at));
+                found.count += 1;
+            }
+            places[at] = found.count as i64 - 1;
+        }
+        Ok((found, places))
+    }
+
+    pub fn check_inside(&self, dims: &[i64]) -> Result<()> {
+        self.rows().try_for_each(|index| {
+            let inside = index.iter().zip(dims).all(|(at, &size)| (0..size).contains(at));
+            ensure!(inside, "the index {index:?} is outside the shape {dims:?}");
+            Ok(())
+        })
+    }
+
+    pub fn check_ordered(&self) -> Result<()> {
+        match (1..self.count).find(|&at| self.row(at - 1) >= self.row(at)) {
+            Some(at) => Err(invalid!("indices[{at}] = {:?} is repeated or out of order", self.row(at))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -45,13 +100,13 @@ pub fn sparse(inputs: Inputs<'_>, at: [usize; 3]) -> Result<(Indices, &Tensor, V
 }
 
 /// The number of elements of a shape, which may be far more than a dense tensor can have.
-fn dense_count(dims: &[i64]) -> Result<i64> {
+pub fn dense_count(dims: &[i64]) -> Result<i64> {
     let count = dims.iter().try_fold(1_i64, |count, &size| count.checked_mul(size).filter(|_| size >= 0));
     count.ok_or_else(|| invalid!("the shape {dims:?} has a negative size or too many elements"))
 }
 
 /// Groups the values by row, and gives each row that has none the default at its first position.
-fn fill_empty_rows(inputs: Inputs) -> Result<[Tensor; 4]> {
+pub fn fill_empty_rows(inputs: Inputs) -> Result<[Tensor; 4]> {
     let ((indices, values, dims), default) = (sparse(inputs, [0, 1, 2])?, inputs.ranked(3, 0)?);
     let (&size, rank) = (dims.first().ok_or_else(|| invalid!("the shape is empty"))?, indices.rank);
     let mut lengths = filled(0, bounded(size, "rows", 0)?)?;
@@ -124,12 +179,8 @@ fn to_dense(attrs: &Attrs) -> Result<Kernel> {
         TensorType::new(values.dtype(), &*dims).count()?;
         let indices = Indices { flat: inputs.ints(0)?, count, rank: dims.len() };
         let places: Vec<_> = indices.rows().map(|index| flat_position(index, &dims)).try_collect()?;
-        if let Some(at) = places.windows(2).position(|pair| validate && pair[0] >= pair[1]) {
-            return Err(invalid!(
-                "indices[{}] = {:?} is repeated or out of order",
-                at + 1,
-                indices.row(at + 1)
-            ));
+        if validate {
+            indices.check_ordered()?;
         }
         Ok([assemble(values.dtype(), &dims, |out| {
             out.fill(default)?;
@@ -149,7 +200,7 @@ fn pick(indices: &Indices, values: &Tensor, entries: &[usize]) -> Result<[Tensor
 
 /// The entries in row-major order.
 fn ordered(indices: &Indices, values: &Tensor) -> Result<[Tensor; 2]> {
-    pick(indices, values, &(0..indices.count).sorted_by_key(|&at| indices.row(at)).collect_vec())
+    pick(indices, values, &indices.order())
 }
 
 fn reorder(inputs: Inputs) -> Result<[Tensor; 2]> {
@@ -194,26 +245,29 @@ fn slice(inputs: Inputs) -> Result<[Tensor; 3]> {
     Ok([indices, values, vector(DType::I64, &cut)?])
 }
 
-/// Each entry scales a row of `b`, which is added to a row of the result.
-fn dense_product(attrs: &Attrs) -> Result<Kernel> {
-    let (row, flip_b) = (usize::from(attrs.get::<bool>("adjoint_a")?), attrs.get::<bool>("adjoint_b")?);
+/// The first pieces are longer by one, where the axis does not divide evenly.
+fn split(attrs: &Attrs) -> Result<Kernel> {
+    let count = attrs.result_count() as i64 / 3;
     kernel(move |inputs| {
-        let ((indices, values, dims), b) = (sparse(inputs, [0, 1, 2])?, inputs.ranked(3, 2)?);
-        let fits = dims.len() == 2 && dims[1 - row] == b.dims()[usize::from(flip_b)];
-        ensure!(fits, "cannot multiply a sparse matrix of shape {dims:?} and {}", b.ty());
-        let column = |axis: usize| indices.rows().map(|index| index[axis]).collect_vec();
-        positions(&column(row), dims[row], "the rows of indices")?;
-        let picked =
-            take(b, flip_b.into(), &positions(&column(1 - row), dims[1 - row], "the columns of indices")?)?;
-        let (count, width) = (indices.count as i64, b.dims()[usize::from(!flip_b)]);
-        let order = if flip_b { [1, 0] } else { [0, 1] };
-        let rows = View::of(picked.dims()).select(&order).read(&picked, &[count, width])?;
-        let scales = values.scalars().flat_map(|value| std::iter::repeat_n(value.to_f64(), width as usize));
-        let terms = Tensor::from_scalars(
-            rows.ty().clone(),
-            rows.scalars().zip(scales).map(|(x, scale)| x.to_f64() * scale),
-        )?;
-        Ok([fold(&terms, &column(row), dims[row], Fold::Sum)?])
+        let (mut indices, values, dims) = sparse(inputs, [1, 2, 3])?;
+        let axis = axis_in(inputs.int_scalar(0)?, dims.len())?;
+        dense_count(&dims).and(indices.check_inside(&dims))?;
+        ensure!((1..=dims[axis]).contains(&count), "cannot split axis {axis} of {dims:?} in {count}");
+        let start = |piece: i64| piece * (dims[axis] / count) + piece.min(dims[axis] % count);
+        let starts = (0..=count).map(start).collect_vec();
+        let mut pieces = vec![Vec::new(); count as usize];
+        for (entry, at) in indices.flat.iter_mut().skip(axis).step_by(dims.len()).enumerate() {
+            let piece = starts.partition_point(|start| start <= at) - 1;
+            *at -= starts[piece];
+            pieces[piece].push(entry);
+        }
+        let mut results = [Vec::new(), Vec::new(), Vec::new()];
+        for (entries, ends) in pieces.iter().zip(starts.windows(2)) {
+            let [indices, values] = pick(&indices, values, entries)?;
+            let shape = vector(DType::I64, &with_axis(&dims, axis, &[ends[1] - ends[0]]))?;
+            results.iter_mut().zip([indices, values, shape]).for_each(|(list, part)| list.push(part));
+        }
+        Ok(results.concat())
     })
 }
 
@@ -223,7 +277,6 @@ pub const KERNELS: Kernels = &[
     host("SparseReorder", |_| kernel(reorder)),
     host("SparseReshape", |_| kernel(reshape)),
     host("SparseSlice", |_| kernel(slice)),
-    host("SparseTensorDenseMatMul", dense_product)
-        .takes(|types| types.results.iter().flatten().all(|dtype| dtype.is_float())),
+    host("SparseSplit", split),
     host("SparseToDense", to_dense),
 ];

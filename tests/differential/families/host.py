@@ -44,7 +44,7 @@ def each(*names: str) -> Callable[[Callable[[Draw, str], Any]], None]:
             def draw(d: Draw, name: str = name) -> Any:
                 return build(d, name)
 
-            draw.__module__ = __name__
+            draw.__module__ = build.__module__
             generator(draw, name)
 
     return register

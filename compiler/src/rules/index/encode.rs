@@ -3,6 +3,7 @@
 use super::bounds::{check_inside, size_input, widened};
 use super::combine::{Combine, Unordered, positions, scatter_rows};
 use crate::rules::prelude::*;
+use crate::rules::quantize::exact::Exact;
 
 /// An index that is out of range turns nothing on.
 fn one_hot(op: &Op) -> Lowered {
@@ -71,13 +72,49 @@ fn dense_bincount(op: &Op) -> Lowered {
     }
 }
 
+/// The first and the last bin also count what lies outside the range. Bins are found in f64.
+fn histogram(op: &Op) -> Lowered {
+    let ([values, range], count) = (op.inputs()?, size_input(op, 2)?);
+    ensure!(range.dims() == [2], "`value_range` is {range}, expected two numbers");
+    ensure!(count > 0, "`nbins` is {count}, and must be positive");
+    let (low, high) = (range.index_axis(0, 0)?, range.index_axis(0, 1)?);
+    op.check(low.lt(high), "the start of `value_range` must be less than its end")?;
+    let is_single = op.b.size_scalar(DType::I64, count).eq(1);
+    op.check(!values.is_nan() | is_single, "the values must not be NaN")?;
+    let [values, low, high] = [values.clamp(low, high), low, high].map(|x| x.convert(DType::F64));
+    let bins = (values - low).over(high.over(count) - low.over(count)).min(count - 1);
+    let bins = is_single.select(0, bins).convert(DType::I32);
+    let zeros = op.b.full(op.result_dtype(0)?, &[count], 0)?;
+    op.result(scatter_rows(zeros, bins, op.b.full(zeros.dtype(), bins.sizes(), 1)?, Combine::Add)?)
+}
+
+/// The result has a row for each axis. A negative position gives negative coordinates.
+fn unravel_index<'c>(op: &Op<'c>) -> Lowered {
+    let [indices, dims] = op.inputs()?;
+    let [rank] = dims.size_array()?;
+    ensure!(
+        indices.rank() <= 1 && !indices.is_empty(),
+        "`indices` is {indices}, expected one or more in a vector"
+    );
+    let product = |x: Value<'c>| x.reduce(&[x.rank() - 1], 1, |a, b| a * b);
+    op.check(dims.gt(0), "`dims` must be positive")?;
+    op.check(product(dims.convert(DType::F64))?.le(dims.highest()), "the product of `dims` overflows")?;
+    op.check(indices.lt(product(dims)?), "an index is not less than the product of `dims`")?;
+    let is_later = op.b.iota(DType::I32, &[rank; 2], 1)?.gt(op.b.iota(DType::I32, &[rank; 2], 0)?);
+    let sizes = [vec![rank], indices.sizes()].concat();
+    let column = |x: Value<'c>| x.broadcast_in_dim(&sizes, &[0]);
+    op.result(indices / column(product(is_later.select(dims, 1))?)? % column(dims)?)
+}
+
 pub const RULES: Rules = &[
     rule("Bincount", |op| bincount(op, false))
         .sized_by("size")
         .domains(&[("arr", Domain::IndexBelow("size"))]),
     rule("DenseBincount", dense_bincount).sized_by("size").domains(&[("input", Domain::IndexBelow("size"))]),
+    rule("HistogramFixedWidth", histogram).sized_by("nbins"),
     rule("OneHot", one_hot).sized_by("depth").domains(&[("indices", Domain::IndexBelow("depth"))]),
     rule("SparseToDense", sparse_to_dense)
         .sized_by("output_shape")
         .domains(&[("sparse_indices", Domain::IndexBelow("output_shape"))]),
+    rule("UnravelIndex", unravel_index).domains(&[("indices", Domain::Index)]),
 ];

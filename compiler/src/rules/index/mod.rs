@@ -8,6 +8,7 @@ mod partition;
 mod scatter;
 mod search;
 mod segment;
+mod sparse;
 mod table;
 mod vocabulary;
 
@@ -19,6 +20,7 @@ pub const FAMILIES: &[Family] = &[
     ("Segment reductions", segment::RULES),
     ("Partitioning and stitching", partition::RULES),
     ("One-hot, dense and count encodings", encode::RULES),
+    ("Sparse tensors", sparse::RULES),
     ("Searching sorted sequences", search::RULES),
     ("Hash tables", table::RULES),
 ];

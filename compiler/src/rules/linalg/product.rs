@@ -3,6 +3,7 @@
 use super::einsum::einsum;
 use crate::builder::Dot;
 use crate::rules::prelude::*;
+use crate::rules::reduce::order::{Best, top_k};
 
 /// The product of two matrices, either of which the op's attributes may transpose.
 fn plain_product<'c>(op: &Op, a: Value<'c>, b: Value<'c>) -> Result<Value<'c>> {
@@ -64,11 +65,26 @@ fn batch_mat_mul_v1(op: &Op) -> Lowered {
     batch_mat_mul(op)
 }
 
+/// The `k` centers that are closest to each point, and their squared distances.
+fn nearest_neighbors<'c>(op: &Op<'c>) -> Lowered {
+    let [points, centers, k] = op.inputs()?;
+    let ([count, _], [choices, _]) = (points.size_array()?, centers.size_array()?);
+    ensure!(
+        count > 0 && k.rank() == 0,
+        "the points are {points} and `k` is {k}, expected some points and a scalar"
+    );
+    let half_norm = |x: Value<'c>| (x * x * 0.5).sum(&[1]);
+    let partial = half_norm(centers)? - points.matmul(centers.transpose(&[1, 0])?)?;
+    let [nearest, indices] = top_k(partial, op.size(2)?.min(choices), Best::Least)?;
+    op.results([indices.convert(DType::I64), (half_norm(points)?.expand_dims(1)? + nearest) * 2.0])
+}
+
 pub const RULES: Rules = &[
     rule("BatchMatMul", batch_mat_mul_v1).multiplies("x y"),
     rule("BatchMatMulV2", batch_mat_mul).multiplies("x y"),
     rule("BatchMatMulV3", batch_mat_mul).multiplies("x y"),
     rule("MatMul", mat_mul).multiplies("a b"),
+    rule("NearestNeighbors", nearest_neighbors).sized_by("k").multiplies("points centers"),
     rule("SparseMatMul", sparse_mat_mul).multiplies("a b"),
     rule("_FusedMatMul", fused_mat_mul).multiplies("a b"),
 ];

@@ -56,12 +56,17 @@ fn substitute<'c>(a: Value<'c>, part: Triangle, rhs: Value<'c>) -> Result<Value<
     Ok(solved[0])
 }
 
-fn matrix_triangular_solve(op: &Op) -> Lowered {
-    let [a, rhs] = op.inputs()?;
-    let ((left, [m, n]), (right, [rows, columns])) = (a.trailing()?, rhs.trailing()?);
+/// Two stacks of matrices, with their batch axes broadcast together.
+fn common_batch<'c>(a: Value<'c>, b: Value<'c>) -> Result<[Value<'c>; 2]> {
+    let ((left, a_dims), (right, b_dims)) = (a.trailing::<2>()?, b.trailing::<2>()?);
     let dims = broadcast_dims(left, right)?;
-    let (batch, a) = Batch::of_square(a.broadcast_to(&[&dims[..], &[m, n]].concat())?)?;
-    let rhs = batch.operand(rhs.broadcast_to(&[&dims[..], &[rows, columns]].concat())?, n)?;
+    Ok([a.broadcast_to(&[&dims[..], &a_dims].concat())?, b.broadcast_to(&[&dims[..], &b_dims].concat())?])
+}
+
+fn matrix_triangular_solve(op: &Op) -> Lowered {
+    let [a, rhs] = common_batch(op.input(0)?, op.input(1)?)?;
+    let (batch, a) = Batch::of_square(a)?;
+    let rhs = batch.operand(rhs, a.dim(ROWS)?)?;
     let lower: bool = op.attr("lower")?;
     let (a, lower) = if op.attr("adjoint")? { (adjoint(a)?, !lower) } else { (a, lower) };
     op.result(batch.restore(solve_triangle(
@@ -101,5 +106,44 @@ fn cholesky(op: &Op) -> Lowered {
     op.result(batch.restore(lower.select(exists.select(l, failure(l)), 0))?)
 }
 
-pub const RULES: Rules =
-    &[rule("Cholesky", cholesky), rule("MatrixTriangularSolve", matrix_triangular_solve)];
+/// Row `d` of a lower matrix's bands is its `d`-th diagonal below the main one, aligned to the right. An
+/// upper matrix is a lower one with all axes reversed. Each step works on the rows that one equation spans.
+fn banded_triangular_solve<'c>(op: &Op<'c>) -> Lowered {
+    let [bands, rhs] = op.inputs()?;
+    ensure!(
+        bands.count() > 0 && rhs.count() > 0,
+        "the bands {bands} or the right-hand sides {rhs} are empty"
+    );
+    let [bands, rhs] = common_batch(bands, rhs)?;
+    let (batch, bands) = Batch::of(bands)?;
+    let ([count, width, n], lower, is_adjoint) =
+        (bands.shape()?, op.attr::<bool>("lower")?, op.attr("adjoint")?);
+    let flipped = |x: Value<'c>, axes: &[usize]| if lower { Ok(x) } else { x.reverse(axes) };
+    let (bands, rhs) = (flipped(bands, &[ROWS, COLUMNS])?, flipped(batch.operand(rhs, n)?, &[ROWS])?);
+    let is_used = positions(bands, ROWS)?.le(positions(bands, COLUMNS)?);
+    let bands = is_used.select(if is_adjoint { bands.conj() } else { bands }, 0).reverse(&[ROWS])?;
+    let (padded, columns) = (rhs.pad_axis(rhs.scalar_like(0), ROWS, width - 1, 0)?, rhs.dim(COLUMNS)?);
+    let solved = op.b.for_loop(n, &[padded], |step, state| {
+        let k = if is_adjoint { -step + (n - 1) } else { step };
+        let starts = [k.scalar_like(0), k, k.scalar_like(0)];
+        let (rows, factors) =
+            (state[0].dynamic_slice(&starts, &[count, width, columns])?, line(bands, COLUMNS, k)?);
+        let (is_last, last) =
+            (positions(rows, ROWS)?.eq(width - 1), |x: Value<'c>| x.slice_axis(ROWS, width - 1..width));
+        let known = if is_adjoint {
+            last(rows)?
+        } else {
+            last(rows)? - total(is_last.select(0, rows * factors), ROWS)?
+        };
+        let unknown = known / last(factors)?;
+        let earlier = if is_adjoint { rows - factors * unknown } else { rows };
+        Ok(vec![state[0].dynamic_update_slice(is_last.select(unknown, earlier), &starts)?])
+    })?;
+    op.result(batch.restore(flipped(solved[0].slice_axis(ROWS, width - 1..width - 1 + n)?, &[ROWS])?)?)
+}
+
+pub const RULES: Rules = &[
+    rule("BandedTriangularSolve", banded_triangular_solve),
+    rule("Cholesky", cholesky),
+    rule("MatrixTriangularSolve", matrix_triangular_solve),
+];

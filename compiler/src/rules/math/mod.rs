@@ -10,6 +10,7 @@ mod incomplete;
 mod logic;
 mod softmax;
 mod special;
+mod transcendental;
 
 use super::Family;
 use super::prelude::*;
@@ -21,6 +22,7 @@ pub const FAMILIES: &[Family] = &[
     ("Casts and complex parts", cast::RULES),
     ("Elementary functions", elementary::RULES),
     ("Special functions", special::RULES),
+    ("Bessel functions and special integrals", transcendental::RULES),
     ("Activations and biases", activation::RULES),
     ("Softmax and losses", softmax::RULES),
 ];

@@ -59,6 +59,7 @@ pub const RULES: Rules = &[
     rule("ConjugateTranspose", |op| op.result(transposed(op)?.conj())),
     rule("DeepCopy", copy),
     rule("ExpandDims", expand_dims).moves("input"),
+    rule("GuaranteeConst", copy).identity().moves("input"),
     rule("Reshape", reshape).moves("tensor").sized_by("shape"),
     rule("Squeeze", squeeze).moves("input"),
     rule("Tile", tile).moves("input").sized_by("multiples"),
