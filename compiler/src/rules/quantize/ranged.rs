@@ -3,6 +3,7 @@
 use super::channels::Channels;
 use super::exact::Exact;
 use super::fake::scale_for;
+use super::range::Range;
 use crate::rules::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,19 +57,13 @@ fn quantize(op: &Op) -> Lowered {
     op.check(!max.lt(min), "`min_range` is greater than `max_range`")?;
     let least_width = min.abs().max(max.abs()).max(1).times(op.attr::<f64>("ensure_minimum_range")?);
     let (mut min, mut max) = (min.min(0), max.max(min.min(0) + least_width).max(0));
-    let width = (max - min).convert(DType::F64);
-    let scale = ((last - first) / width).convert(x.dtype());
     let levels = match mode {
         Mode::MinCombined => {
+            let scale = ((last - first) / (max - min).convert(DType::F64)).convert(x.dtype());
             let steps = (x.min(max).max(min) - min).times(scale);
             if integers.is_signed() { round(steps + first) } else { steps + 0.5 }
         }
-        Mode::MinFirst => {
-            let scale = width.eq(0).select(0, scale);
-            // The second bound is the greatest `f32` that an `i32` holds.
-            (round(x * scale) - (round(min * scale) - first).rounded())
-                .clamp(first, last.min(2_147_483_520.0))
-        }
+        Mode::MinFirst => Range { min, max, dtype: integers }.quantize(x),
         Mode::Scaled => {
             let (first, last) = (x.scalar_like(narrow_first), x.scalar_like(last));
             let scale = scale_for(first, min).min(scale_for(last, max));
@@ -87,11 +82,7 @@ fn dequantize(op: &Op) -> Lowered {
     let levels = integers.convert(DType::F32);
     let floats = match mode {
         Mode::MinCombined => (levels - first).times((max - min).over(last - first)) + min,
-        Mode::MinFirst => {
-            let step = (max - min).convert(DType::F64).over(last - first).convert(DType::F32);
-            let start = min.eq(max).select(min, min.over(step).round_away().times(step));
-            (start - step.times(first)) + levels.times(step)
-        }
+        Mode::MinFirst => Range { min, max, dtype: integers.dtype() }.dequantize(integers),
         Mode::Scaled if first == 0.0 => levels * max.over(last),
         Mode::Scaled => levels * min.over(narrow_first).at_least(max.over(last)),
     };

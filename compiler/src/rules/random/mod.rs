@@ -6,6 +6,7 @@
 mod choice;
 mod distribution;
 mod philox;
+mod rejection;
 mod rounding;
 mod source;
 mod truncated;
@@ -18,6 +19,7 @@ use super::prelude::*;
 pub const FAMILIES: &[Family] = &[
     ("Random numbers", distribution::RULES),
     ("Random numbers: bounded normals", truncated::RULES),
+    ("Random numbers: gamma, Poisson and binomial", rejection::RULES),
     ("Random choices", choice::RULES),
     ("Random rounding", rounding::RULES),
     ("Random keys and states", source::RULES),
