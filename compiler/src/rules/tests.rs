@@ -1,9 +1,11 @@
 //! The rows against TensorFlow's registry, and against the manual.
 
+use rustc_hash::FxHashSet;
 use tf2hlo_host::op_table::{Facts, OpRow};
 
 use super::prelude::*;
-use super::{families, rows};
+use super::{families, rows, structure};
+use crate::left_out::{self, REASONS};
 use crate::registry::{self, OpDef};
 
 fn host_rows() -> impl Iterator<Item = &'static OpRow<tf2hlo_host::Prepare>> {
@@ -102,6 +104,52 @@ fn nothing_is_said_of_an_op_twice() {
     assert_eq!(hidden.collect_vec(), [""; 0], "these facts belong in the row of the op's rule");
 }
 
+/// TensorFlow's ops that no rule, pass or kernel takes.
+fn unsupported_ops() -> Vec<&'static str> {
+    let rows = families().flat_map(|(_, rows)| rows).chain(structure::UNLISTED).map(|row| row.name);
+    let supported: FxHashSet<_> = rows.chain(host_rows().map(|row| row.name)).collect();
+    // The importer reads RefSwitch as Switch, and so on.
+    let is_supported = |name: &str| supported.contains(name.strip_prefix("Ref").unwrap_or(name));
+    let names = include_str!("../../data/ops.txt").lines().filter_map(|line| line.split('\t').next());
+    names.filter(|name| !is_supported(name)).collect()
+}
+
+/// The table of the ops that are left out. A pattern that several ops match stands for them.
+fn left_out_table() -> String {
+    /// A longer list is only counted.
+    const MOST_SHOWN: usize = 100;
+    let ops = unsupported_ops().into_iter().map(|name| match left_out::reason(name) {
+        Some((reason, pattern)) => (Some(reason.why), (pattern, name)),
+        None => (None, (name, name)),
+    });
+    let by_reason = ops.into_group_map();
+    let row = |why: Option<&str>| {
+        let ops = by_reason.get(&why)?;
+        let entry = |(pattern, names): (&str, Vec<&str>)| match names[..] {
+            [name] => format!("`{name}`"),
+            _ => format!("`{pattern}`"),
+        };
+        let entries = ops.iter().copied().into_group_map().into_iter().map(entry).sorted().collect_vec();
+        let list = match why {
+            Some(_) if entries.len() > MOST_SHOWN => "those in `compiler/data/no_cpu_kernel.txt`".to_owned(),
+            _ => entries.join(", "),
+        };
+        Some(format!("| {} | {} | {list} |\n", why.unwrap_or("is not written yet"), ops.len()))
+    };
+    let reasons = [None].into_iter().chain(REASONS.iter().map(|reason| Some(reason.why)));
+    format!("| the op | count | ops |\n|---|---|---|\n{}", reasons.filter_map(row).join(""))
+}
+
+#[test]
+fn an_op_gets_the_first_reason_that_matches() {
+    let why = |name| left_out::reason(name).map(|(reason, _)| reason.why);
+    assert_eq!(why("tf.TFRecordDatasetV2"), Some("reads or writes files"));
+    assert_eq!(why("ShuffleDatasetV3"), Some("belongs to an input pipeline"));
+    assert_eq!(why("CudnnRNN"), Some("has no CPU kernel in TensorFlow"));
+    assert_eq!(why("SobolSample"), None);
+    assert_eq!(why("Addons>SomeDataset"), None, "TensorFlow does not define it");
+}
+
 /// `UPDATE_DOCS=1` rewrites the page.
 #[test]
 fn the_list_of_ops_is_current() {
@@ -119,12 +167,15 @@ fn the_list_of_ops_is_current() {
     let page = format!(
         "# Supported ops\n\n\
              {} ops have a lowering rule. `tf2hlo inspect MODEL` lists the nodes of a model that have none, and\n\
-             [limits.md](limits.md) has the limits of these and the ops that are left out.\n\n\
+             [limits.md](limits.md) has the limits of these, and the [last table](#left-out) the ops that are left out.\n\n\
              This page is generated from the rule tables by `UPDATE_DOCS=1 scripts/test list_of_ops`.\n\n\
-             ## On a device\n\n{}\n## On the host\n\n[clusters.md](clusters.md) says when these kernels are used.\n\n{}",
+             ## On a device\n\n{}\n## On the host\n\n[clusters.md](clusters.md) says when these kernels are used.\n\n{}\n\
+             ## Left out\n\nThese ops of TensorFlow's are refused. A `*` stands for any text, and leaves aside the ops that are\n\
+             named above or in an earlier row.\n\n{}",
         families().flat_map(|(_, rows)| rows).filter(|row| row.code.is_some()).count(),
         table(rows.collect()),
-        table(on_host.into_iter().collect())
+        table(on_host.into_iter().collect()),
+        left_out_table()
     );
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
