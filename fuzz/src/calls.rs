@@ -8,23 +8,28 @@ use tf2hlo::{Bundle, Device, LoadedModel, Model, Request, Selection, Stage, Tens
 
 use super::{Fed, entries, resealed};
 
-/// The generators of `tests/differential/families/parse.py` whose graphs read each kind of file.
-fn generators(file: &str) -> [&'static str; 3] {
-    match file {
-        "example.pb" => ["example_v1", "example_v2", "sequence_example"],
-        _ => ["jpeg", "png", "any_image"],
-    }
-}
+/// The files that a model is given as a string, each with the generators of
+/// `tests/differential/families/` whose graphs read it.
+pub const DECODED: [(&str, &str); 5] = [
+    ("example.pb", "parse/example_v1 parse/example_v2 parse/sequence_example"),
+    ("image", "parse/jpeg parse/png parse/any_image media/gif media/bmp media/mixed_formats"),
+    ("sound.wav", "media/decode_wav"),
+    ("tensor.pb", "media/parse_tensor"),
+    ("compressed", "media/decode_compressed"),
+];
 
 /// One file of each recorded graph that reads this kind of file.
 fn recorded(fixtures: &Path, file: &str, name: &str) -> Vec<Vec<u8>> {
-    let is_wanted = |path: &str| {
-        path.ends_with(name) && generators(file).iter().any(|it| path.starts_with(&format!("parse/{it}/")))
+    let of_generator = |generator: &str| {
+        let (family, folder) = (generator.split_once('/').unwrap().0, format!("{generator}/"));
+        entries(&fixtures.join(format!("ops/{family}.zip")), |path| {
+            path.starts_with(&folder) && path.ends_with(name)
+        })
     };
-    entries(&fixtures.join("ops/parse.zip"), is_wanted)
+    DECODED.iter().filter(|it| it.0 == file).flat_map(|it| it.1.split(' ')).flat_map(of_generator).collect()
 }
 
-/// The recorded graphs that parse tf.Example or decode images, with their many settings.
+/// The recorded graphs that read this kind of file, with their many settings.
 pub fn decoders(fixtures: &Path, file: &str, folder: &Path, device: &Device) -> Vec<LoadedModel> {
     let load = |(graph, case): (Vec<u8>, Vec<u8>)| {
         let (path, mut selection) = (folder.join("decoder.pb"), Selection::default());

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tf2hlo::{Device, LoadedModel, Model, Request, Stage, Tensors, io};
 
 /// Each parser goes by the name of a file that it reads.
-pub const FILES: [&str; 15] = [
+pub const FILES: [&str; 18] = [
     "tensors.npy",
     "tensors.npz",
     "tensors.json",
@@ -27,6 +27,9 @@ pub const FILES: [&str; 15] = [
     "call_module.mlirbc",
     "example.pb",
     "image",
+    "sound.wav",
+    "tensor.pb",
+    "compressed",
 ];
 
 const RESTORER: &str = include_str!("restorer.pbtxt");
@@ -38,8 +41,8 @@ pub struct Parsers {
     fixtures: PathBuf,
     folder: TempDir,
     device: Device,
-    /// The models that parse tf.Example, and those that decode images.
-    decoders: [OnceLock<Vec<LoadedModel>>; 2],
+    /// The models that read each of [`calls::DECODED`].
+    decoders: [OnceLock<Vec<LoadedModel>>; calls::DECODED.len()],
 }
 
 impl Parsers {
@@ -62,13 +65,13 @@ impl Parsers {
     /// Gives the tensors of a tensor file, a checkpoint or a call, and none for a model.
     pub fn feed(&self, file: &str, bytes: &[u8]) -> Fed {
         let (fixtures, folder) = (&self.fixtures, self.folder.path());
+        if let Some(index) = calls::DECODED.iter().position(|it| it.0 == file) {
+            let load = || calls::decoders(fixtures, file, folder, &self.device);
+            return calls::decode(self.decoders[index].get_or_init(load), bytes);
+        }
         let (path, bytes) = match file {
             "plan.json" => return calls::follow_plan(bytes, fixtures, folder, &self.device),
             "call_module.mlirbc" => return calls::lower_module(bytes, folder),
-            "example.pb" | "image" => {
-                let load = || calls::decoders(fixtures, file, folder, &self.device);
-                return calls::decode(self.decoders[usize::from(file == "image")].get_or_init(load), bytes);
-            }
             // Most mutations would otherwise stop at a checksum.
             "variables.index" => ("restorer/variables/variables.index", as_table(bytes)),
             "bundle.hlopkg" => (file, resealed(bytes)),
@@ -122,7 +125,7 @@ impl Parsers {
             "bundle.hlopkg" => read(&["formats/1/assorted.hlopkg"]),
             "plan.json" => calls::plans(&self.fixtures),
             "call_module.mlirbc" => calls::modules(&self.fixtures),
-            "example.pb" | "image" => calls::encoded(&self.fixtures, file),
+            _ if calls::DECODED.iter().any(|it| it.0 == file) => calls::encoded(&self.fixtures, file),
             _ => panic!("{file} is not one of {FILES:?}"),
         }
     }

@@ -4,11 +4,16 @@
 //! returns the kernel that each call runs.
 
 mod attrs;
+mod audio;
+mod compressed;
+mod ctc;
 mod image;
 mod inputs;
+mod isotonic;
 mod list;
 pub mod op_table;
 mod registry;
+mod serialize;
 pub mod sizes;
 mod table;
 mod tensor;
@@ -44,8 +49,16 @@ type Kernels = &'static [OpRow<Prepare>];
 /// A table with its title in the manual.
 pub type Family = (&'static str, Kernels);
 
+const FAMILIES: &[Family] = &[
+    ("Decoding strings", compressed::KERNELS),
+    ("Serialized tensors", serialize::KERNELS),
+    ("Isotonic regression", isotonic::KERNELS),
+    ("Audio", audio::KERNELS),
+    ("Connectionist temporal classification", ctc::KERNELS),
+];
+
 pub fn families() -> impl Iterator<Item = Family> {
-    [text::FAMILIES, &[("Decoding images", image::KERNELS)], tensor::FAMILIES].into_iter().flatten().copied()
+    [text::FAMILIES, FAMILIES, image::FAMILIES, tensor::FAMILIES].into_iter().flatten().copied()
 }
 
 /// What nearly every kernel needs.

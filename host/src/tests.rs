@@ -1,5 +1,7 @@
 //! What the recorded comparisons with TensorFlow cannot show: messages, limits, and every class of length.
 
+mod media;
+
 use tf2hlo_program::{Attribute, HostOp};
 use tf2hlo_tensor::Shape;
 

@@ -1,5 +1,7 @@
 //! Replays graphs with TensorFlow's answers, as `tests/differential/differential.py` records them.
 
+mod printing;
+
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -129,11 +129,8 @@ impl Drop for Decoder {
 fn with_decoder<T>(file: &[u8], read: impl FnOnce(&mut jpeg_decompress_struct) -> Result<T>) -> Result<T> {
     // SAFETY: zeros are valid for these C structs. Neither they nor `file` move or end before the
     // decoder, which is declared last.
-    let outcome = catch_unwind(AssertUnwindSafe(|| unsafe {
-        let mut errors: jpeg_error_mgr = mem::zeroed();
-        jpeg_std_error(&mut errors);
-        errors.error_exit = Some(on_error);
-        errors.emit_message = Some(on_warning);
+    catch_errors("is malformed", || unsafe {
+        let mut errors = error_manager();
         let mut progress = jpeg_progress_mgr { progress_monitor: Some(on_progress), ..mem::zeroed() };
         let mut decoder = Decoder(mem::zeroed());
         let info = &mut decoder.0;
@@ -144,14 +141,32 @@ fn with_decoder<T>(file: &[u8], read: impl FnOnce(&mut jpeg_decompress_struct) -
         jpeg_save_markers(info, ADOBE_MARKER, 14);
         jpeg_read_header(info, 1);
         read(info)
-    }));
-    outcome.unwrap_or_else(|payload| {
-        Err(*payload.downcast::<Error>().unwrap_or_else(|other| resume_unwind(other)))
     })
 }
 
+/// The message of an error that the library has raised.
+struct LibraryError(String);
+
+/// Runs calls into the library. `verdict` says what an error of its own means for the image.
+pub fn catch_errors<T>(verdict: &str, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(calls)).unwrap_or_else(|payload| match payload.downcast::<LibraryError>() {
+        Ok(error) => Err(invalid!("the JPEG image {verdict}: {}", error.0)),
+        Err(other) => Err(*other.downcast::<Error>().unwrap_or_else(|other| resume_unwind(other))),
+    })
+}
+
+/// Makes the library unwind to [`catch_errors`], and print nothing.
+pub fn error_manager() -> jpeg_error_mgr {
+    // SAFETY: zeros are valid for this C struct, and the library fills it with no pointer to itself.
+    let mut errors: jpeg_error_mgr = unsafe { mem::zeroed() };
+    unsafe { jpeg_std_error(&mut errors) };
+    errors.error_exit = Some(on_error);
+    errors.emit_message = Some(on_warning);
+    errors
+}
+
 /// Unlike a panic, this prints nothing.
-fn fail(error: Error) -> ! {
+pub fn fail(error: Error) -> ! {
     resume_unwind(Box::new(error))
 }
 
@@ -165,10 +180,7 @@ unsafe extern "C-unwind" fn on_error(common: &mut jpeg_common_struct) {
             mem::transmute::<*const (), Format>(format as *const ())(common, message.as_mut_ptr());
         }
     }
-    fail(invalid!(
-        "the JPEG image is malformed: {}",
-        String::from_utf8_lossy(&message).trim_end_matches('\0')
-    ))
+    resume_unwind(Box::new(LibraryError(String::from_utf8_lossy(&message).trim_end_matches('\0').to_owned())))
 }
 
 /// TensorFlow carries on after all warnings but this one.

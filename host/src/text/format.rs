@@ -1,11 +1,20 @@
 //! Tensors to strings: elements as C's `printf` writes them, and summaries in a template.
 
-use tf2hlo_tensor::{Scalar, memory};
+mod print;
+mod summary;
+
+use tf2hlo_tensor::Scalar;
 
 use super::column::{Appender, Column, bound};
 use crate::prelude::*;
+use summary::Summary;
 
-pub const KERNELS: Kernels = &[host("AsString", as_string), host("StringFormat", string_format)];
+pub const KERNELS: Kernels = &[
+    host("AsString", as_string),
+    host("Print", print::print).moves("input").ignores_elements("data"),
+    host("PrintV2", print::print_text),
+    host("StringFormat", string_format),
+];
 
 /// Far more than any float has digits, and within what `format!` accepts.
 const MAX_PRECISION: usize = 10_000;
@@ -140,81 +149,16 @@ fn string_format(attrs: &Attrs) -> Result<Kernel> {
     let (template, placeholder): (String, String) = (attrs.get("template")?, attrs.get("placeholder")?);
     ensure!(!placeholder.is_empty(), "the placeholder is empty");
     ensure!(!template.contains('\0'), "the template has a zero byte");
-    let ends = usize::try_from(attrs.get::<i64>("summarize")?).unwrap_or(usize::MAX);
+    let ends = Summary::limit(attrs)?;
     kernel(move |inputs| {
         let (pieces, count) = (template.split(placeholder.as_str()).collect_vec(), inputs.0.len());
         ensure!(pieces.len() == count + 1, "the template has {} places for {count} inputs", pieces.len() - 1);
         let (mut text, mut appender) = (pieces[0].as_bytes().to_vec(), Appender::default());
         for (tensor, piece) in inputs.range(0..count)?.into_iter().zip(&pieces[1..]) {
-            ensure!(tensor.dims().len() < 255, "an input has too many axes");
-            let mut scalars = memory::reserved(tensor.scalars().len())?;
-            scalars.extend(tensor.scalars());
             let mut out = |part: &[u8]| appender.append(&mut text, part);
-            Summary { tensor, scalars, ends: ends.min(tensor.count()) }.write(0, 0, &mut out)?;
+            Summary::new(tensor, ends)?.write_ends(&mut out)?;
             out(piece.as_bytes())?;
         }
         Ok([Tensor::from_strings(&[], vec![text])?])
     })
-}
-
-/// A tensor as nested lists.
-struct Summary<'a> {
-    tensor: &'a Tensor,
-    scalars: Vec<Scalar>,
-    /// How many entries are shown at each end of an axis.
-    ends: usize,
-}
-
-impl Summary<'_> {
-    /// Writes entry `index` of those that the axes before `axis` make.
-    fn write(&self, axis: usize, index: usize, out: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let dims = self.tensor.dims();
-        let Some(&size) = dims.get(axis) else {
-            return if self.ends == 0 { out(b"...") } else { out(&self.element(index)?) };
-        };
-        let (size, inner) = (size as usize, dims.len() - axis - 1);
-        let gap = if inner == 0 { " ".to_owned() } else { "\n".repeat(inner) + &" ".repeat(axis + 1) };
-        let head = (0..self.ends.min(size)).map(Some);
-        let tail = (self.ends.max(size.saturating_sub(self.ends))..size).map(Some);
-        out(b"[")?;
-        for entry in head.chain((size > 2 * self.ends).then_some(None)).chain(tail) {
-            if entry != Some(0) {
-                out(gap.as_bytes())?;
-            }
-            match entry {
-                Some(entry) => self.write(axis + 1, index * size + entry, out)?,
-                None => out(b"...")?,
-            }
-        }
-        out(b"]")
-    }
-
-    fn element(&self, index: usize) -> Result<Vec<u8>> {
-        let dtype = self.tensor.dtype();
-        Ok(match self.scalars.get(index).copied() {
-            None => {
-                let escape = |&byte: &u8| match byte {
-                    b'\t' | b'\n' | b'\r' | b' '..=b'~' => std::ascii::escape_default(byte).collect_vec(),
-                    0x80.. => vec![byte],
-                    _ => format!("\\{byte:03o}").into_bytes(),
-                };
-                [vec![b'"'], self.tensor.strings()[index].iter().flat_map(escape).collect(), vec![b'"']]
-                    .concat()
-            }
-            Some(Scalar::Bool(x)) => u8::from(x).to_string().into_bytes(),
-            Some(Scalar::Int(x)) => x.to_string().into_bytes(),
-            Some(Scalar::Float(x)) => {
-                // The shorter form, if it reads back as the same number.
-                let (wide, precisions) =
-                    if dtype == DType::F64 { (dtype, [15, 17]) } else { (DType::F32, [6, 9]) };
-                let [short, long] = precisions.map(|precision| {
-                    let notation = Notation::Shortest;
-                    Format { flag: String::new(), width: 0, precision: Some(precision), notation }.float(x)
-                });
-                let read = String::from_utf8_lossy(&short).parse::<f64>().unwrap_or(f64::NAN);
-                if Scalar::Float(read).cast(wide).to_f64() == x { short } else { long }
-            }
-            Some(Scalar::Complex(_)) => return Err(invalid!("formatting {dtype} is not supported")),
-        })
-    }
 }

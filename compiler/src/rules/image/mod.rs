@@ -10,6 +10,7 @@ mod warp;
 
 use super::Family;
 use super::prelude::*;
+pub use resize::resize_bilinear;
 
 pub const FAMILIES: &[Family] = &[
     ("Resizing images", resize::RULES),

@@ -91,7 +91,8 @@ impl Axis {
 
 /// The rows and the columns.
 fn axes<'c>(op: &Op, from: [Size<'c>; 2], to: [Size<'c>; 2]) -> Result<[OpenAxis<'c>; 2]> {
-    let align_corners = op.attr("align_corners")?;
+    let align_corners =
+        op.optional_attr("resize_align_corners")?.map_or_else(|| op.attr("align_corners"), Ok)?;
     let half_pixel = op.optional_attr("half_pixel_centers")?.unwrap_or(false);
     ensure!(
         !(align_corners && half_pixel) || op.name() == "ResizeNearestNeighborGrad",
@@ -147,21 +148,22 @@ fn interpolate<'c>(x: Value<'c>, axis: usize, map: OpenAxis<'c>, change: Size<'c
         }
         None => map.neighbors(x, axis)?,
     };
-    let between = before + (after - before) * t;
+    let between = before + (after - before) * t.convert(x.dtype());
     Ok(match change.bounds() {
         [least, _] if least > 0 => between,
         _ => x.builder().size_scalar(DType::I64, change).eq(0).select(before, between),
     })
 }
 
-fn bilinear(op: &Op) -> Lowered {
+/// The first input, as `dtype` and at the size that the second gives.
+pub fn resize_bilinear<'c>(op: &Op<'c>, dtype: DType) -> Result<Value<'c>> {
     let (images, maps @ [rows, columns]) = forward(op)?;
     let change: Size = maps.iter().map(|map| (map.to - map.from).max(map.from - map.to)).sum();
-    let images = images.convert(DType::F32);
+    let images = images.convert(dtype);
     if change.is(0) {
-        return op.result(images);
+        return Ok(images);
     }
-    op.result(interpolate(interpolate(images, 2, columns, change)?, 1, rows, change)?)
+    interpolate(interpolate(images, 2, columns, change)?, 1, rows, change)
 }
 
 fn bicubic<'c>(op: &Op<'c>) -> Lowered {
@@ -211,7 +213,7 @@ pub const RULES: Rules = &[
     rule("ResizeArea", area).sized_by("size"),
     rule("ResizeBicubic", bicubic).sized_by("size"),
     rule("ResizeBicubicGrad", bicubic_grad),
-    rule("ResizeBilinear", bilinear).sized_by("size"),
+    rule("ResizeBilinear", |op| op.result(resize_bilinear(op, DType::F32)?)).sized_by("size"),
     rule("ResizeBilinearGrad", bilinear_grad),
     rule("ResizeNearestNeighbor", nearest).sized_by("size"),
     rule("ResizeNearestNeighborGrad", nearest_grad),

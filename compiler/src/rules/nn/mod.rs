@@ -1,4 +1,4 @@
-//! Convolution, pooling and normalization.
+//! Convolution, pooling, normalization and recurrent cells.
 
 mod convolution;
 mod fused;
@@ -6,6 +6,7 @@ mod max_pool;
 mod normalization;
 mod patches;
 mod pool;
+mod recurrent;
 mod window;
 
 use super::Family;
@@ -17,4 +18,5 @@ pub const FAMILIES: &[Family] = &[
     ("Max pooling", max_pool::RULES),
     ("Normalization", normalization::RULES),
     ("Patches and morphology", patches::RULES),
+    ("Recurrent cells", recurrent::RULES),
 ];
