@@ -27,7 +27,7 @@ pub use inputs::Inputs;
 pub use list::List;
 use op_table::OpRow;
 pub use registry::*;
-pub use table::Table;
+pub use table::{Entries, MutableTable, Table};
 pub use value::Value;
 
 /// Why an op refused its attributes or inputs. The caller adds the node's name.
@@ -58,7 +58,10 @@ const FAMILIES: &[Family] = &[
 ];
 
 pub fn families() -> impl Iterator<Item = Family> {
-    [text::FAMILIES, FAMILIES, image::FAMILIES, tensor::FAMILIES].into_iter().flatten().copied()
+    [text::FAMILIES, FAMILIES, image::FAMILIES, tensor::FAMILIES, list::FAMILIES]
+        .into_iter()
+        .flatten()
+        .copied()
 }
 
 /// What nearly every kernel needs.

@@ -1,9 +1,10 @@
 //! What a rule can do beyond giving results: check, use resources and assets, and call functions.
 
-use tf2hlo_program::Check;
+use tf2hlo_host::op_table::Facts;
+use tf2hlo_program::{Check, MutableTable};
 use tf2hlo_tensor::DType;
 
-use super::{Item, Lowered, Op, Slot};
+use super::{Item, Lowered, Op, Slot, Table};
 use crate::builder::Value;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::ir::Attr;
@@ -18,6 +19,18 @@ impl<'c> Op<'c> {
         } else {
             Ok(())
         }
+    }
+
+    /// Like [`Self::check`], for what the program takes for granted and TensorFlow does not. A call that
+    /// fails it goes on with the node on the host, where that is possible.
+    pub fn check_limit(&self, ok: Value<'c>, message: String) -> Lowered {
+        let check = self.check_named(message);
+        self.lowering.limits.borrow_mut().push(check.clone());
+        self.lowering.fail_unless(check, ok)
+    }
+
+    pub fn is_checked(&self) -> bool {
+        self.lowering.job.checked
     }
 
     pub(super) fn check_named(&self, message: String) -> Check {
@@ -42,6 +55,21 @@ impl<'c> Op<'c> {
             Item::Handle(slot) | Item::Ref(slot) => Ok(slot),
             other => Err(other.mismatch("a resource")),
         }
+    }
+
+    /// The facts of the op that made the handle which an input is.
+    pub fn handle_facts(&self, index: usize) -> &'static Facts {
+        let maker = self.raw.operands().get(index).and_then(|handle| handle.producer());
+        maker.map_or(&Facts::NONE, |op| self.lowering.job.ops.facts(op.name()))
+    }
+
+    pub fn empty_table(&self) -> Result<Table> {
+        Table::empty(self.raw)
+    }
+
+    /// Whether some signature writes the table of this name.
+    pub fn is_table_written(&self, table: &str) -> bool {
+        self.lowering.job.mutable.contains(&MutableTable::state_names(table)[0])
     }
 
     /// The variable or table that this op names.
