@@ -7,7 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::Port;
 use tf2hlo_tensor::DType;
 
-use super::sizes::{self, Origin, Origins};
+use super::refused::REFUSED;
+use super::sizes::{self, Origins};
 use crate::ir::{Attr, Block, Element, Operation, REPLICATE, Value};
 use crate::resources;
 use crate::rules::OPS;
@@ -56,10 +57,10 @@ pub struct Placement<'c> {
 }
 
 impl<'c> Placement<'c> {
-    /// `ports` are the arguments of `main`.
-    pub fn of(main: Block<'c>, ports: &[&Port], state: &[Port]) -> Self {
+    /// `ports` are the arguments of `main`. Unless it `has_settings`, even the small ones count as data.
+    pub fn of(main: Block<'c>, ports: &[&Port], state: &[Port], has_settings: bool) -> Self {
         let state = state.iter().map(|port| port.name.clone()).collect();
-        let origins = Origins::of(main, ports, &state);
+        let origins = Origins::of(main, ports, &state, has_settings);
         let mut placement =
             Self { places: Default::default(), origins, state, host_lists: Default::default() };
         loop {
@@ -107,6 +108,15 @@ impl<'c> Placement<'c> {
         OPS.kernel(op).is_some() && !self.uses_state(op)
     }
 
+    /// A device searches a mutable table only if nothing writes it.
+    fn needs_host_table(&self, op: Operation<'c>) -> bool {
+        let Some(table) = op.operands().first().and_then(|&handle| resources::mutable_table(handle)) else {
+            return false;
+        };
+        OPS.facts(table.name()).host_table
+            || resources::name(table).is_some_and(|name| resources::has_table(&self.state, &name))
+    }
+
     fn need(&self, op: Operation<'c>) -> Option<Need> {
         if self.is_anywhere(op) {
             return None;
@@ -118,7 +128,9 @@ impl<'c> Placement<'c> {
             }
             None => value.ty().dtype() == Some(DType::String),
         };
-        if !OPS.is_supported(op) && self.has_kernel(op) {
+        if self.needs_host_table(op) {
+            Some(Need::NoLowering)
+        } else if !OPS.is_supported(op) && self.has_kernel(op) {
             Some(if values.any(|value| value.ty().dtype() == Some(DType::String)) {
                 Need::Strings
             } else {
@@ -126,8 +138,8 @@ impl<'c> Placement<'c> {
             })
         } else if values.clone().any(is_string) || op.attr("element_dtype") == Some(STRING) {
             Some(Need::Strings)
-        } else if sizes::deciding_data(op).any(|value| self.origins.get(value) > Origin::Fixed)
-            && self.has_kernel(op)
+        } else if op.attr(REFUSED).is_some() && OPS.facts(op.name()).control_flow
+            || self.has_kernel(op) && sizes::depends_on_data(op, &self.origins)
         {
             Some(Need::Size)
         } else {
@@ -162,7 +174,8 @@ impl<'c> Placement<'c> {
 
             let is_control = OPS.facts(op.name()).control_flow;
             let need = if is_control {
-                op.walk().into_iter().filter_map(|op| self.need(op)).max()
+                let need = |op: Operation<'c>| self.need(op).or(op.attr(REFUSED).map(|_| Need::Size));
+                op.walk().into_iter().filter_map(need).max()
             } else {
                 self.need(op)
             };
@@ -186,7 +199,7 @@ impl<'c> Placement<'c> {
                 )
             };
             if let Place::Host(_) = place {
-                self.hold_lists(op.operands().into_iter().chain(op.results()));
+                self.hold_lists(op.inputs().into_iter().chain(op.results()));
                 op.regions().into_iter().filter(|_| is_control).for_each(|region| self.place(region, true));
             }
             self.places.insert(op, place);
@@ -212,6 +225,7 @@ impl<'c> Placement<'c> {
     }
 }
 
-fn is_list(value: Value) -> bool {
-    value.ty().element() == Some(&Element::Variant)
+/// Whether the value is a list or another variant, or the handle of a TensorArray or a stack.
+pub fn is_list(value: Value) -> bool {
+    value.ty().element() == Some(&Element::Variant) || resources::is_unnamed(value)
 }

@@ -45,7 +45,6 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Sequences", isotonic::KERNELS),
     ("Boxes and resizing", suppression::KERNELS),
     ("Boxes and resizing", resize::KERNELS),
-    ("Tensor lists", crate::list::KERNELS),
 ];
 
 pub(crate) mod prelude {
