@@ -1,4 +1,4 @@
-"""Special functions, banded systems, functions of matrices, nearest neighbours, isotonic regression and counters."""
+"""Special functions, some linear algebra, nearest neighbours, isotonic regression and counters."""
 
 from typing import Any
 
