@@ -1,6 +1,6 @@
 """Write compiler/data/ops.txt, the signatures of TensorFlow's ops, from its registry.
 
-Usage: python scripts/make_op_table.py    (needs TensorFlow 2.21)
+Usage: python scripts/make_op_table.py    (needs TensorFlow 2.21 and tensorflow-text)
 
 Each line has five tab-separated fields:
 
@@ -65,6 +65,7 @@ def line(op: Any) -> str:
 
 def main() -> None:
     import tensorflow.compiler.tf2xla.python.xla  # noqa: F401  (registers the Xla* ops)
+    import tensorflow_text  # noqa: F401  (registers the ops of tokenizers)
 
     registry = pywrap_tf_session.TF_GetBuffer(pywrap_tf_session.TF_GetAllOpList())
     ops = op_def_pb2.OpList.FromString(registry).op

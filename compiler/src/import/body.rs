@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use tf2hlo_tensor::Tensor;
 
 use super::allowance::Allowance;
 use super::executor::{self, Graph};
@@ -200,6 +201,19 @@ impl<'c, 'p> Body<'c, 'p> {
             let value =
                 attrs.into_iter().find(|(name, _)| *name == "value").map_or(Attr::Unit, |(_, value)| value);
             return Ok(vec![("output", constant(&mut importer.constants, at, location, value)?)]);
+        }
+        if node.op == "SentencepieceOp" {
+            // Nothing changes this resource, so the bytes of its model can stand for its handle.
+            let model = match attrs.iter().find(|(name, _)| *name == "model") {
+                Some((_, Attr::Str(model))) if !model.is_empty() => {
+                    Tensor::new(&[model.len() as i64], model)?
+                }
+                _ => return Err(invalid!("it has no SentencePiece model")),
+            };
+            return Ok(vec![(
+                "handle",
+                constant(&mut importer.constants, at, location, Attr::Dense(model))?,
+            )]);
         }
 
         let mut name = format!("tf.{}", node.op);

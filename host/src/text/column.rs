@@ -79,6 +79,12 @@ impl Column {
         self.repeat(element, 1)
     }
 
+    /// Appends an integer, cut to the width of this column's type.
+    pub fn push_int(&mut self, value: i64) -> Result<()> {
+        ensure!(self.dtype.is_integer(), "it gives integers, not {}", self.dtype);
+        self.push(&value.to_le_bytes()[..self.dtype.size()])
+    }
+
     pub fn repeat(&mut self, element: &[u8], times: usize) -> Result<()> {
         self.bytes = self.bytes.saturating_add(self.cost(element).saturating_mul(times));
         within_limit(self.bytes)?;

@@ -1,18 +1,24 @@
-//! Strings, tf.Example and tables.
+//! Strings, tokenizers, tf.Example and tables.
 
+mod cache;
 pub(crate) mod column;
+mod compressed;
 mod cross;
 mod decode;
 mod edit;
+mod encoding;
 mod example;
 mod farmhash;
 mod format;
 mod hash;
 mod join;
+mod normalize;
+mod properties;
 mod re2;
 mod regex;
 mod sequence;
 mod split;
+mod tokenizers;
 mod unicode;
 mod wire;
 
@@ -29,4 +35,15 @@ pub const FAMILIES: &[crate::Family] = &[
     ("Unicode", unicode::KERNELS),
     ("Formatting", format::KERNELS),
     ("Decoding strings", decode::KERNELS),
+    ("Decoding strings", compressed::KERNELS),
+    ("TensorFlow Text: normalizing", normalize::KERNELS),
+    ("TensorFlow Text: normalizing", tokenizers::bert_normalizer::KERNELS),
+    ("TensorFlow Text: splitting", tokenizers::split::KERNELS),
+    ("TensorFlow Text: splitting", tokenizers::scripts::KERNELS),
+    ("TensorFlow Text: WordPiece", tokenizers::wordpiece::KERNELS),
+    ("TensorFlow Text: WordPiece", tokenizers::fast_wordpiece::KERNELS),
+    ("TensorFlow Text: SentencePiece", tokenizers::sentencepiece::KERNELS),
+    ("TensorFlow Text: SentencePiece", tokenizers::fast_sentencepiece::KERNELS),
+    ("TensorFlow Text: trimming", tokenizers::trim::KERNELS),
+    ("TensorFlow Text: features of tokens", tokenizers::features::KERNELS),
 ];

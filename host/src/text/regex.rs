@@ -1,10 +1,11 @@
 //! Matching and replacing with RE2's meaning.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use regex::bytes::{Regex, RegexBuilder};
 use tf2hlo_tensor::TensorType;
 
+use super::cache::Cache;
 use super::column::{Appender, in_row, map_strings, scalar_string};
 use super::re2;
 use crate::prelude::*;
@@ -37,7 +38,8 @@ fn full_match(_: &Attrs) -> Result<Kernel> {
     kernel(move |inputs| matches(&*compile(inputs)?, inputs))
 }
 
-fn compile(pattern: &[u8], whole: bool) -> Result<Regex> {
+/// With `whole`, it matches only a whole text.
+pub fn compile(pattern: &[u8], whole: bool) -> Result<Regex> {
     let translated = || {
         let pattern = re2::translate(str::from_utf8(pattern).map_err(|_| invalid!("it is not UTF-8"))?)?;
         // The last line of a syntax error gives the reason. Those above it quote the translation.
@@ -56,19 +58,13 @@ fn compile(pattern: &[u8], whole: bool) -> Result<Regex> {
 
 /// Compiles the second input, which seldom changes between calls.
 fn compile_input(whole: bool) -> impl Fn(Inputs) -> Result<Arc<Regex>> {
-    let last = Mutex::new(None::<(Vec<u8>, Arc<Regex>)>);
-    move |inputs| {
-        let pattern = scalar_string(inputs, 1)?;
-        match &mut *last.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some((known, regex)) if known == pattern => Ok(regex.clone()),
-            last => Ok(last.insert((pattern.to_vec(), compile(pattern, whole)?.into())).1.clone()),
-        }
-    }
+    let regex = Cache::default();
+    move |inputs| regex.get(inputs.tensor(1)?, || compile(scalar_string(inputs, 1)?, whole))
 }
 
 /// No character matches invalid UTF-8 in either engine, except that some of RE2's classes match
 /// surrogates, overlong forms and codes past U+10FFFF.
-fn check_encoding(text: &[u8]) -> Result<()> {
+pub fn check_encoding(text: &[u8]) -> Result<()> {
     let is_disputed = |bytes: &[u8]| {
         matches!(
             bytes,

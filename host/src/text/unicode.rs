@@ -1,12 +1,15 @@
 //! Between encoded text and code points.
 
 use super::column::{Column, in_row, map_strings, ragged_rows, row_splits};
+use super::encoding::{Reader, Writer, characters, reader, writer};
+use super::properties::script_in_tensorflow;
 use crate::prelude::*;
 
 pub const KERNELS: Kernels = &[
     host("UnicodeDecode", decode),
     host("UnicodeDecodeWithOffsets", decode),
     host("UnicodeEncode", encode),
+    host("UnicodeScript", scripts),
     host("UnicodeTranscode", transcode),
 ];
 
@@ -40,35 +43,27 @@ impl Errors {
     }
 }
 
-/// Checks the encoding of the input, and returns the first code that is not a control to replace.
-fn input_options(attrs: &Attrs) -> Result<char> {
-    let encoding: String = attrs.get("input_encoding")?;
-    let is_utf8 = encoding.replace(['-', '_'], "").eq_ignore_ascii_case("utf8");
-    ensure!(is_utf8, "the input encoding is `{encoding}`, and only UTF-8 is supported");
-    Ok(if attrs.get("replace_control_characters")? { ' ' } else { '\0' })
+/// The encoding of the input, and the first code that is not a control to replace.
+fn input_options(attrs: &Attrs) -> Result<(Reader, char)> {
+    let read = reader(&attrs.get::<String>("input_encoding")?)?;
+    Ok((read, if attrs.get("replace_control_characters")? { ' ' } else { '\0' }))
 }
 
-fn output_encoding(attrs: &Attrs) -> Result<fn(char, &mut Vec<u8>)> {
-    match attrs.get::<String>("output_encoding")?.as_str() {
-        "UTF-8" => Ok(|c, out| out.extend(c.encode_utf8(&mut [0; 4]).bytes())),
-        "UTF-16-BE" => {
-            Ok(|c, out| out.extend(c.encode_utf16(&mut [0; 2]).iter().flat_map(|unit| unit.to_be_bytes())))
-        }
-        "UTF-32-BE" => Ok(|c, out| out.extend(u32::from(c).to_be_bytes())),
-        other => Err(invalid!("the output encoding is `{other}`, expected UTF-8, UTF-16-BE or UTF-32-BE")),
-    }
+fn output_encoding(attrs: &Attrs) -> Result<Writer> {
+    writer(&attrs.get::<String>("output_encoding")?)
 }
 
-/// Each character with its length in bytes. A malformed one is `None`.
-fn characters(text: &[u8]) -> impl Iterator<Item = (Option<char>, usize)> {
-    text.utf8_chunks().flat_map(|chunk| {
-        let malformed = Some((None, chunk.invalid().len())).filter(|&(_, length)| length > 0);
-        chunk.valid().chars().map(|c| (Some(c), c.len_utf8())).chain(malformed)
+/// ICU's number for the script of each code point.
+fn scripts(_: &Attrs) -> Result<Kernel> {
+    kernel(|inputs| {
+        let codes = inputs.tensor(0)?;
+        let scripts = codes.values::<i32>()?;
+        Ok([Tensor::from_values(codes.dims(), scripts.iter().map(|&code| script_in_tensorflow(code)))?])
     })
 }
 
 fn decode(attrs: &Attrs) -> Result<Kernel> {
-    let (errors, least) = (Errors::new(attrs)?, input_options(attrs)?);
+    let (errors, (read, least)) = (Errors::new(attrs)?, input_options(attrs)?);
     let (splits, results) = (attrs.result_dtype(0)?, attrs.result_count());
     // Even in strict mode, this op replaces a control character.
     let for_controls = match errors {
@@ -82,7 +77,7 @@ fn decode(attrs: &Attrs) -> Result<Kernel> {
             (Column::new(DType::I32), Column::new(DType::I64), Vec::new());
         for (row, text) in inputs.strings(0)?.iter().enumerate() {
             let (before, mut offset) = (codes.len(), 0);
-            for (character, length) in characters(text) {
+            for (character, length) in characters(text, read) {
                 let repaired = match character {
                     Some(control) if control < least => for_controls.repair(None),
                     _ => errors.repair(character),
@@ -120,11 +115,12 @@ fn encode(attrs: &Attrs) -> Result<Kernel> {
 }
 
 fn transcode(attrs: &Attrs) -> Result<Kernel> {
-    let (errors, least, write) = (Errors::new(attrs)?, input_options(attrs)?, output_encoding(attrs)?);
+    let (errors, (read, least), write) =
+        (Errors::new(attrs)?, input_options(attrs)?, output_encoding(attrs)?);
     kernel(move |inputs| {
         map_strings(inputs, |text| {
             let mut out = Vec::new();
-            for (character, _) in characters(text) {
+            for (character, _) in characters(text, read) {
                 let character = errors.repair(character.filter(|&character| character >= least))?;
                 character.into_iter().for_each(|character| write(character, &mut out));
             }
