@@ -104,6 +104,18 @@ fn a_table_is_state_that_saves_and_loads() {
 }
 
 #[test]
+fn a_table_of_strings_is_saved_as_json() {
+    let (scratch, model) = (tempfile::tempdir().unwrap(), path("model"));
+    let run = |call: &str, flag: &str, file: &str| {
+        let (inputs, state) = (path(&format!("{call}-0.inputs.json")), scratch.path().join(file));
+        tf2hlo(&[&"run", &model, &"--signature", &call, &"--inputs", &inputs, &flag, &state])
+    };
+    run("counted", "--save-state", "state.npz").is_refused(&["holds strings", ".json"]);
+    run("counted", "--save-state", "state.json").succeeds();
+    assert_eq!(run("looked_up", "--load-state", "state.json").succeeds(), "counts: i64[5] 11 20 1 0 0\n");
+}
+
+#[test]
 fn a_failed_call_leaves_a_table_as_it_was() {
     let model = load(&path("model"));
     assert!(model.run(Some("counted"), &words(&["a", "z"], "no number")).is_err());
