@@ -9,7 +9,6 @@ use crate::text::column::Column;
 
 /// libpng's limit.
 const MAX_SIDE: usize = 1_000_000;
-const CHUNK_BYTES: usize = 8192;
 
 /// What a byte is predicted from. The numbers are the format's.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,8 +89,7 @@ fn file(
     level: usize,
 ) -> Result<Vec<u8>> {
     let data = &filtered(samples, dims, dtype.size())?;
-    let source = zlib::Source { data, row: data.len() / height, is_filtered: height * width > 1 };
-    let stream = zlib::compress(source, level)?;
+    let stream = zlib::compress(data, data.len() / height, level, height * width > 1)?;
     let mut file = memory::reserved(stream.len() + stream.len() / 512 + 64)?;
     let mut encoder = Encoder::new(&mut file, width as u32, height as u32);
     encoder.set_depth(if dtype == DType::U8 { BitDepth::Eight } else { BitDepth::Sixteen });
@@ -99,7 +97,7 @@ fn file(
         [ColorType::Grayscale, ColorType::GrayscaleAlpha, ColorType::Rgb, ColorType::Rgba][channels - 1],
     );
     let written = encoder.write_header().and_then(|mut writer| {
-        stream.chunks(CHUNK_BYTES).try_for_each(|part| writer.write_chunk(chunk::IDAT, part))?;
+        stream.chunks(zlib::PIECE).try_for_each(|part| writer.write_chunk(chunk::IDAT, part))?;
         writer.finish()
     });
     written.map_err(|error| invalid!("the PNG image cannot be written: {error}"))?;
