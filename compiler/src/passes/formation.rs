@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::error::Result;
 use crate::ir::{Attr, Block, Cursor, Element, LAUNCH, Module, NewOp, Operation, RETURN, Value};
 use crate::resources;
+use crate::rules::OPS;
 
 /// An op with this attribute shares its cluster with no other.
 pub const ALONE: &str = "_tf2hlo.alone";
@@ -35,7 +36,8 @@ fn cuts(op: Operation<'_>) -> Vec<Value<'_>> {
     positions.into_iter().filter_map(|position| operands.get(position as usize).copied()).collect()
 }
 
-/// Whether the op uses a resource that may be written, and so keeps its order among such ops.
+/// Whether the op uses a resource that may be written, or has effects on the host as printing does,
+/// and so keeps its order among such ops.
 fn is_ordered(op: Operation, written: &FxHashSet<String>) -> bool {
     let may_change = |value: Value| match value.producer() {
         Some(producer) => {
@@ -44,7 +46,10 @@ fn is_ordered(op: Operation, written: &FxHashSet<String>) -> bool {
         None => value.ty().element().map(Element::plain) == Some(Element::Resource),
     };
     let is_unknown = crate::registry::lookup(op.name()).is_none() && op.regions().is_empty();
+    let acts_on_host =
+        |op: Operation| op.regions().is_empty() && !OPS.is_supported(op) && resources::has_effects(op);
     is_unknown && resources::has_effects(op)
+        || op.walk().into_iter().any(acts_on_host)
         || op.walk().into_iter().flat_map(Operation::operands).any(may_change)
 }
 

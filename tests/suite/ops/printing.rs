@@ -52,3 +52,13 @@ fn the_old_print_summarizes_and_counts_its_lines() {
     assert_eq!(printed("summarize = 2, first_n = 1"), "[[1 2]...][[1 2]...]\n");
     assert_eq!(printed("summarize = -1, first_n = 1"), "[[1 2][3 0.5]][[1 2][3 0.5]]\n");
 }
+
+#[test]
+fn a_line_that_needs_no_device_waits_for_the_one_before_it() {
+    let ended = run(&format!(
+        r#"{SQUARE}
+        %first = "tf.Print"(%y) {{message = "first"}} : ($M) -> $M
+        %second = "tf.Print"(%x) {{message = "second"}} : ($M) -> $M"#
+    ));
+    assert_eq!(ended.stderr, "first\nsecond\n".repeat(2));
+}
