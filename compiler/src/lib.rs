@@ -20,7 +20,6 @@ mod independence;
 mod init;
 mod inner_tensors;
 mod ir;
-#[cfg(test)]
 mod left_out;
 mod legalize;
 mod mesh;

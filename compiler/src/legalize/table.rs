@@ -74,6 +74,8 @@ impl OpTable {
             unsupported!("it runs only on the host")
         } else if self.rows(op.name()).host.is_some() {
             unsupported!("it has no lowering, and its host kernel does not take these element types")
+        } else if let Some((reason, _)) = crate::left_out::reason(op.name()) {
+            unsupported!("it {}, so it has no lowering", reason.why)
         } else {
             unsupported!("it has no lowering")
         }
