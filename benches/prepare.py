@@ -1,4 +1,4 @@
-"""Makes the files that against_peers.py caches: `prepare.py OUT RECIPE ARGUMENT...`."""
+"""Makes the files that the benchmarks cache: `prepare.py OUT RECIPE ARGUMENT...`."""
 
 import base64
 import json
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from data_size_models import beam_search, detector, greedy_decoder
 
 v1 = tf.compat.v1
 
@@ -102,6 +103,7 @@ def nested_loops(out: Path, depth: str) -> None:
 
 
 RECIPES: list[Callable[..., None]] = [onnx, requests, chain, heavy, nested_loops]
+RECIPES += [beam_search, greedy_decoder, detector]
 
 if __name__ == "__main__":
     {recipe.__name__: recipe for recipe in RECIPES}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])
