@@ -2,6 +2,7 @@
 
 mod assignment;
 pub mod calls;
+mod datasets;
 mod dead_code;
 pub mod devices;
 pub mod executor;
@@ -38,6 +39,7 @@ pub const PIPELINE: &[Pass] = &[
     Pass { name: "inline", run: inline::run },
     Pass { name: "tf-inline-device-regions", run: devices::run },
     Pass { name: "tf-forward-values", run: forward::run },
+    Pass { name: "tf-lower-datasets", run: datasets::run },
     Pass { name: "tf-remove-unused-while-results", run: unused_results::run },
     Pass { name: "tf-replicate-tensor-list-init-ops", run: list_init::run },
     Pass { name: "tf-remove-dead-code", run: dead_code::run },

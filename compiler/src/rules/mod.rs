@@ -56,6 +56,7 @@ mod prelude {
 
 const FAMILIES: &[&[Family]] = &[
     &[("Calls and control flow, rewritten by passes", structure::REWRITTEN)],
+    &[("Datasets that a signature makes and reads, rewritten by a pass", structure::DATASETS)],
     &[("Constants, identities and assertions", basic::RULES), ("Variables", variable::RULES)],
     control::FAMILIES,
     math::FAMILIES,

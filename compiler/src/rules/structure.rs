@@ -27,6 +27,41 @@ pub const REWRITTEN: Rules = &[
     no_rule("XlaWhile").calls_functions(),
 ];
 
+/// The ops of the datasets that `tf-lower-datasets` turns into loops.
+pub const DATASETS: Rules = &[
+    no_rule("AnonymousIterator").only_reads(),
+    no_rule("AnonymousIteratorV2").only_reads(),
+    no_rule("AnonymousIteratorV3").only_reads(),
+    no_rule("BatchDataset"),
+    no_rule("BatchDatasetV2"),
+    no_rule("DatasetToSingleElement"),
+    no_rule("DeleteIterator"),
+    no_rule("ExperimentalMapAndBatchDataset"),
+    no_rule("FinalizeDataset"),
+    no_rule("Iterator").only_reads(),
+    no_rule("IteratorGetNext"),
+    no_rule("IteratorGetNextSync"),
+    no_rule("IteratorV2").only_reads(),
+    no_rule("MakeIterator"),
+    no_rule("MapAndBatchDataset"),
+    no_rule("MapDataset"),
+    no_rule("MaxIntraOpParallelismDataset"),
+    no_rule("ModelDataset"),
+    no_rule("OptimizeDataset"),
+    no_rule("OptimizeDatasetV2"),
+    no_rule("OptionsDataset"),
+    no_rule("PaddedBatchDataset"),
+    no_rule("PaddedBatchDatasetV2"),
+    no_rule("ParallelMapDataset"),
+    no_rule("ParallelMapDatasetV2"),
+    no_rule("PrefetchDataset"),
+    no_rule("PrivateThreadPoolDataset"),
+    no_rule("TakeDataset"),
+    no_rule("TensorDataset").only_reads(),
+    no_rule("TensorSliceDataset").only_reads(),
+    no_rule("ZipDataset"),
+];
+
 /// The ops that importers and passes make, or that a user never needs to look up.
 pub const UNLISTED: Rules = &[
     no_rule("LegacyCall").calls_functions().callee_in("f").unregistered(),
