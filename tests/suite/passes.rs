@@ -93,3 +93,47 @@ fn the_verifier_refuses_broken_stablehlo() {
         tf2hlo(&[&"opt", &path, &"--pass", &"precompute"]).is_refused(&["broken.mlir:2:", phrase]);
     }
 }
+
+#[test]
+fn a_dataset_that_cannot_be_lowered_is_refused_with_its_node_and_the_reason() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("dataset.mlir");
+    let read = r#"%y = "tf.DatasetToSingleElement"(%1) : (!set) -> !x"#;
+    for (made, used, phrases) in [
+        (r#""tf.UnbatchDataset"(%0) : (!set) -> !set"#, read, ["UnbatchDataset", "only slice tensors"]),
+        (
+            r#""tf.ZipDataset"(%0, %given) : (!set, !set) -> !set"#,
+            read,
+            ["ZipDataset", "comes from an input"],
+        ),
+        (r#""tf.ZipDataset"(%0) {novel = true} : (!set) -> !set"#, read, ["ZipDataset", "attribute `novel`"]),
+        (
+            r#""tf.MapDataset"(%0, %v) {f = @store} : (!set, !handle) -> !set"#,
+            read,
+            ["MapDataset", "changes a variable"],
+        ),
+        (
+            r#""tf.OneShotIterator"() : () -> !handle"#,
+            r#"%y = "tf.IteratorGetNext"(%1) : (!handle) -> !x"#,
+            ["IteratorGetNext", "from call to call"],
+        ),
+    ] {
+        let text = format!(
+            r#"!x = tensor<f32>
+            !set = tensor<!tf_type.variant>
+            !handle = tensor<!tf_type.resource>
+            func.func @main(%x: !x, %v: !handle, %given: !set) -> !x {{
+              %0 = "tf.TensorDataset"(%x) : (!x) -> !set
+              %1 = {made}
+              {used}
+              return %y : !x
+            }}
+            func.func private @store(%x: !x, %v: !handle) -> !x {{
+              "tf.AssignVariableOp"(%v, %x) : (!handle, !x) -> ()
+              return %x : !x
+            }}"#
+        );
+        fs::write(&path, text).unwrap();
+        tf2hlo(&[&"opt", &path, &"--pass", &"tf-lower-datasets"]).is_refused(&phrases);
+    }
+}

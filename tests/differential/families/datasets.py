@@ -136,3 +136,14 @@ def initializable_iterator(d):
     batches = tf.compat.v1.data.make_initializable_iterator(dataset)
     with tf.control_dependencies([batches.initializer]):
         return batches.get_next()
+
+
+@generator
+def ragged_rows(d):
+    lengths = d.input([d.size(empty=False)], tf.int64, 0, 3, special=False)
+    rows = tf.RaggedTensor.from_row_lengths(tf.range(tf.reduce_sum(lengths)), lengths)
+    dataset = Dataset.from_tensor_slices(rows).map(lambda row: row * 2)
+    if d.chance():
+        return dataset.padded_batch(8, [None]).get_single_element()
+    batch = dataset.ragged_batch(8).get_single_element()
+    return batch.values, batch.row_splits

@@ -1,11 +1,10 @@
 //! Batches of a dataset's elements, plain or padded.
 
 use itertools::{Itertools, izip};
-use tf2hlo_tensor::DType;
 
 use super::writer::Writer;
 use crate::error::Result;
-use crate::ir::{Attr, Value};
+use crate::ir::{Attr, Element, Value};
 
 /// How one component of the elements is padded.
 pub struct Padding<'c> {
@@ -18,26 +17,26 @@ pub struct Padding<'c> {
 pub fn stack<'c>(
     w: Writer<'c>,
     count: Value<'c>,
-    dtypes: &[DType],
+    types: &[Element],
     paddings: &[Padding<'c>],
     element: impl FnOnce(Writer<'c>, Value<'c>) -> Result<Vec<Value<'c>>>,
 ) -> Result<Vec<Value<'c>>> {
     // The loop carries a list for each component, and then the longest sizes of each padded one.
-    let mut carried: Vec<_> = dtypes.iter().map(|&dtype| w.list(dtype, count)).try_collect()?;
+    let mut carried: Vec<_> = types.iter().map(|ty| w.list(ty, count)).try_collect()?;
     carried.extend(paddings.iter().map(|padding| padding.shape));
     let mut lists = w.repeat(count, &carried, |w, index, carried| {
-        let (items, (lists, longest)) = (element(w, index)?, carried.split_at(dtypes.len()));
+        let (items, (lists, longest)) = (element(w, index)?, carried.split_at(types.len()));
         let mut next = izip!(lists, &items).map(|(&list, &item)| w.set_item(list, index, item)).collect_vec();
         for (&longest, &item) in izip!(longest, &items) {
             next.push(w.op("tf.Maximum", &[longest, checked_shape(w, item, longest)?]));
         }
         Ok(next)
     })?;
-    let longest = lists.split_off(dtypes.len());
-    for (list, longest, padding, &dtype) in izip!(&mut lists, longest, paddings, dtypes) {
-        *list = pad(w, count, *list, dtype, longest, padding)?;
+    let longest = lists.split_off(types.len());
+    for (list, longest, padding, ty) in izip!(&mut lists, longest, paddings, types) {
+        *list = pad(w, count, *list, ty, longest, padding)?;
     }
-    izip!(lists, dtypes).map(|(list, &dtype)| w.stack(list, dtype)).collect()
+    izip!(lists, types).map(|(list, ty)| w.stack(list, ty)).collect()
 }
 
 /// The item's shape, once it is checked to have the rank of `padded`.
@@ -53,15 +52,15 @@ fn pad<'c>(
     w: Writer<'c>,
     count: Value<'c>,
     list: Value<'c>,
-    dtype: DType,
+    ty: &Element,
     longest: Value<'c>,
     padding: &Padding<'c>,
 ) -> Result<Value<'c>> {
     let is_open = w.compare("tf.Equal", padding.shape, w.int(-1)?);
     let fits = w.op("tf.LogicalOr", &[is_open, w.compare("tf.Equal", longest, padding.shape)]);
     w.check_all(fits, "an element is larger than its padded shape")?;
-    let padded = w.repeat(count, &[w.list(dtype, count)?], |w, index, padded| {
-        let item = w.get_item(list, index, dtype)?;
+    let padded = w.repeat(count, &[w.list(ty, count)?], |w, index, padded| {
+        let item = w.get_item(list, index, ty)?;
         let after = w.op("tf.Sub", &[longest, w.shape(item)]);
         let before = w.op("tf.Sub", &[after, after]);
         let widths = w.op_with("tf.Pack", &[before, after], &[("axis", Attr::Int(1))]);

@@ -4,10 +4,10 @@ use itertools::{Itertools, izip};
 use tf2hlo_tensor::DType;
 
 use super::batch::{self, Padding};
-use super::writer::Writer;
+use super::writer::{Writer, element_of};
 use super::{check_attrs, refuse};
 use crate::error::Result;
-use crate::ir::{Attr, Cursor, Element, Function, Operation, Type, Value};
+use crate::ir::{Attr, Cursor, Element, Function, Operation, Value};
 use crate::passes::calls::Callees;
 use crate::resources::has_effects;
 
@@ -18,15 +18,24 @@ pub struct Dataset<'c> {
     node: Operation<'c>,
     kind: Kind<'c>,
     pub length: Value<'c>,
-    /// The type of each component of an element.
-    types: Vec<Type>,
+    /// The type of each component of an element. A ragged or sparse one is a variant.
+    types: Vec<Element>,
 }
 
 enum Kind<'c> {
     Single(Vec<Value<'c>>),
+    /// A component of variants is held as a list of its rows.
     Rows(Vec<Value<'c>>),
-    Map { input: Box<Dataset<'c>>, function: String, captured: Vec<Value<'c>> },
-    Batch { input: Box<Dataset<'c>>, size: Value<'c>, paddings: Vec<Padding<'c>> },
+    Map {
+        input: Box<Dataset<'c>>,
+        function: String,
+        captured: Vec<Value<'c>>,
+    },
+    Batch {
+        input: Box<Dataset<'c>>,
+        size: Value<'c>,
+        paddings: Vec<Padding<'c>>,
+    },
     Zip(Vec<Dataset<'c>>),
 }
 
@@ -59,7 +68,12 @@ impl<'a, 'c> Reader<'a, 'c> {
         }
         let (w, operands) = (Writer { at: self.at, node }, node.operands());
         let dataset = match (node.name().trim_start_matches("tf."), &operands[..]) {
-            ("TensorDataset", _) => source(w, w.int(1)?, Kind::Single),
+            ("TensorDataset", _) => Dataset {
+                node,
+                kind: Kind::Single(operands.clone()),
+                length: w.int(1)?,
+                types: types_of(&operands),
+            },
             ("TensorSliceDataset", [first, others @ ..]) => rows(w, *first, others)?,
             ("MapDataset", [_, captured @ ..]) => self.map(node, captured)?,
             ("ParallelMapDataset" | "ParallelMapDatasetV2", [_, captured @ .., threads]) => {
@@ -106,7 +120,7 @@ impl<'a, 'c> Reader<'a, 'c> {
     fn map(&mut self, node: Operation<'c>, captured: &[Value<'c>]) -> Result<Dataset<'c>> {
         let function = node.attr("f").and_then(|f| f.symbols().pop());
         let function = function.ok_or_else(|| node.error("has no function `f`"))?;
-        let types = self.callees.lookup(node, &function)?.1.clone();
+        let types = self.callees.lookup(node, &function)?.1.iter().map(element_of).collect();
         // TensorFlow may also call it on elements that nothing reads, in any order.
         let bodies = self.functions.iter().filter(|known| known.name() == function);
         if let Some(write) = bodies.flat_map(|function| function.body.walk()).find(|&op| writes(op)) {
@@ -128,8 +142,12 @@ impl<'a, 'c> Reader<'a, 'c> {
     }
 }
 
+fn is_variant(value: &Value) -> bool {
+    element_of(value.ty()) == Element::Variant
+}
+
 fn writes(op: Operation) -> bool {
-    let is_handle = |value: &Value| value.ty().element().map(Element::plain) == Some(Element::Resource);
+    let is_handle = |value: &Value| element_of(value.ty()) == Element::Resource;
     let is_plain = op.regions().is_empty() && op.next().is_some();
     is_plain && has_effects(op) && op.operands().iter().any(is_handle)
 }
@@ -141,11 +159,8 @@ fn check_threads<'c>(w: Writer<'c>, threads: Value<'c>) -> Result<()> {
     w.check(w.op("tf.LogicalOr", &choices), "`num_parallel_calls` must be greater than zero")
 }
 
-/// A dataset that is made of its node's operands.
-fn source<'c>(w: Writer<'c>, length: Value<'c>, kind: fn(Vec<Value<'c>>) -> Kind<'c>) -> Dataset<'c> {
-    let components = w.node.operands();
-    let types = components.iter().map(|x| x.ty().clone()).collect();
-    Dataset { node: w.node, kind: kind(components), length, types }
+fn types_of(values: &[Value]) -> Vec<Element> {
+    values.iter().map(|value| element_of(value.ty())).collect()
 }
 
 fn rows<'c>(w: Writer<'c>, first: Value<'c>, others: &[Value<'c>]) -> Result<Dataset<'c>> {
@@ -159,9 +174,9 @@ fn rows<'c>(w: Writer<'c>, first: Value<'c>, others: &[Value<'c>]) -> Result<Dat
         let agree = w.compare("tf.Equal", row_count(other)?, length);
         w.check(agree, "the components do not have the same number of rows")?;
     }
-    let dataset = source(w, length, Kind::Rows);
-    dataset.dtypes(w.node)?;
-    Ok(dataset)
+    let (node, components) = (w.node, w.node.operands());
+    let held = components.iter().map(|&x| if is_variant(&x) { w.list_of_rows(x) } else { Ok(x) });
+    Ok(Dataset { node, kind: Kind::Rows(held.try_collect()?), length, types: types_of(&components) })
 }
 
 /// `paddings` are the padded shapes, and then the values to pad with.
@@ -172,7 +187,7 @@ fn batches<'c>(
     drop_remainder: Option<Value<'c>>,
     paddings: &[Value<'c>],
 ) -> Result<Dataset<'c>> {
-    let (node, components) = (w.node, input.dtypes(w.node)?.len());
+    let (node, components) = (w.node, input.types.len());
     let expected = if matches!(node.name(), "tf.PaddedBatchDataset" | "tf.PaddedBatchDatasetV2") {
         2 * components
     } else {
@@ -197,18 +212,17 @@ fn batches<'c>(
 }
 
 impl<'c> Dataset<'c> {
-    /// The components' element types, for a node that takes only plain tensors.
-    fn dtypes(&self, user: Operation<'c>) -> Result<Vec<DType>> {
-        let dtypes: Option<_> = self.types.iter().map(Type::dtype).collect();
-        dtypes.ok_or_else(|| refuse(user, "its elements hold ragged or sparse tensors, or other datasets"))
-    }
-
     /// Computes the components of one element at `at`. The index is below the length.
     pub fn element(&self, at: Cursor<'c>, callees: &Callees, index: Value<'c>) -> Result<Vec<Value<'c>>> {
         let w = Writer { at, node: self.node };
         match &self.kind {
             Kind::Single(components) => Ok(components.clone()),
-            Kind::Rows(components) => components.iter().map(|&x| w.row(x, index)).collect(),
+            Kind::Rows(components) => {
+                let row = |&x: &Value<'c>| {
+                    if is_variant(&x) { w.get_item(x, index, &Element::Variant) } else { w.row(x, index) }
+                };
+                components.iter().map(row).collect()
+            }
             Kind::Map { input, function, captured } => {
                 let arguments = [&input.element(at, callees, index)?[..], captured].concat();
                 callees.call(self.node, at, function, &arguments)
@@ -217,7 +231,9 @@ impl<'c> Dataset<'c> {
             Kind::Batch { input, size, paddings } => {
                 let start = w.op("tf.Mul", &[index, *size]);
                 let count = w.op("tf.Minimum", &[*size, w.op("tf.Sub", &[input.length, start])]);
-                if let (Kind::Rows(components), []) = (&input.kind, &paddings[..]) {
+                if let (Kind::Rows(components), []) = (&input.kind, &paddings[..])
+                    && !components.iter().any(is_variant)
+                {
                     let bounds = [start, w.op("tf.AddV2", &[start, count]), w.int(1)?];
                     let [start, end, step] =
                         bounds.map(|x| w.op_with("tf.Pack", &[x], &[("axis", Attr::Int(0))]));
@@ -226,7 +242,7 @@ impl<'c> Dataset<'c> {
                         .map(|&x| w.op("tf.StridedSlice", &[x, start, end, step]))
                         .collect());
                 }
-                batch::stack(w, count, &self.dtypes(self.node)?, paddings, |w, offset| {
+                batch::stack(w, count, &self.types, paddings, |w, offset| {
                     input.element(w.at, callees, w.op("tf.AddV2", &[start, offset]))
                 })
             }

@@ -6,6 +6,9 @@ use tf2hlo_tensor::{DType, Tensor};
 use crate::error::Result;
 use crate::ir::{Attr, Cursor, Element, NewOp, Operation, Type, Value};
 
+/// The attribute with the op of the user's node, for messages to show.
+const MADE_FOR: &str = "_made_for";
+
 /// Puts ops at one place, in the name of one of the user's nodes.
 #[derive(Clone, Copy)]
 pub struct Writer<'c> {
@@ -17,18 +20,24 @@ fn unranked(dtype: DType) -> Type {
     Type::unranked(Element::Data(dtype))
 }
 
+/// The element type of what an op reads from a value of this type.
+pub fn element_of(ty: &Type) -> Element {
+    match ty.element() {
+        Some(&Element::Ref(dtype)) => Element::Data(dtype),
+        other => other.map_or_else(Element::unknown, Element::plain),
+    }
+}
+
 /// The value's type, whatever its shape.
 fn like(value: Value) -> Type {
-    match value.ty().element() {
-        Some(&Element::Ref(dtype)) => unranked(dtype),
-        Some(element) => Type::unranked(element.clone()),
-        None => value.ty().clone(),
-    }
+    Type::unranked(element_of(value.ty()))
 }
 
 impl<'c> Writer<'c> {
     fn create(self, new: NewOp<'_, 'c>) -> Vec<Value<'c>> {
-        self.node.context().create(self.at, self.node.location(), new).results()
+        let op = self.node.context().create(self.at, self.node.location(), new);
+        op.set_attr(MADE_FOR, &Attr::string(self.node.name().trim_start_matches("tf.")));
+        op.results()
     }
 
     fn make(self, name: &str, operands: &[Value<'c>], attrs: &[(&str, Attr)], result: Type) -> Value<'c> {
@@ -115,22 +124,26 @@ impl<'c> Writer<'c> {
     }
 
     /// A tensor list with room for `count` elements of any shape.
-    pub fn list(self, dtype: DType, count: Value<'c>) -> Result<Value<'c>> {
+    pub fn list(self, element: &Element, count: Value<'c>) -> Result<Value<'c>> {
         let operands = [self.int32(-1)?, self.cast(count, DType::I32)];
-        let attrs = [("element_dtype", Attr::Type(Element::Data(dtype)))];
+        let attrs = [("element_dtype", Attr::Type(element.clone()))];
         Ok(self.make("tf.TensorListReserve", &operands, &attrs, Type::unranked(Element::Variant)))
+    }
+
+    pub fn list_of_rows(self, x: Value<'c>) -> Result<Value<'c>> {
+        Ok(self.make("tf.TensorListFromTensor", &[x, self.int32(-1)?], &[], Type::unranked(Element::Variant)))
     }
 
     pub fn set_item(self, list: Value<'c>, index: Value<'c>, item: Value<'c>) -> Value<'c> {
         self.op("tf.TensorListSetItem", &[list, self.cast(index, DType::I32), item])
     }
 
-    pub fn get_item(self, list: Value<'c>, index: Value<'c>, dtype: DType) -> Result<Value<'c>> {
+    pub fn get_item(self, list: Value<'c>, index: Value<'c>, element: &Element) -> Result<Value<'c>> {
         let operands = [list, self.cast(index, DType::I32), self.int32(-1)?];
-        Ok(self.make("tf.TensorListGetItem", &operands, &[], unranked(dtype)))
+        Ok(self.make("tf.TensorListGetItem", &operands, &[], Type::unranked(element.clone())))
     }
 
-    pub fn stack(self, list: Value<'c>, dtype: DType) -> Result<Value<'c>> {
-        Ok(self.make("tf.TensorListStack", &[list, self.int32(-1)?], &[], unranked(dtype)))
+    pub fn stack(self, list: Value<'c>, element: &Element) -> Result<Value<'c>> {
+        Ok(self.make("tf.TensorListStack", &[list, self.int32(-1)?], &[], Type::unranked(element.clone())))
     }
 }
