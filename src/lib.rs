@@ -26,7 +26,7 @@ pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};
 pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};
-pub use tf2hlo_runtime::{Bundle, Compiled, Device, ErrorKind, LoadedBundle};
+pub use tf2hlo_runtime::{Attribute, Bundle, Compiled, Device, ErrorKind, LoadedBundle, register_op};
 pub use tf2hlo_targets::{Precision, Target};
 pub use tf2hlo_tensor::{DType, Shape, Tensor, TensorType, Tensors, io};
 
@@ -57,6 +57,12 @@ impl Error {
             Self::AlreadyCompiled(_) => ErrorKind::Unsupported,
         }
     }
+}
+
+/// A message of the library, with another interface's way to register an op.
+#[doc(hidden)]
+pub fn respelled(message: &str, how_to_register: &str) -> String {
+    message.replace(tf2hlo_compiler::REGISTER_IN_RUST, how_to_register)
 }
 
 fn kind_of(error: &tf2hlo_compiler::Error) -> ErrorKind {

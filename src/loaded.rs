@@ -32,7 +32,7 @@ impl LoadOptions {
         let mut request = Request::default();
         (request.signature, request.inputs) = (Some(signature.to_owned()), inputs.clone());
         (request.replicas, request.partitions) = (self.replicas, self.partitions);
-        request.unchecked = self.unchecked;
+        (request.unchecked, request.is_call) = (self.unchecked, true);
         request
     }
 

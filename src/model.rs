@@ -41,6 +41,10 @@ impl Model {
         if !selection.fetches.iter().all(has_output) {
             return Err(Error::AlreadyCompiled("fetching other tensors"));
         }
+        let has_input = |name: &String| bundle.signatures().iter().any(|it| it.input(name).is_ok());
+        if !selection.feeds.iter().all(has_input) {
+            return Err(Error::AlreadyCompiled("feeding other tensors"));
+        }
         Ok(Self(Kind::Bundle(bundle)))
     }
 
@@ -82,6 +86,18 @@ impl Model {
             Kind::Source(model) => Ok(model),
             Kind::Bundle(_) => Err(Error::AlreadyCompiled(purpose)),
         }
+    }
+
+    /// Whether this input is among those that are enough for a call.
+    pub(crate) fn needs(&self, signature: &str, input: &Port) -> bool {
+        !input.optional
+            || match &self.0 {
+                Kind::Source(model) => {
+                    model.sufficient_inputs(signature).is_ok_and(|all| all.contains(&input.name))
+                }
+                Kind::Bundle(bundle) => (bundle.plans().iter().find(|plan| plan.signature == signature))
+                    .is_some_and(|plan| plan.inputs.iter().flatten().any(|name| *name == input.name)),
+            }
     }
 
     /// A signature's weights and ops, and the nodes that are not supported.

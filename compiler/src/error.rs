@@ -22,6 +22,9 @@ pub enum Error {
     /// TensorFlow can do this and tf2hlo cannot.
     #[error("{0}")]
     Unsupported(String),
+    /// The op is not one of TensorFlow's, and no kernel is registered for it.
+    #[error("it comes from {}, and has no lowering", .package.as_deref().unwrap_or("outside TensorFlow"))]
+    UnknownOp { package: Option<String> },
     /// One of tf2hlo's limits was passed.
     #[error("{0}")]
     Limit(String),
@@ -110,7 +113,10 @@ impl fmt::Display for Unknown {
             Self::Variable(name) => write!(f, "comes from variable `{name}`, which changes"),
             Self::Random => f.write_str("is random"),
             Self::Loop => f.write_str("changes in a loop"),
-            Self::Op(name) => write!(f, "comes from a {name}, which only a device can run"),
+            Self::Op(name) => {
+                let plain = name.rsplit('.').next().unwrap_or_default().replace('_', " ");
+                write!(f, "comes from a {plain}, which only a device can run")
+            }
             Self::TooLarge => f.write_str("takes too long to compute"),
         }
     }
@@ -124,6 +130,7 @@ fn report(scope: &str, refusals: &[Refusal]) -> String {
     for Refusal { node, op, error } in refusals {
         text += &format!("\n  {node:width$}  {op}: {error}");
     }
+    text.extend(how_to_register(refusals).map(|help| format!("\nhelp: {help}")));
     let inputs = refusals.iter().filter_map(|refusal| match &refusal.error {
         Error::NotConstant { why: Unknown::Input(name), .. } => Some(format!("`{name}`")),
         _ => None,
@@ -132,6 +139,17 @@ fn report(scope: &str, refusals: &[Refusal]) -> String {
         inputs if inputs.is_empty() => text,
         inputs => format!("{text}\nhelp: pass --inputs FILE to fix {inputs}"),
     }
+}
+
+/// How messages spell the way to register an op. The command line and the Python module replace it.
+pub const REGISTER_IN_RUST: &str = "call `tf2hlo::register_op`";
+
+pub(crate) fn how_to_register(refusals: &[Refusal]) -> Option<String> {
+    let unknown = refusals.iter().filter(|refusal| matches!(refusal.error, Error::UnknownOp { .. }));
+    let ops = unknown.map(|refusal| format!("`{}`", refusal.op)).unique().join(", ");
+    (!ops.is_empty()).then(|| {
+        format!("to run {ops} on the host with your own code, {REGISTER_IN_RUST} before the model is opened")
+    })
 }
 
 /// An [`Error::Invalid`] with a formatted message.

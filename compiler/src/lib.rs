@@ -36,9 +36,12 @@ mod run_passes;
 mod split;
 mod spread;
 mod summary;
+mod survey;
 
 pub use domains::{Domain, Feature};
 pub use emit::Stage;
+#[doc(hidden)]
+pub use error::REGISTER_IN_RUST;
 pub use error::{Error, Refusal, Unknown};
 pub use eval::interpret;
 pub use import::Selection;

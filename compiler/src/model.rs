@@ -4,14 +4,17 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use once_map::OnceMap;
+use rustc_hash::FxHashMap;
 use tf2hlo_program::{Cluster, Plan, Port, Signature, choose_signature};
 
 use crate::builder::WeightCache;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::import::{self, Imported, Selection, Source, Stored};
 use crate::init::{Initial, Resources};
-use crate::ir::{Context, MAIN};
+use crate::ir::{Context, MAIN, Module, Operation};
+use crate::rules::OPS;
 use crate::{resources, split};
 
 /// A SavedModel, a GraphDef or TF-dialect MLIR, which threads can share.
@@ -22,10 +25,19 @@ pub struct Model {
     signatures: Vec<(String, Result<Signature>)>,
     variables: Vec<Port>,
     pub(crate) initial: Initial,
-    /// By the signature's name, and the inputs with defaults that a call gives all the same.
+    omissions: FxHashMap<String, Omissions>,
+    /// By the signature's name, and those of its [`Omissions`] that a call gives all the same.
     prepared: OnceMap<(String, Vec<String>), Box<Prepared>>,
     /// The folded and packed weights of all its programs.
     pub(crate) weights: Arc<WeightCache>,
+}
+
+/// The inputs of a signature for which something stands in if a call leaves them out.
+#[derive(Default)]
+struct Omissions {
+    defaulted: Vec<String>,
+    /// The graph computes these from the other inputs.
+    computed: Vec<String>,
 }
 
 /// What is known of a signature before its sizes are. All of its programs share it.
@@ -34,6 +46,8 @@ pub(crate) struct Prepared {
     pub module: Stored,
     /// The inputs whose defaults stand in for them.
     pub defaulted: Vec<String>,
+    /// The inputs that something depends on.
+    pub needed: Vec<String>,
     /// The variables and tables that it refers to.
     used: Vec<String>,
     resources: OnceLock<Result<Resources>>,
@@ -41,14 +55,19 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    fn new(imported: &Imported, signature: &Signature) -> Self {
-        Self {
+    fn new(imported: &Imported, signature: &Signature) -> Result<Self> {
+        let arguments = imported.inputs.iter().zip(imported.module.function(MAIN)?.body.arguments());
+        Ok(Self {
             module: imported.store(),
             defaulted: imported.defaulted(signature),
+            needed: arguments
+                .filter(|(_, argument)| argument.is_used())
+                .map(|(name, _)| name.clone())
+                .collect(),
             used: resources::used(imported.module),
             resources: OnceLock::new(),
             plans: OnceMap::new(),
-        }
+        })
     }
 
     /// What its variables and tables hold before the first call.
@@ -73,17 +92,24 @@ impl Model {
     /// A signature that cannot be imported is refused only when it is asked for.
     pub(crate) fn of_source(source: Box<dyn Source>) -> Self {
         let (mut written, mut used, prepared) = (IndexMap::new(), IndexSet::new(), OnceMap::new());
-        let mut prepare = |name: &String| {
+        let mut import_giving = |name: &String, given: &[String]| -> Result<_> {
             let context = Context::new();
-            let (mut signature, imported) = import(&*source, &context, name, &[])?;
-            let arguments = imported.module.function(MAIN)?.body.arguments();
-            let needed = imported.inputs.iter().zip(arguments).filter(|(_, argument)| argument.is_used());
-            let needed: IndexSet<_> = needed.map(|(name, _)| name).collect();
-            signature.inputs.iter_mut().for_each(|port| port.optional = !needed.contains(&port.name));
+            let (signature, imported) = import(&*source, &context, name, given)?;
+            let made = Box::new(Prepared::new(&imported, &signature)?);
             written.extend(resources::written(imported.module));
-            let made = Box::new(Prepared::new(&imported, &signature));
             used.extend(made.used.iter().cloned());
-            prepared.insert((name.clone(), Vec::new()), |_| made);
+            Ok((signature, prepared.insert((name.clone(), given.to_vec()), |_| made)))
+        };
+        let mut omissions = FxHashMap::default();
+        let mut prepare = |name: &String| {
+            let computed = source.computed_inputs(name);
+            let (mut signature, whole): (_, &Prepared) = import_giving(name, &computed)?;
+            // If what computes those inputs cannot be imported, calls must give them.
+            let least = (!computed.is_empty()).then(|| import_giving(name, &[]).ok()).flatten();
+            let mut needed: IndexSet<_> = whole.needed.iter().collect();
+            needed.retain(|name| least.as_ref().is_none_or(|(_, least)| least.needed.contains(name)));
+            signature.inputs.iter_mut().for_each(|port| port.optional = !needed.contains(&port.name));
+            omissions.insert(name.clone(), Omissions { defaulted: whole.defaulted.clone(), computed });
             Ok(signature)
         };
         let signatures = source.signature_names().into_iter().map(|name| (prepare(&name), name));
@@ -93,23 +119,38 @@ impl Model {
             source,
             signatures,
             variables: written.into_values().collect(),
+            omissions,
             prepared,
             weights: Arc::default(),
         }
     }
 
-    /// A signature as it is for calls that give these inputs. Only a call that overrides a default
-    /// makes it import the signature again.
+    /// A signature as it is for calls that give these inputs. Each choice of its [`Omissions`] is imported once.
     pub(crate) fn prepared(&self, signature: &Signature, given: &dyn Fn(&str) -> bool) -> Result<&Prepared> {
-        let prepare = |overridden| {
-            self.prepared.try_insert((signature.name.clone(), overridden), |(name, overridden)| {
-                let context = Context::new();
-                let (_, imported) = import(&*self.source, &context, name, overridden)?;
-                Ok(Box::new(Prepared::new(&imported, signature)))
-            })
-        };
-        let plain: Result<_> = prepare(Vec::new());
-        prepare(plain?.defaulted.iter().filter(|name| given(name)).cloned().collect())
+        let Omissions { defaulted, computed } = &self.omissions[&signature.name];
+        let given = computed.iter().chain(defaulted).filter(|name| given(name)).cloned().collect();
+        self.prepared.try_insert((signature.name.clone(), given), |(name, given)| {
+            let context = Context::new();
+            let (_, imported) = import(&*self.source, &context, name, given)?;
+            Ok(Box::new(Prepared::new(&imported, signature)?))
+        })
+    }
+
+    /// The inputs of a signature that the graph computes from the others if they are left out.
+    pub(crate) fn computed_inputs(&self, signature: &Signature) -> &[String] {
+        &self.omissions[&signature.name].computed
+    }
+
+    /// A signature as it is for calls that give all inputs but those with defaults.
+    pub(crate) fn prepared_whole(&self, signature: &Signature) -> Result<&Prepared> {
+        self.prepared(signature, &|name| self.computed_inputs(signature).iter().any(|it| it == name))
+    }
+
+    /// Inputs that are enough for a call. Those that are not optional may be too few, since one
+    /// that the graph can compute and the one that it would be computed from are both optional.
+    #[doc(hidden)]
+    pub fn sufficient_inputs(&self, signature: &str) -> Result<&[String]> {
+        Ok(&self.prepared_whole(self.signature(Some(signature))?)?.needed)
     }
 
     /// The plan of a signature, unless it runs as one program.
@@ -124,7 +165,8 @@ impl Model {
             let (context, mut contents) = (Context::new(), prepared.resources(&self.initial)?.clone());
             let imported = prepared.module.load(&context)?;
             self.initial.fill_tables(&imported, &mut contents)?;
-            Ok(split::plan(&imported, signature, &contents, &self.variables, options)?.map(Arc::new))
+            let plan = split::plan(&imported, signature, &contents, &self.variables, options);
+            Ok(plan.map_err(|error| with_users_ops(error, imported.module))?.map(Arc::new))
         })
     }
 
@@ -142,6 +184,25 @@ impl Model {
     pub fn variables(&self) -> &[Port] {
         &self.variables
     }
+}
+
+/// Where a plan's refusals name an op that a pass made, puts the op of that node in its place.
+fn with_users_ops(mut error: Error, module: Module) -> Error {
+    if let Error::Nodes { refusals, .. } = &mut error {
+        let ops = module.body.walk().into_iter().into_group_map_by(|op| op.location().to_string());
+        for refusal in refusals {
+            let ops = ops.get(&refusal.node).map_or(&[][..], Vec::as_slice);
+            // A cluster's launch has the location of an op in the cluster.
+            let is_own = |op: &&Operation| op.next().is_some() && !OPS.facts(op.name()).calls_functions;
+            let Some(named) = ops.iter().find(|op| op.name().trim_start_matches("tf.") == refusal.op) else {
+                continue;
+            };
+            let is_launch = OPS.facts(named.name()).calls_functions;
+            refusal.op =
+                ops.iter().rfind(is_own).filter(|_| is_launch).unwrap_or(named).shown_name().to_owned();
+        }
+    }
+    error
 }
 
 /// Imports a signature and runs the TensorFlow passes on it.

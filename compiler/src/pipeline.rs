@@ -14,7 +14,7 @@ use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
 use crate::builder::Builder;
 use crate::emit::{self, Purpose, Stage};
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::independence::{self, Independence};
 use crate::ir::{Context, MAIN};
 use crate::legalize::{self, Job, Open};
@@ -56,6 +56,9 @@ pub struct Request {
     /// The device has the kernels of `tf2hlo-kernels`, so the program may call them.
     #[doc(hidden)]
     pub kernels: bool,
+    /// `inputs` are all that a call gives, even if there are none.
+    #[doc(hidden)]
+    pub is_call: bool,
 }
 
 impl Request {
@@ -99,7 +102,25 @@ impl Model {
         let open = request.open.iter().flat_map(|open| &open.region.inputs).map(|(name, _)| name);
         let given = request.inputs.keys().chain(request.shapes.keys()).chain(open);
         let given: Vec<_> = given.map(|name| signature.input(name)).try_collect()?;
-        self.prepared(signature, &|name| given.iter().any(|port| port.name == name))
+        let is_given = |name: &str| given.iter().any(|port| port.name == name);
+        let computed = self.computed_inputs(signature);
+        // An input whose shape is fixed needs no mention, so only examples can show that it is left out.
+        let is_implied = |name: &str| {
+            !request.is_call
+                && request.inputs.is_empty()
+                && computed.iter().any(|it| it == name)
+                && signature.input(name).is_ok_and(|port| port.shape.static_dims().is_some())
+        };
+        let prepared = self.prepared(signature, &|name| is_given(name) || is_implied(name))?;
+        let left_out =
+            computed.iter().filter(|name| !is_given(name)).map(|name| format!("`{name}`")).join(", ");
+        match prepared.needed.iter().find(|name| !is_given(name)) {
+            Some(name) if request.is_call && !left_out.is_empty() => Err(Error::Input(format!(
+                "input `{name}` is missing, and signature `{}` needs it when {left_out} is left out",
+                signature.name
+            ))),
+            _ => Ok(prepared),
+        }
     }
 
     /// The guards under which lowering goes as it does for the request's sample, and how that ends.

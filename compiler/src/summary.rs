@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use tf2hlo_tensor::{DType, Shape, TensorType};
+use itertools::Itertools;
+use tf2hlo_tensor::{DType, TensorType};
 
-use crate::emit::Stage;
 use crate::error::{Error, Refusal, Result};
-use crate::ir::{Context, WEIGHT};
+use crate::ir::Context;
 use crate::legalize::Contents;
 use crate::model::Model;
-use crate::pipeline::Request;
-use crate::rules::OPS;
+use crate::split;
+use crate::survey::{Extent, refusals_of};
 
 /// The part of a model that one signature uses.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +20,7 @@ pub struct Summary {
     pub weights: Vec<(String, TensorType)>,
     /// How often each op occurs, once calls are inlined and dead nodes are gone.
     pub ops: BTreeMap<String, usize>,
+    /// Every cause of a refusal that does not depend on the inputs.
     pub unsupported: Vec<Refusal>,
     /// A line for each cluster of the host or a device, unless the signature is one program.
     pub clusters: Vec<String>,
@@ -28,32 +29,17 @@ pub struct Summary {
 impl Model {
     pub fn summarize(&self, name: &str) -> Result<Summary> {
         let (context, signature) = (Context::new(), self.signature(Some(name))?);
-        let prepared = self.prepared(signature, &|_| false)?;
+        let prepared = self.prepared_whole(signature)?;
         let imported = prepared.module.load(&context)?;
         let mut summary = Summary::default();
-        let mut request = Request { signature: Some(name.to_owned()), ..Request::default() };
-        let plan = self.plan(&request, Vec::new());
         for op in imported.module.functions().into_iter().flat_map(|function| function.body.walk()) {
-            let name = if op.name() == WEIGHT { "Const" } else { op.name().trim_start_matches("tf.") };
-            if op.next().is_some() {
-                *summary.ops.entry(name.to_owned()).or_default() += 1;
-            }
-            if matches!(plan, Ok(None)) && !OPS.is_supported(op) {
-                summary.add(Refusal {
-                    node: op.location().to_string(),
-                    op: name.to_owned(),
-                    error: OPS.no_lowering(op),
-                });
+            // The conversion of a condition is a part of its branch or loop.
+            if op.next().is_some() && (op.name() != "tf.ToBool" || op.shown_name() == "ToBool") {
+                *summary.ops.entry(op.shown_name().to_owned()).or_default() += 1;
             }
         }
-        let contents = match prepared.resources(&self.initial).cloned() {
-            Err(Error::Nodes { refusals, .. }) => {
-                refusals.into_iter().for_each(|refusal| summary.add(refusal));
-                Default::default()
-            }
-            other => other?,
-        };
-        let variables = contents.iter().filter_map(|(name, contents)| match contents {
+        let contents = summary.note(prepared.resources(&self.initial), name)?;
+        let variables = contents.into_iter().flatten().filter_map(|(name, contents)| match contents {
             Contents::Variable(value) if value.dtype() != DType::String => Some((name, value)),
             _ => None,
         });
@@ -63,35 +49,48 @@ impl Model {
             .collect();
         summary.weights.sort_by(|a, b| a.0.cmp(&b.0));
 
+        let options = split::Options { unchecked: false, device_map: Vec::new() };
+        let plan = match contents {
+            Some(_) => summary.note(self.plan_of(signature, prepared, options), name)?,
+            None => None,
+        };
         match plan {
-            Ok(None) => {}
-            Ok(Some(plan)) => return Ok(Summary { clusters: plan.describe(), ..summary }),
-            Err(Error::Nodes { refusals, .. }) => {
-                refusals.into_iter().for_each(|refusal| summary.add(refusal));
-                return Ok(summary);
+            None => summary.add(self.survey(signature, contents, Extent::Unplanned)?),
+            Some(None) => summary.add(self.survey(signature, contents, Extent::Whole)?),
+            Some(Some(plan)) => {
+                summary.clusters = plan.describe();
+                for cluster in &plan.clusters {
+                    let part = Self::of_cluster(&plan, cluster)?;
+                    let signature = part.signature(None)?;
+                    let contents = part.prepared_whole(signature)?.resources(&part.initial)?;
+                    summary.add(part.survey(signature, Some(contents), Extent::Cluster)?);
+                }
             }
-            Err(other) => return Err(other),
-        }
-
-        // Attributes and types are judged by the rules, which need shapes. These are guesses, so
-        // only what no shape would cure is kept.
-        for port in signature.inputs.iter().filter(|port| !port.optional) {
-            let guess = port.shape.dims().unwrap_or(&[1]).iter().map(|&size| if size < 0 { 1 } else { size });
-            request.shapes.insert(port.name.clone(), Shape::new(&guess.collect::<Vec<_>>()));
-        }
-        if let Err(Error::Nodes { refusals, .. }) = self.emit(&request, Stage::Chlo, false) {
-            let certain =
-                refusals.into_iter().filter(|refusal| matches!(refusal.error, Error::Unsupported(_)));
-            certain.for_each(|refusal| summary.add(refusal));
         }
         Ok(summary)
     }
 }
 
 impl Summary {
-    fn add(&mut self, refusal: Refusal) {
-        if !self.unsupported.iter().any(|known| (&known.node, &known.op) == (&refusal.node, &refusal.op)) {
-            self.unsupported.push(refusal);
+    /// Lists the causes of a stage's refusal, so that the other stages can add theirs.
+    fn note<T>(&mut self, outcome: Result<T>, signature: &str) -> Result<Option<T>> {
+        match outcome {
+            Err(error @ (Error::Nodes { .. } | Error::Unsupported(_) | Error::NotConstant { .. })) => {
+                self.add(refusals_of(error, signature));
+                Ok(None)
+            }
+            other => other.map(Some),
         }
+    }
+
+    fn add(&mut self, refusals: Vec<Refusal>) {
+        let all = std::mem::take(&mut self.unsupported).into_iter().chain(refusals);
+        self.unsupported = all.unique_by(|refusal| (refusal.node.clone(), refusal.op.clone())).collect();
+    }
+
+    /// The way out, for those of the causes that have one.
+    #[doc(hidden)]
+    pub fn help(&self) -> Option<String> {
+        crate::error::how_to_register(&self.unsupported)
     }
 }

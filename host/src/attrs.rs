@@ -10,7 +10,7 @@ use crate::prelude::*;
 /// The compiler refuses an attribute that was not read and is not at its default.
 pub struct Attrs<'a> {
     op: &'a HostOp,
-    read: RefCell<Vec<&'static str>>,
+    read: RefCell<Vec<&'a str>>,
 }
 
 impl<'a> Attrs<'a> {
@@ -22,9 +22,15 @@ impl<'a> Attrs<'a> {
         self.read.borrow().contains(&name)
     }
 
+    /// The op with all of its attributes, which then count as read.
+    pub(crate) fn whole(&self) -> &'a HostOp {
+        self.read.borrow_mut().extend(self.op.attrs.keys().map(String::as_str));
+        self.op
+    }
+
     /// Declares that these attributes cannot change the op's results.
     pub(crate) fn ignore(&self, names: &[&'static str]) {
-        self.read.borrow_mut().extend(names);
+        self.read.borrow_mut().extend(names.iter().copied());
     }
 
     pub(crate) fn get<T: FromAttribute>(&self, name: &'static str) -> Result<T> {

@@ -41,10 +41,14 @@ impl Memory {
     }
 }
 
+pub fn dtype(name: &str) -> Result<DType, value::Error> {
+    DType::deserialize(StrDeserializer::new(name))
+}
+
 /// The elements are copied, since Python may change them once the interpreter's lock is released.
 pub fn tensors(py: Python, given: Vec<Given>) -> PyResult<Tensors> {
     let tensor = |dtype: &str, dims: Vec<i64>, elements| -> Result<Tensor, Box<dyn std::error::Error>> {
-        let dtype = DType::deserialize(StrDeserializer::<value::Error>::new(dtype))?;
+        let dtype = self::dtype(dtype)?;
         match elements {
             Elements::Strings(strings) => {
                 Ok(Tensor::from_strings(&dims, strings.iter().map(|text| text.to_vec()).collect())?)

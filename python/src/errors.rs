@@ -37,6 +37,13 @@ thread_local! {
     };
     /// What a signal's handler raised while this thread waited.
     static RAISED: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+    /// What the function of a registered op raised on this thread.
+    static CAUSE: RefCell<Option<PyErr>> = const { RefCell::new(None) };
+}
+
+/// Keeps an exception for the call that it makes fail.
+pub fn keep_cause(error: PyErr) {
+    CAUSE.set(Some(error));
 }
 
 fn is_interrupted() -> bool {
@@ -49,16 +56,23 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> tf2hlo::Result<T> + 
     let (warnings, listener) = LISTENER.with(Clone::clone);
     tf2hlo_runtime::poll_for_interrupts(is_interrupted);
     let outcome = py.detach(|| tracing::dispatcher::with_default(&listener, work));
+    let cause = CAUSE.take();
     RAISED.take().map_or(Ok(()), Err)?;
+    // KeyboardInterrupt and SystemExit are no failure of the op.
+    if let Some(ending) = cause.as_ref().filter(|cause| !cause.is_instance_of::<PyException>(py)) {
+        return Err(ending.clone_ref(py));
+    }
     let warnings = std::mem::take(&mut *warnings.0.lock());
     for warning in warnings {
         py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
     }
     outcome.or_else(|error| {
+        let message = tf2hlo::respelled(&error.to_string(), "call `tf2hlo.register_op`");
         let raised = match error.kind() {
-            tf2hlo::ErrorKind::Check => CheckError::new_err(error.to_string()),
-            _ => Error::new_err(error.to_string()),
+            tf2hlo::ErrorKind::Check => CheckError::new_err(message),
+            _ => Error::new_err(message),
         };
+        cause.into_iter().for_each(|cause| raised.set_cause(py, Some(cause)));
         raised.value(py).setattr("kind", format!("{:?}", error.kind()).to_lowercase())?;
         Err(raised)
     })
@@ -73,7 +87,8 @@ pub fn interruptible<T: Send + 'static>(
         let ((sender, receiver), listener) =
             (mpsc::channel(), tracing::dispatcher::get_default(Clone::clone));
         let failed = |why: String| tf2hlo::Error::from(tf2hlo_runtime::Error::Device(why));
-        let work = move || drop(sender.send(tracing::dispatcher::with_default(&listener, work)));
+        let work =
+            move || drop(sender.send((tracing::dispatcher::with_default(&listener, work), CAUSE.take())));
         std::thread::Builder::new()
             .stack_size(8 << 20)
             .spawn(work)
@@ -81,7 +96,11 @@ pub fn interruptible<T: Send + 'static>(
         loop {
             match receiver.recv_timeout(POLL) {
                 Err(RecvTimeoutError::Timeout) if !is_interrupted() => {}
-                outcome => return outcome.unwrap_or_else(|error| Err(failed(error.to_string()))),
+                Err(error) => return Err(failed(error.to_string())),
+                Ok((outcome, cause)) => {
+                    CAUSE.set(cause);
+                    return outcome;
+                }
             }
         }
     })

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod errors;
+mod ops;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -15,14 +16,14 @@ use tf2hlo::{
 use arrays::{Given, Returned};
 use errors::{CheckError, Error, detached, interruptible};
 
-/// A model's path, and the tags or the fetches that select a part of it.
+/// A model's path, and the tags, fetches and feeds that select a part of it.
 #[derive(FromPyObject)]
-struct Source(PathBuf, Vec<String>, Vec<String>);
+struct Source(PathBuf, Vec<String>, Vec<String>, Vec<String>);
 
 impl Source {
     fn open(self) -> tf2hlo::Result<Model> {
         let mut selection = Selection::default();
-        (selection.tags, selection.fetches) = (self.1, self.2);
+        (selection.tags, selection.fetches, selection.feeds) = (self.1, self.2, self.3);
         Model::open_with(self.0, &selection)
     }
 }
@@ -169,5 +170,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("CheckError", py.get_type::<CheckError>())?;
     module.add_class::<Loaded>()?;
     module.add_function(wrap_pyfunction!(compile, module)?)?;
+    module.add_function(wrap_pyfunction!(ops::register_op, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

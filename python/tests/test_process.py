@@ -108,3 +108,23 @@ def test_a_result_that_cannot_be_copied_raises_an_error(tmp_path):
             print(error)
     """
     assert "out of memory" in run(script, model)
+
+
+def test_a_registered_op_survives_a_fork_and_does_not_hold_up_an_exit():
+    script = """
+        def scale_and_count(x, **attributes):
+            time.sleep(0.001)
+            return x, np.int32([0])
+        tf2hlo.register_op("Addons>ScaleAndCount", scale_and_count)
+        model = tf2hlo.load(MODELS + "/../loading/foreign/model")
+        call = lambda: model([4, 9])["y"].tolist()
+        in_child(call)
+        print(call())
+        def call_for_ever():
+            while True:
+                call()
+        threading.Thread(target=call_for_ever, daemon=True).start()
+        time.sleep(0.05)
+    """
+    for _ in range(3):
+        assert run(script, prelude=FORK).splitlines() == ["[2.0, 3.0]"] * 2

@@ -10,9 +10,20 @@ from ._arrays import Port
 from ._compile import compile
 from ._model import InputShapes, Model, Signature, load
 from ._native import VERSION, CheckError, Error
+from ._ops import register_op
 
 # XLA's plugins otherwise log notices that are meant for their own developers.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 __version__ = VERSION
-__all__ = ["CheckError", "Error", "InputShapes", "Model", "Port", "Signature", "compile", "load"]
+__all__ = [
+    "CheckError",
+    "Error",
+    "InputShapes",
+    "Model",
+    "Port",
+    "Signature",
+    "compile",
+    "load",
+    "register_op",
+]

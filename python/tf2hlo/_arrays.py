@@ -34,6 +34,10 @@ class Port:
     optional: bool
 
 
+def shape(dims: list[int] | None) -> tuple[int | None, ...] | None:
+    return None if dims is None else tuple(None if size < 0 else size for size in dims)
+
+
 def given(values: Mapping[str, ArrayLike], ports: Mapping[str, Port]) -> list[Given]:
     return [_given(name, value, ports.get(name)) for name, value in values.items()]
 

@@ -23,6 +23,7 @@ def compile(
     target: str | Sequence[str] = "cpu",
     tags: str | Sequence[str] = (),
     fetch: str | Sequence[str] = (),
+    feed: str | Sequence[str] = (),
     plugin: Path | None = None,
     precision: Precision = "f32",
     replicas: int = 0,
@@ -63,4 +64,4 @@ def compile(
         "partitions": partitions,
         "unchecked": unchecked,
     }
-    _native.compile((path, names(tags), names(fetch)), output, programs, build)
+    _native.compile((path, names(tags), names(fetch), names(feed)), output, programs, build)

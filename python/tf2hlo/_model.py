@@ -9,7 +9,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import DTYPES, Array, Given, Port, arrays, given
+from ._arrays import DTYPES, Array, Given, Port, arrays, given, shape
 
 Path = str | PathLike[str]
 Precision = Literal["f32", "tf32", "bf16"]
@@ -20,8 +20,7 @@ def names(value: str | Sequence[str]) -> list[str]:
 
 
 def _port(port: dict[str, Any]) -> Port:
-    shape = None if port["shape"] is None else tuple(None if size < 0 else size for size in port["shape"])
-    return Port(DTYPES[port["dtype"]], shape, port["optional"])
+    return Port(DTYPES[port["dtype"]], shape(port["shape"]), port["optional"])
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class InputShapes:
 
 def _input_shapes(described: dict[str, Any]) -> InputShapes:
     return InputShapes(
-        {name: tuple(shape) for name, shape in described["shapes"].items()},
+        {name: tuple(dims) for name, dims in described["shapes"].items()},
         {name: (ends["start"], ends["end"]) for name, ends in described["ranges"].items()},
     )
 
@@ -132,6 +131,7 @@ def load(
     *,
     tags: str | Sequence[str] = (),
     fetch: str | Sequence[str] = (),
+    feed: str | Sequence[str] = (),
     device_map: Mapping[str, str] | None = None,
     plugin: Path | None = None,
     precision: Precision = "f32",
@@ -154,4 +154,4 @@ def load(
         "partitions": partitions,
         "unchecked": unchecked,
     }
-    return Model(_native.Loaded((path, names(tags), names(fetch)), options))
+    return Model(_native.Loaded((path, names(tags), names(fetch), names(feed)), options))

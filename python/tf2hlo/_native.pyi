@@ -1,10 +1,11 @@
+from collections.abc import Callable
 from os import PathLike
-from typing import Literal
+from typing import Any, Literal
 
 from ._arrays import Given, Returned
 
 VERSION: str
-_Source = tuple[str | PathLike[str], list[str], list[str]]
+_Source = tuple[str | PathLike[str], list[str], list[str], list[str]]
 
 class Error(Exception):
     kind: Literal["file", "invalid", "input", "check", "unsupported", "limit", "device"]
@@ -26,5 +27,10 @@ def compile(
     output: str | PathLike[str],
     programs: list[tuple[str | None, dict[str, list[int | str]], list[Given]]],
     build: dict[str, object],
+) -> None: ...
+def register_op(
+    name: str,
+    results: list[tuple[str, str]],
+    function: Callable[[list[Returned], dict[str, tuple[str, Any]]], list[Given]],
 ) -> None: ...
 def main(arguments: list[str]) -> int: ...

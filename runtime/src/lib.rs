@@ -27,6 +27,7 @@ pub use bundle::{Bundle, Compiled, LoadedBundle};
 pub use device::Device;
 use error::Result;
 pub use error::{Error, ErrorKind};
+pub use tf2hlo_host::{Attribute, register_op};
 pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};
 pub use tf2hlo_tensor::{DType, Tensor, Tensors, io};
 #[doc(hidden)]

@@ -42,6 +42,9 @@ struct SignatureReport<'m> {
     weight_bytes: usize,
     ops: BTreeMap<String, usize>,
     unsupported: Vec<Unsupported>,
+    /// The way out of those, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    help: Option<String>,
     /// The clusters of the host and of devices, unless the signature is one program.
     clusters: Vec<String>,
     /// What a bundle was compiled for.
@@ -99,13 +102,16 @@ impl<'m> SignatureReport<'m> {
         (self.inputs, self.outputs) = (&signature.inputs, &signature.outputs);
         let Some(bundle) = model.bundle() else {
             let summary = model.summarize(self.name)?;
+            self.help = summary.help().as_deref().map(report::spelled);
             let unsupported = summary.unsupported.into_iter();
             self.unsupported = unsupported
                 .map(|it| Unsupported { node: it.node, op: it.op, reason: it.error.to_string() })
                 .collect();
             (self.ops, self.clusters) = (summary.ops, summary.clusters);
             if self.unsupported.is_empty() && self.clusters.is_empty() {
-                let axes = ranges::open_axes(model.source("listing open sizes")?, signature)?.into_iter();
+                // It fails where the inputs that are not optional are too few for a call.
+                let axes = ranges::open_axes(model.source("listing open sizes")?, signature);
+                let axes = axes.unwrap_or_default().into_iter();
                 self.open_sizes = axes.map(|(axis, pinned_by)| OpenAxis { axis, pinned_by }).collect();
             }
             return summary.weights.iter().try_for_each(|(name, ty)| self.add_weight(name, ty));
@@ -181,6 +187,7 @@ impl Report<'_> {
                     .map(|it| format!("{}  {}: {}", it.node, it.op, it.reason))
                     .collect(),
             )?;
+            rows("help", Vec::from_iter(signature.help.clone()))?;
         }
         self.variables.iter().try_for_each(|variable| Ok(writeln!(out, "variable {variable}")?))
     }

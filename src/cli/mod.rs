@@ -102,7 +102,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             0
         }
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {}", report::spelled(&format!("{error:#}")));
             if let Some(error) = error.downcast_ref::<crate::Error>().filter(|_| cli.error_kind) {
                 let _ = writeln!(io::stderr(), "{:?}", error.kind());
             }

@@ -24,6 +24,9 @@ pub struct ModelOptions {
     /// The tensors of a GraphDef to compute [default: those that no node uses]
     #[arg(long, num_args = 1.., value_name = "TENSOR")]
     fetch: Vec<String>,
+    /// Tensors inside the graph to take as inputs, under these names
+    #[arg(long, num_args = 1.., value_name = "TENSOR")]
+    feed: Vec<String>,
 }
 
 impl ModelOptions {
@@ -34,6 +37,7 @@ impl ModelOptions {
     pub fn selection(&self) -> Selection {
         let mut selection = Selection::default();
         (selection.tags, selection.fetches) = (self.tags.clone(), self.fetch.clone());
+        selection.feeds = self.feed.clone();
         selection
     }
 }

@@ -67,6 +67,11 @@ pub fn progress(steps: u64) -> ProgressBar {
     }
 }
 
+/// A message of the library for the command line, which cannot register an op itself.
+pub fn spelled(message: &str) -> String {
+    crate::respelled(message, "use `tf2hlo.register_op` in Python or `tf2hlo::register_op` in Rust,")
+}
+
 /// A number of bytes as people say it.
 pub fn size(bytes: usize) -> String {
     indicatif::DecimalBytes(bytes as u64).to_string()

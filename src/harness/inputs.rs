@@ -45,7 +45,7 @@ impl Recipe<'_> {
                     continue;
                 }
                 (None, Some(input)) => Shape::new(&input.ty.dims),
-                (None, None) if port.optional => continue,
+                (None, None) if !model.needs(&signature.name, port) => continue,
                 (None, None) => port.shape.clone(),
             };
             let size = |(axis, &size): (usize, &i64)| if size < 0 { self.sizes[axis.min(1)] } else { size };

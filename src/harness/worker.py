@@ -19,7 +19,9 @@ os.dup2(2, 1)
 import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from google.protobuf import text_format  # noqa: E402
+from tensorflow.core.framework import variable_pb2  # noqa: E402
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2  # noqa: E402
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph  # noqa: E402
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled  # noqa: E402
 
 v1 = tf.compat.v1
@@ -105,7 +107,7 @@ class Scope:
         """The name in this scope of a tensor, and its type. Functions on the way gain a result."""
         node = self.nodes.get(path[0])
         if node is None or len(path) == 1:
-            ops = LOOPS if op == "WhileRegion" else [op]
+            ops = LOOPS if op in LOOPS else [op]
             return self.result(node, output) if node is not None and node.op in ops else None
         callee = self.callee(node)
         if callee is None or (found := callee.expose(path[1:], op, output)) is None:
@@ -190,17 +192,60 @@ class Scope:
         return results[index]
 
 
+def variables(meta: Any, collection: str) -> list[Any]:
+    listed = meta.collection_def[collection].bytes_list.value
+    return [variable_pb2.VariableDef.FromString(it) for it in listed]
+
+
+def restore(session: Any, meta: Any, folder: Path) -> None:
+    prefix = folder / "variables/variables"
+    if not prefix.with_suffix(".index").exists():
+        return
+    if meta.saver_def.restore_op_name:
+        session.run(
+            meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: os.fsencode(prefix)}
+        )
+    elif listed := variables(meta, "variables"):
+        v1.train.Saver([v1.Variable.from_proto(it) for it in listed]).restore(session, str(prefix))
+
+
+def restore_objects(session: Any, meta: Any, folder: Path) -> None:
+    """The restore op that is saved with a Keras 3 model misses the variables that functions capture."""
+    captured, objects = {}, meta.object_graph_def
+    for node in meta.graph_def.node:
+        if "f" in node.attr and (function := objects.concrete_functions.get(node.attr["f"].func.name)):
+            inputs = [name for name in node.input if not name.startswith("^")]
+            captured |= dict(zip(reversed(inputs), reversed(function.bound_inputs), strict=False))
+    handles = {
+        number: session.graph.get_tensor_by_name(f"{name}:0")
+        for name, number in captured.items()
+        if objects.nodes[number].HasField("variable")
+    }
+    is_set = session.run({key: tf.raw_ops.VarIsInitializedOp(resource=it) for key, it in handles.items()})
+    if missing := {number: handle for number, handle in handles.items() if not is_set[number]}:
+        checkpoint = tf.train.load_checkpoint(str(folder / "variables/variables"))
+        stored = TrackableObjectGraph.FromString(checkpoint.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH"))
+        for number, handle in missing.items():
+            for entry in stored.nodes[number].attributes[:1]:
+                value = checkpoint.get_tensor(entry.checkpoint_key)
+                fed = v1.placeholder(objects.nodes[number].variable.dtype)
+                session.run(tf.raw_ops.AssignVariableOp(resource=handle, value=fed), {fed: value})
+
+
 def initialize(session: Any, meta: Any, folder: Path) -> None:
-    if meta.saver_def.restore_op_name and (folder / "variables/variables.index").exists():
-        prefix = os.fsencode(folder / "variables/variables")
-        session.run(meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: prefix})
+    with session.graph.as_default():
+        restore(session, meta, folder)
+        restore_objects(session, meta, folder)
     listed = meta.collection_def["saved_model_assets"].any_list.value
     assets = meta.asset_file_def or [meta_graph_pb2.AssetFileDef.FromString(it.value) for it in listed]
     feeds = {it.tensor_info.name: os.fsencode(folder / "assets" / it.filename) for it in assets}
     targets = [it.name for it in meta.signature_def[INIT].outputs.values()]
     for collection in ("saved_model_main_op", "legacy_init_op"):
         targets += meta.collection_def[collection].node_list.value
-    session.run(targets[:1], feeds)
+    defaults = [it.initializer_name for it in variables(meta, "local_variables")]
+    defaults += meta.collection_def["table_initializer"].node_list.value
+    nodes = {node.name for node in meta.graph_def.node}
+    session.run(targets[:1] or [name for name in defaults if name.partition(":")[0] in nodes], feeds)
 
 
 def without_grappler(graph: Any, config: Any) -> None:
@@ -213,23 +258,29 @@ def without_grappler(graph: Any, config: Any) -> None:
             node.attr["config_proto"].s = config.SerializeToString()
 
 
+def tensor(name: str) -> str:
+    return name if ":" in name else f"{name}:0"
+
+
 def load(request: dict[str, Any], inputs: dict[str, Any]) -> tuple[Any, dict[str, str], dict[str, Any]]:
     """A session, with its fetches and feeds."""
     file = model_file(Path(request["path"]))
     if file.stem == "saved_model":
         graphs = parse(file, saved_model_pb2.SavedModel()).meta_graphs
         tags = set(request["tags"] or ["serve"])
-        meta = next((it for it in graphs if set(it.meta_info_def.tags) == tags), graphs[0])
+        tagged = (it for wanted in (tags, set()) for it in graphs if set(it.meta_info_def.tags) == wanted)
+        meta = next(tagged, graphs[0])
         signature = meta.signature_def[request["signature"]]
         defaults = getattr(signature, "defaults", {})
         inputs = {name: tf.make_ndarray(value) for name, value in defaults.items()} | inputs
-        placeholders = {name: info.name for name, info in signature.inputs.items()}
+        placeholders = {name: tensor(name) for name in inputs}
+        placeholders |= {name: info.name for name, info in signature.inputs.items()}
         fetches = {name: info.name for name, info in signature.outputs.items()}
     else:
         meta = meta_graph_pb2.MetaGraphDef()
         parse(file, meta.graph_def)
-        placeholders = {name: f"{name}:0" for name in inputs}
-        fetches = {name: name if ":" in name else f"{name}:0" for name in request["outputs"]}
+        placeholders = {name: tensor(name) for name in inputs}
+        fetches = {name: tensor(name) for name in request["outputs"]}
 
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
     with tf.Graph().as_default():

@@ -24,8 +24,13 @@ pub fn copy(from: &Path, to: &Path) {
 
 impl Folder {
     pub fn with(model: &str) -> Self {
+        Self::of(&format!("models/{model}"))
+    }
+
+    /// With any folder under `tests/fixtures`.
+    pub fn of(path: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("modèle one ").tempdir().unwrap();
-        copy(&fixture(&format!("models/{model}")), folder.path());
+        copy(&fixture(path), folder.path());
         Self(folder)
     }
 
@@ -44,6 +49,12 @@ impl Folder {
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Runs a model, with any options after its name, on these inputs.
+    pub fn call(&self, model: &str, inputs: Value) -> Ended {
+        self.write("in.json", serde_json::json!({"inputs": inputs}).to_string());
+        self.run(&format!("run {model} --inputs in.json"))
     }
 
     fn write_input(&self, name: &str, tensor: Tensor) {

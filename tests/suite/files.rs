@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tf2hlo::{Tensor, io};
 
 use crate::cli::{Folder, copy};
-use crate::support::{Ended, fixture};
+use crate::support::fixture;
 
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n";
 const TOTAL: &str = "total: f32[2] 12.0 24.0\n";
@@ -17,11 +17,6 @@ fn with_files() -> Folder {
     let folder = Folder::with("legacy");
     copy(&fixture("files"), &folder.path(""));
     folder
-}
-
-fn call(folder: &Folder, model: &str, inputs: Value) -> Ended {
-    folder.write("in.json", json!({"inputs": inputs}).to_string());
-    folder.run(&format!("run {model} --inputs in.json"))
 }
 
 #[test]
@@ -141,7 +136,7 @@ fn strings_may_be_packed_into_tensor_content() {
 
 #[test]
 fn a_saver_may_reshape_what_it_restores() {
-    assert_eq!(call(&with_files(), "reshaped", json!(1)).succeeds(), "y: i64[2,3] 7 9 11 19 29 39\n");
+    assert_eq!(with_files().call("reshaped", json!(1)).succeeds(), "y: i64[2,3] 7 9 11 19 29 39\n");
 }
 
 #[test]
@@ -180,7 +175,8 @@ fn an_integer_is_narrowed_only_if_it_fits() {
     assert_eq!(fits.succeeds(), "y: i32[2] 1 -2147483648\n");
     run(1 << 31).is_refused(&["`x`", "element 1 is 2147483648, which does not fit in i32"]);
     // Beside a float, it has been rounded by the time that it is known to be an integer.
-    call(&Folder::with("lookup"), "model", json!([1.0, (1_i64 << 53) + 1]))
+    Folder::with("lookup")
+        .call("model", json!([1.0, (1_i64 << 53) + 1]))
         .is_refused(&["`ids` should hold i64"]);
 }
 
@@ -271,9 +267,9 @@ fn inputs_are_held_to_their_bounds() {
     ] {
         let text = "func.func @main(%x: T) -> T { %y = \"tf.Neg\"(%x) : (T) -> T\n return %y : T }";
         folder.write("g.mlir", text.replace('T', &format!("tensor<?x?xi32, #{bounds}>")));
-        assert_eq!(call(&folder, "g.mlir", json!([[1, 2, 3]])).succeeds(), "result0: i32[1,3] -1 -2 -3\n");
-        assert_eq!(call(&folder, "g.mlir", json!([[1], [2]])).succeeds(), "result0: i32[2,1] -1 -2\n");
-        call(&folder, "g.mlir", json!([[1], [2], [3]])).is_refused(&["`arg0` has shape [3,1]", "bound of 2"]);
+        assert_eq!(folder.call("g.mlir", json!([[1, 2, 3]])).succeeds(), "result0: i32[1,3] -1 -2 -3\n");
+        assert_eq!(folder.call("g.mlir", json!([[1], [2]])).succeeds(), "result0: i32[2,1] -1 -2\n");
+        folder.call("g.mlir", json!([[1], [2], [3]])).is_refused(&["`arg0` has shape [3,1]", "bound of 2"]);
         folder.run("compile g.mlir --shape 3x1 -o m.hlopkg").is_refused(&["bound of 2"]);
     }
 }
@@ -289,7 +285,7 @@ fn sparse_and_ragged_tensors_are_their_components() {
         t.indices: i64[2,2] 0 1 3 2\nt.values: f32[2] 6.0 -8.0\nt.dense_shape: i64[2] 4 3\n";
     let folder = with_files();
     for model in ["composite", "composite/saved_model.pbtxt"] {
-        assert_eq!(call(&folder, model, inputs.clone()).succeeds(), expected);
+        assert_eq!(folder.call(model, inputs.clone()).succeeds(), expected);
     }
 }
 
@@ -299,7 +295,7 @@ fn an_empty_list_has_the_inner_sizes_of_its_input() {
         "s.indices": [], "s.values": [], "s.dense_shape": [4, 3],
         "r.flat_values": [], "r.row_splits.0": [0], "r.row_splits.1": [0],
     });
-    let printed = call(&with_files(), "composite", inputs).succeeds();
+    let printed = with_files().call("composite", inputs).succeeds();
     assert!(
         printed.ends_with("t.indices: i64[0,2]\nt.values: f32[0]\nt.dense_shape: i64[2] 4 3\n"),
         "{printed}"
@@ -309,10 +305,11 @@ fn an_empty_list_has_the_inner_sizes_of_its_input() {
 #[test]
 fn a_mutable_table_is_read_from_the_checkpoint_and_never_written() {
     let (folder, keys) = (with_files(), json!([7, 8, 2093]));
-    assert_eq!(call(&folder, "mutable", keys.clone()).succeeds(), "y: f32[3] 0.5 -1.0 149.5\n");
-    let words = call(&folder, "mutable --signature words", json!(["né 猫", "dog", "cat"]));
+    assert_eq!(folder.call("mutable", keys.clone()).succeeds(), "y: f32[3] 0.5 -1.0 149.5\n");
+    let words = folder.call("mutable --signature words", json!(["né 猫", "dog", "cat"]));
     assert_eq!(words.succeeds(), "y: i64[3] 3 1 2\n");
-    call(&folder, "mutable --signature insert", keys.clone())
+    folder
+        .call("mutable --signature insert", keys.clone())
         .is_refused(&["mutable table", "LookupTableInsertV2"]);
-    call(&folder, "mutable --signature defaults", keys).is_refused(&["mutable table", "one default"]);
+    folder.call("mutable --signature defaults", keys).is_refused(&["mutable table", "one default"]);
 }

@@ -9,7 +9,7 @@ const ORDER: &str = "error ir proto registry \
     eval builder rewrite padding chlo mesh hlo optimize \
     legalize rules resources passes independence spread dynamic \
     import \
-    init split emit model pipeline summary domains inner_tensors run_passes";
+    init split emit model pipeline survey summary domains inner_tensors run_passes";
 
 /// The first segment of each path that starts at the crate's root, outside comments. In a file that
 /// is `depth` modules deep, so many `super`s lead there too.

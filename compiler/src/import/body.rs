@@ -9,14 +9,16 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use tf2hlo_tensor::DType;
 
 use super::allowance::Allowance;
 use super::executor::{self, Graph};
 use super::graph::{Importer, constant};
-use super::{proto, values};
-use crate::error::{Error, Result, ensure, invalid};
+use super::proto;
+use super::types::{Definitions, Outputs, Side};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::ir::{Attr, Block, Cursor, Element, NewOp, Type, Value};
-use crate::registry::{self, OpDef, Parameter};
+use crate::registry;
 
 /// `node`, `node:2` or `^node` in a graph; `node:output:2` in a function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,10 +37,12 @@ impl<'p> Edge<'p> {
         let (node, output) = text.split_once(':').map_or((text, None), |(node, output)| (node, Some(output)));
         Self { node, output, index, is_control }
     }
-}
 
-/// A node's results, each with the name of the output that it belongs to.
-type Outputs<'p, T> = Vec<(&'p str, T)>;
+    /// For a control edge, the first output of its node.
+    pub fn as_data(self) -> Self {
+        Self { is_control: false, ..self }
+    }
+}
 
 pub struct Body<'c, 'p> {
     block: Block<'c>,
@@ -48,6 +52,10 @@ pub struct Body<'c, 'p> {
     made: FxHashMap<Edge<'p>, Value<'c>>,
     /// How many results of each output of each node are used.
     used: OnceCell<FxHashMap<&'p str, BTreeMap<&'p str, usize>>>,
+    /// The types of a function's results.
+    declared: FxHashMap<Edge<'p>, Element>,
+    /// The type that the users of each tensor take it to have.
+    expected: OnceCell<FxHashMap<Edge<'p>, Element>>,
 }
 
 impl<'c, 'p> Body<'c, 'p> {
@@ -67,11 +75,34 @@ impl<'c, 'p> Body<'c, 'p> {
             fed: FxHashMap::default(),
             made: FxHashMap::default(),
             used: OnceCell::new(),
+            declared: FxHashMap::default(),
+            expected: OnceCell::new(),
         })
     }
 
     pub fn feed(&mut self, tensor: Edge<'p>, value: Value<'c>) {
         self.fed.insert(tensor, value);
+    }
+
+    pub fn declare(&mut self, tensor: Edge<'p>, element: Element) {
+        self.declared.insert(tensor, element);
+    }
+
+    /// The element type of a tensor of a graph, without importing anything.
+    pub fn dtype(&self, definitions: &Definitions<'p>, tensor: Edge<'p>) -> Result<DType> {
+        ensure!(!tensor.is_control && tensor.output.is_none(), "expected NODE or NODE:INDEX");
+        let index =
+            self.by_name.get(tensor.node).ok_or_else(|| invalid!("there is no node `{}`", tensor.node))?;
+        let node = &self.nodes[*index];
+        let element = match definitions.elements(node, Side::Outputs, &mut Allowance::default())? {
+            Some(outputs) => outputs.into_iter().nth(tensor.index).map(|(_, element)| element),
+            None => Some(self.expected(definitions, tensor)),
+        };
+        match element.ok_or_else(|| invalid!("node `{}` has no output {}", node.name, tensor.index))? {
+            Element::Data(dtype) | Element::Ref(dtype) | Element::Quantized(dtype) => Ok(dtype),
+            other if other == Element::unknown() => Err(unsupported!("nothing in the graph tells its type")),
+            other => Err(unsupported!("it is a {other}, which cannot be an input")),
+        }
     }
 
     /// Imports what the fetches and targets need, and returns the fetches.
@@ -203,25 +234,29 @@ impl<'c, 'p> Body<'c, 'p> {
         }
 
         let mut name = format!("tf.{}", node.op);
-        let outputs = if let Some(&(callee, _)) = importer.library.get(node.op.as_str()) {
-            (name, attrs) = ("tf.LegacyCall".to_owned(), vec![("f", Attr::Symbol(importer.refer(&node.op)))]);
-            importer.allowance.outputs(callee.output_arg.len())?;
-            callee
-                .output_arg
-                .iter()
-                .map(|output| (output.name.as_str(), values::element(output.r#type)))
-                .collect()
-        } else if let Some(definition) = registry::lookup(&node.op) {
-            let outputs = definition
-                .outputs
-                .iter()
-                .map(|output| output_types(output, definition, &attrs, &mut importer.allowance));
-            let outputs = outputs.flatten_ok().try_collect()?;
-            attrs.retain(|(name, _)| !definition.is_derived(name));
-            outputs
-        } else {
-            self.outputs_in_use(node, fetches, &mut importer.allowance)?
+        let outputs = match importer.definitions.elements(node, Side::Outputs, &mut importer.allowance)? {
+            Some(outputs) => outputs,
+            None => match &tf2hlo_host::registered_results(&node.op)[..] {
+                [] => self.outputs_in_use(importer, node, fetches)?,
+                results => self.registered_outputs(node, fetches, results),
+            },
         };
+        if importer.library.contains_key(node.op.as_str()) {
+            (name, attrs) = ("tf.LegacyCall".to_owned(), vec![("f", Attr::Symbol(importer.refer(&node.op)))]);
+        } else if let Some(definition) = registry::lookup(&node.op) {
+            attrs.retain(|(name, _)| !definition.is_derived(name));
+        } else if let Some(definition) = importer.definitions.get(&node.op) {
+            // A model may be saved without the attributes that are at their defaults.
+            for attr in definition.attr.iter().filter(|attr| !node.attr.contains_key(&attr.name)) {
+                let default = attr.default_value.as_ref().filter(|_| !attr.name.is_empty());
+                let default = default.map(|value| importer.attribute(value)).transpose()?;
+                attrs.extend(default.map(|value| (attr.name.as_str(), value)));
+            }
+            if !definition.is_stateful {
+                attrs.push(("is_stateless", Attr::Bool(true)));
+            }
+            attrs = attrs.into_iter().unique_by(|(name, _)| *name).collect();
+        }
         if !node.device.is_empty() {
             attrs.push(("device", Attr::string(&node.device)));
         }
@@ -234,54 +269,69 @@ impl<'c, 'p> Body<'c, 'p> {
         Ok(names.into_iter().zip(op.results()).collect())
     }
 
-    /// An op that TensorFlow does not define is taken to have the outputs that the graph uses, so
-    /// that it can be listed and refused with the rest.
-    fn outputs_in_use(
-        &self,
-        node: &proto::Node,
-        fetches: &[&'p str],
-        allowance: &mut Allowance,
-    ) -> Result<Outputs<'p, Element>> {
+    /// How many results of each of the node's outputs are used. In a graph, outputs have no names.
+    fn used(&self, node: &proto::Node, fetches: &[&'p str]) -> Option<&BTreeMap<&'p str, usize>> {
         let used = self.used.get_or_init(|| {
             let (mut used, nodes) = (FxHashMap::<_, BTreeMap<_, usize>>::default(), self.nodes);
             let inputs = nodes.iter().flat_map(|node| &node.input).map(String::as_str);
-            for edge in inputs.chain(fetches.iter().copied()).map(Edge::parse) {
+            for edge in inputs.chain(fetches.iter().copied()).map(Edge::parse).filter(|edge| !edge.is_control)
+            {
                 let count =
                     used.entry(edge.node).or_default().entry(edge.output.unwrap_or_default()).or_default();
                 *count = edge.index.saturating_add(1).max(*count);
             }
             used
         });
+        used.get(node.name.as_str())
+    }
+
+    /// The outputs that a user gave an op on registering it. Only those that are used need their names.
+    fn registered_outputs(
+        &self,
+        node: &proto::Node,
+        fetches: &[&'p str],
+        results: &[(String, DType)],
+    ) -> Outputs<'p, Element> {
+        let used = self.used(node, fetches);
+        let borrowed = |name: &str| used?.get_key_value(name).map(|(&name, _)| name);
+        results
+            .iter()
+            .map(|(name, dtype)| (borrowed(name).unwrap_or_default(), Element::Data(*dtype)))
+            .collect()
+    }
+
+    /// An op that nothing defines is taken to have the outputs that the graph uses. If they have
+    /// several names, their order is not known, so they get no types and the op cannot run.
+    fn outputs_in_use(
+        &self,
+        importer: &mut Importer<'c, 'p>,
+        node: &'p proto::Node,
+        fetches: &[&'p str],
+    ) -> Result<Outputs<'p, Element>> {
+        let Some(used) = self.used(node, fetches) else { return Ok(Vec::new()) };
         let mut outputs = Vec::new();
-        for (&name, &count) in used.get(node.name.as_str()).into_iter().flatten() {
-            outputs.extend(std::iter::repeat_n((name, Element::unknown()), allowance.outputs(count)?));
+        for (&name, &count) in used {
+            let output = Some(name).filter(|name| !name.is_empty());
+            for index in 0..importer.allowance.outputs(count)? {
+                let tensor = Edge { node: &node.name, output, index, is_control: false };
+                let expected = (used.len() == 1).then(|| self.expected(&importer.definitions, tensor));
+                outputs.push((name, expected.unwrap_or_else(Element::unknown)));
+            }
         }
         Ok(outputs)
     }
-}
 
-fn output_types(
-    output: &Parameter,
-    definition: &OpDef,
-    attrs: &[(&str, Attr)],
-    allowance: &mut Allowance,
-) -> Result<Outputs<'static, Element>> {
-    let attr = |name: &str| {
-        attrs.iter().find(|(known, _)| *known == name).map(|(_, value)| value).or(definition.default(name))
-    };
-    let lacks = |name| invalid!("it lacks a valid attribute `{name}`");
-    let one = |attr: &Attr| match attr {
-        Attr::Type(ty) if output.is_ref => Ok((output.name, values::reference(ty.clone()))),
-        Attr::Type(ty) => Ok((output.name, ty.clone())),
-        _ => Err(lacks(output.ty)),
-    };
-    let fixed = output.ty.parse().ok().map(|number| Attr::Type(values::element(number)));
-    match (fixed.as_ref().or(attr(output.ty)).ok_or_else(|| lacks(output.ty))?, output.count) {
-        (Attr::List(types), _) => types.iter().map(one).collect(),
-        (ty, None) => Ok(vec![one(ty)?]),
-        (ty, Some(count)) => match attr(count) {
-            Some(&Attr::Int(count @ 0..)) => Ok(vec![one(ty)?; allowance.outputs(count as usize)?]),
-            _ => Err(lacks(count)),
-        },
+    fn expected(&self, definitions: &Definitions<'p>, tensor: Edge<'p>) -> Element {
+        let expected = self.expected.get_or_init(|| {
+            let (mut expected, mut allowance) = (self.declared.clone(), Allowance::default());
+            for node in self.nodes {
+                // A node that is not valid is refused when it is imported.
+                let types = definitions.elements(node, Side::Inputs, &mut allowance).ok().flatten();
+                let edges = node.input.iter().map(|input| Edge::parse(input));
+                expected.extend(edges.zip(types.into_iter().flatten().map(|(_, element)| element)));
+            }
+            expected
+        });
+        expected.get(&tensor).cloned().unwrap_or_else(Element::unknown)
     }
 }

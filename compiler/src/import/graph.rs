@@ -8,10 +8,10 @@ use tf2hlo_tensor::Tensors;
 
 use super::allowance::Allowance;
 use super::body::{Body, Edge};
+use super::types::Definitions;
 use super::{Imported, MAIN, proto, values};
 use crate::error::{Result, invalid};
 use crate::ir::{Attr, Context, Cursor, Element, Location, Module, NewOp, Type, Value, WEIGHT};
-use crate::registry;
 
 /// The most bytes of a constant that are kept in the IR.
 const INLINE_BYTES: usize = 1024;
@@ -28,11 +28,14 @@ pub struct Cut<'p> {
     pub feeds: Vec<(&'p str, Feed<'p>)>,
     pub fetches: Vec<&'p str>,
     pub targets: Vec<&'p str>,
+    /// The definitions that the model has of its ops.
+    pub ops: &'p [proto::OpDef],
 }
 
 pub struct Importer<'c, 'p> {
     pub context: &'c Context,
-    pub library: FxHashMap<&'p str, (&'p proto::FunctionSignature, &'p proto::Function)>,
+    pub library: FxHashMap<&'p str, (&'p proto::OpDef, &'p proto::Function)>,
+    pub definitions: Definitions<'p>,
     /// The functions that imported nodes refer to.
     reached: IndexSet<String>,
     pub constants: Tensors,
@@ -45,6 +48,7 @@ pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Resul
     let mut importer = Importer {
         context,
         library,
+        definitions: Definitions::new(graph, cut.ops),
         reached: IndexSet::new(),
         constants: Tensors::new(),
         allowance: Allowance::default(),
@@ -73,6 +77,25 @@ pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Resul
         next += 1;
     }
     Ok(Imported { module, inputs, constants: importer.constants })
+}
+
+/// An input for each of these tensors of the graph, named by the same text.
+pub fn inner_ports<'p>(
+    graph: &'p proto::Graph,
+    ops: &'p [proto::OpDef],
+    tensors: &'p [String],
+) -> Result<Vec<Port>> {
+    if tensors.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (context, definitions) = (Context::new(), Definitions::new(graph, ops));
+    let body = Body::new(&graph.node, context.block(&[]))?;
+    let port = |tensor: &'p String| {
+        let dtype = body.dtype(&definitions, Edge::parse(tensor));
+        let dtype = dtype.map_err(|error| error.within(format!("`{tensor}` cannot be fed")))?;
+        Ok(Port::new(tensor, dtype, tf2hlo_tensor::Shape::UNKNOWN))
+    };
+    tensors.iter().map(port).collect()
 }
 
 fn symbol(function: &str) -> String {
@@ -114,11 +137,11 @@ impl<'c> Importer<'c, '_> {
                 .ok_or_else(|| invalid!("it does not return `{}`", parameter.name))
         };
         let fetches: Vec<_> = signature.output_arg.iter().map(returned).try_collect()?;
-        let is_stateful = |node: &&proto::Node| match self.library.get(node.op.as_str()) {
-            Some((callee, _)) => callee.is_stateful,
-            None => registry::lookup(&node.op).is_none_or(|op| op.stateful),
-        };
-        let stateful = function.node_def.iter().filter(is_stateful).map(|node| &node.name);
+        for (fetch, parameter) in fetches.iter().zip(&signature.output_arg) {
+            body.declare(Edge::parse(fetch), values::element(parameter.r#type));
+        }
+        let stateful = function.node_def.iter().filter(|node| self.definitions.is_stateful(&node.op));
+        let stateful = stateful.map(|node| &node.name);
         let targets = function.control_ret.values().chain(stateful).map(String::as_str).collect_vec();
         let results = body.import(self, &fetches, &targets)?;
         module.add_function(&symbol(name), block, &results).set_private();

@@ -10,7 +10,7 @@ use tf2hlo_tensor::Shape;
 use super::body::Edge;
 use super::graph::{self, Cut, Feed};
 use super::proto::{self, attr_value::Value};
-use super::{Imported, Source, values};
+use super::{Imported, Selection, Source, values};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Context, Type};
 use crate::registry;
@@ -22,10 +22,13 @@ const SCALARS_ARE_SCALARS: i32 = 22;
 pub struct GraphDef {
     graph: proto::Graph,
     fetches: Vec<String>,
+    /// The tensors that were chosen as inputs.
+    feeds: Vec<Port>,
 }
 
 impl GraphDef {
-    pub fn open(path: &Path, fetches: &[String]) -> Result<Self> {
+    pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
+        let Selection { fetches, feeds, .. } = selection;
         let graph: proto::Graph = proto::read(path, "tensorflow.Graph", "GraphDef")?;
         ensure!(!graph.node.is_empty(), "{} is not a valid GraphDef: it has no nodes", path.display());
         let fetches = if fetches.is_empty() {
@@ -38,7 +41,7 @@ impl GraphDef {
             "{} has no obvious outputs\nhelp: name them with --fetch TENSOR",
             path.display()
         );
-        Ok(Self { graph, fetches })
+        Ok(Self { feeds: graph::inner_ports(&graph, &[], feeds)?, graph, fetches })
     }
 
     fn placeholders(&self) -> impl Iterator<Item = (&proto::Node, Port)> {
@@ -83,20 +86,31 @@ impl Source for GraphDef {
         given: &dyn Fn(&str) -> bool,
     ) -> Result<(Signature, Imported<'c>)> {
         let _span = tracing::info_span!("import", signature).entered();
-        let inputs = self.placeholders().collect_vec();
-        let fed = inputs.iter().filter(|(node, _)| node.op != "PlaceholderWithDefault" || given(&node.name));
-        let feeds = fed.map(|(_, port)| (port.name.as_str(), Feed::Input(port))).collect();
+        // Each input, with whether it is fed. A placeholder that was chosen keeps its name and shape.
+        let is_same = |a: &Port, b: &Port| Edge::parse(&a.name) == Edge::parse(&b.name);
+        let placeholders = self.placeholders().map(|(node, port)| {
+            let is_chosen = self.feeds.iter().any(|feed| is_same(feed, &port));
+            (port, is_chosen || node.op != "PlaceholderWithDefault" || given(&node.name))
+        });
+        let mut inputs = placeholders.collect_vec();
+        for feed in &self.feeds {
+            if !inputs.iter().any(|(port, _)| is_same(feed, port)) {
+                inputs.push((feed.clone(), true));
+            }
+        }
+        let fed = inputs.iter().filter(|(_, is_fed)| *is_fed);
+        let feeds = fed.map(|(port, _)| (port.name.as_str(), Feed::Input(port))).collect();
         let fetches = self.fetches.iter().map(String::as_str).collect();
-        let imported = graph::import(context, &self.graph, Cut { feeds, fetches, targets: Vec::new() })?;
+        let imported = graph::import(context, &self.graph, Cut { feeds, fetches, ..Cut::default() })?;
         let output = |(name, result): (&String, crate::ir::Value)| match (result.ty(), result.ty().dtype()) {
             (Type::Tensor(_, shape), Some(dtype)) => Ok(Port::new(name, dtype, shape.clone())),
             (ty, _) => {
-                let op = result.producer().map_or("", |op| op.name().trim_start_matches("tf."));
+                let op = result.producer().map_or("", |op| op.shown_name());
                 Err(unsupported!("`{name}`, from the op {op}, is a {ty}, which cannot be an output"))
             }
         };
         let results = imported.module.function(super::MAIN)?.body.yielded();
         let outputs = self.fetches.iter().zip(results).map(output).try_collect()?;
-        Ok((Signature::new(signature, inputs.into_iter().map(|(_, port)| port).collect(), outputs), imported))
+        Ok((Signature::new(signature, inputs.into_iter().map(|(port, _)| port).collect(), outputs), imported))
     }
 }

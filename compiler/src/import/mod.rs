@@ -4,11 +4,14 @@ mod allowance;
 mod assets;
 mod body;
 mod checkpoint;
+mod collections;
+mod computed;
 mod executor;
 mod graph;
 mod graph_def;
 mod locate;
 pub mod mlir;
+mod objects;
 pub mod passthrough;
 mod ports;
 mod proto;
@@ -16,15 +19,17 @@ mod restore;
 mod saved_model;
 mod tables;
 mod text_format;
+mod types;
 mod values;
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_program::Signature;
 use tf2hlo_tensor::Tensors;
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::ir::{Context, MAIN, Module};
 use crate::legalize::Contents;
 use crate::passes::PIPELINE;
@@ -38,6 +43,8 @@ pub struct Selection {
     pub tags: Vec<String>,
     /// The tensors to compute in a GraphDef. By default, those that no node uses.
     pub fetches: Vec<String>,
+    /// Tensors inside the graph that become inputs, named by this same text.
+    pub feeds: Vec<String>,
 }
 
 pub struct Imported<'c> {
@@ -99,6 +106,11 @@ pub trait Source: Send + Sync {
         given: &dyn Fn(&str) -> bool,
     ) -> Result<(Signature, Imported<'c>)>;
 
+    /// The inputs of a signature that have no saved default, and that the graph computes if they are not given.
+    fn computed_inputs(&self, _signature: &str) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What runs once after the variables are restored.
     fn import_init<'c>(&self, _context: &'c Context) -> Result<Option<Imported<'c>>> {
         Ok(None)
@@ -117,18 +129,21 @@ pub trait Source: Send + Sync {
 
 pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
     let _span = tracing::info_span!("read model").entered();
+    if let Some(twice) = selection.feeds.iter().duplicates_by(|tensor| body::Edge::parse(tensor)).next() {
+        return Err(invalid!("`{twice}` is fed twice"));
+    }
     let (shown, located) = (path.display(), locate::locate(path)?);
     if let Located::SavedModel(file) = located {
         ensure!(
             selection.fetches.is_empty(),
             "--fetch is for a GraphDef, and {shown} is a SavedModel; use --signature"
         );
-        return Ok(Box::new(saved_model::SavedModel::open(&file, &selection.tags)?));
+        return Ok(Box::new(saved_model::SavedModel::open(&file, selection)?));
     }
     ensure!(selection.tags.is_empty(), "--tags is for a SavedModel folder, and {shown} is a file");
     Ok(match located {
-        Located::Mlir => Box::new(mlir::Mlir::open(path, &selection.fetches)?),
-        _ => Box::new(graph_def::GraphDef::open(path, &selection.fetches)?),
+        Located::Mlir => Box::new(mlir::Mlir::open(path, selection)?),
+        _ => Box::new(graph_def::GraphDef::open(path, selection)?),
     })
 }
 

@@ -1,48 +1,118 @@
 //! Which entry of the checkpoint each variable or table is restored from.
 //!
 //! Checkpoint keys are object paths, which variables' names do not match. The graph's restore op
-//! has the mapping: each variable is assigned one output of a `RestoreV2`.
+//! has the mapping: each variable is assigned one output of a `RestoreV2`. For the variables that
+//! no such op covers, see `collections.rs` and `objects.rs`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::checkpoint::Checkpoint;
-use super::{MAIN, Saved, tables};
+use super::graph::{self, Cut};
+use super::{MAIN, Saved, proto, tables};
 use crate::error::{Result, ensure, unsupported};
-use crate::ir::{Attr, Module, Value};
+use crate::ir::{Attr, Context, Module, Value};
 use crate::legalize::Contents;
 use crate::resources;
+use crate::rules::OPS;
 
-/// Reads those of the variables `names` that the restore op in `module` assigns.
-pub fn variables(module: Module, folder: &Path, names: &[String]) -> Result<Saved> {
-    super::simplify(module)?;
-    let names: FxHashSet<_> = names.iter().collect();
-    let (mut checkpoint, mut lists, mut variables) = (None, Lists::default(), Saved::default());
-    for op in module.function(MAIN)?.body.operations() {
-        let ("tf.AssignVariableOp" | "tf.Assign", &[handle, value]) = (op.name(), &op.operands()[..]) else {
-            continue;
-        };
-        let Some(name) = resources::name_of(handle).filter(|name| names.contains(name)) else { continue };
-        let (value, dims) = reshaped(value).map_or((value, None), |(value, dims)| (value, Some(dims)));
-        let mut read = || {
-            let (key, slice) = lists.entry(value).ok_or_else(|| {
-                unsupported!("variable `{name}` is restored in a way that is not supported")
-            })?;
-            let checkpoint = checkpoint.get_or_insert_with(|| Checkpoint::open(folder));
-            let tensor = checkpoint.as_mut().map_err(|error| error.clone())?.read(&key, &slice);
-            let tensor = tensor.and_then(|it| Ok(it.reshape(dims.as_deref().unwrap_or(it.dims()))?));
-            let tensor = tensor.map_err(|error| error.within(format!("variable `{name}`")))?;
-            if let Some(declared) = resources::declared(handle) {
-                let fits = declared.dtype == tensor.dtype() && declared.shape.admits(tensor.dims());
-                ensure!(fits, "the checkpoint has {} for the variable {declared}", tensor.ty());
-            }
-            Ok(Contents::Variable(tensor))
-        };
-        let contents = read();
-        variables.insert(name, contents);
+/// Where the checkpoint has a variable's value.
+#[derive(Default)]
+pub struct Entry {
+    pub key: String,
+    /// As in a restore op's `shape_and_slices`.
+    pub slice: String,
+    /// The sizes that the value is given, if not its own.
+    pub dims: Option<Vec<i64>>,
+}
+
+/// Reads some variables from the checkpoint, which it opens only if one of them is there.
+pub struct Reader<'a> {
+    folder: PathBuf,
+    checkpoint: Option<Result<Checkpoint>>,
+    wanted: FxHashSet<&'a String>,
+    variables: Saved,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(folder: PathBuf, names: &'a [String]) -> Self {
+        Self { folder, checkpoint: None, wanted: names.iter().collect(), variables: Saved::default() }
     }
-    Ok(variables)
+
+    pub fn checkpoint(&mut self) -> Result<&mut Checkpoint> {
+        let opened = self.checkpoint.get_or_insert_with(|| Checkpoint::open(&self.folder));
+        opened.as_mut().map_err(|error| error.clone())
+    }
+
+    /// Reads the variables that the restore op in `module` assigns.
+    pub fn follow_restore_op(&mut self, module: Module) -> Result<()> {
+        super::simplify(module)?;
+        let mut lists = Lists::default();
+        for op in module.function(MAIN)?.body.operations() {
+            let ("tf.AssignVariableOp" | "tf.Assign", &[handle, value]) = (op.name(), &op.operands()[..])
+            else {
+                continue;
+            };
+            let (value, dims) = reshaped(value).map_or((value, None), |(value, dims)| (value, Some(dims)));
+            let entry = lists.entry(value).map(|(key, slice)| Entry { key, slice, dims });
+            self.read(
+                handle,
+                entry.ok_or_else(|| unsupported!("it is restored in a way that is not supported")),
+            );
+        }
+        Ok(())
+    }
+
+    /// The handles of those nodes that are wanted variables and have not been read.
+    pub fn missing<'c, T>(
+        &self,
+        context: &'c Context,
+        graph: &proto::Graph,
+        mut nodes: Vec<(String, T)>,
+    ) -> Result<Vec<(Value<'c>, T)>> {
+        if self.variables.len() == self.wanted.len() {
+            return Ok(Vec::new());
+        }
+        let is_handle = |node: &&proto::Node| OPS.facts(&format!("tf.{}", node.op)).handle;
+        // Without their control edges, they need no other node.
+        let handles = graph.node.iter().filter(is_handle);
+        let handles = handles.map(|node| proto::Node { input: Vec::new(), ..node.clone() }).collect_vec();
+        let names: FxHashSet<_> = handles.iter().map(|node| node.name.clone()).collect();
+        nodes.retain(|(node, _)| names.contains(node));
+        let cut = Cut { fetches: nodes.iter().map(|(node, _)| node.as_str()).collect(), ..Cut::default() };
+        let imported = graph::import(context, &proto::Graph { node: handles, ..Default::default() }, cut)?;
+        let is_missing = |(handle, _): &(Value, T)| {
+            resources::declared(*handle).is_some_and(|port| {
+                self.wanted.contains(&port.name) && !self.variables.contains_key(&port.name)
+            })
+        };
+        let handles = imported.module.function(MAIN)?.body.yielded().into_iter();
+        Ok(handles.zip(nodes.into_iter().map(|(_, place)| place)).filter(is_missing).collect())
+    }
+
+    /// Reads a variable if it is wanted. What goes wrong is an error only for those who use it.
+    pub fn read(&mut self, handle: Value, entry: Result<Entry>) {
+        let Some(name) = resources::name_of(handle).filter(|name| self.wanted.contains(name)) else { return };
+        let tensor = entry.and_then(|Entry { key, slice, dims }| {
+            let tensor = self.checkpoint()?.read(&key, &slice)?;
+            Ok(tensor.reshape(dims.as_deref().unwrap_or(tensor.dims()))?)
+        });
+        let contents =
+            tensor.map_err(|error| error.within(format!("variable `{name}`"))).and_then(|tensor| {
+                if let Some(declared) = resources::declared(handle) {
+                    let fits = declared.dtype == tensor.dtype() && declared.shape.admits(tensor.dims());
+                    ensure!(fits, "the checkpoint has {} for the variable {declared}", tensor.ty());
+                }
+                Ok(Contents::Variable(tensor))
+            });
+        self.variables.insert(name, contents);
+    }
+
+    pub fn finish(self) -> Saved {
+        self.variables
+    }
 }
 
 /// A `Saver(reshape=True)` gives what it reads the variable's sizes. This is what it read, with those.

@@ -10,7 +10,7 @@ use tf2hlo_tensor::DType;
 use super::stop::{self, Stop};
 use crate::error::Result;
 use crate::import::Imported;
-use crate::ir::{Block, Context, Cursor, Element, MAIN, Module, Operation, Value, WEIGHT};
+use crate::ir::{Block, Context, Cursor, Element, MAIN, Module, Operation, Value};
 use crate::model::Model;
 use crate::passes::{self, inline};
 use crate::resources;
@@ -131,8 +131,7 @@ pub fn list<'c>(imported: &Imported<'c>, stops: &[Stop]) -> Result<(Graph, Vec<P
         }
         let captured = op.regions().into_iter().flat_map(Block::captured);
         let used = direct.iter().copied().chain(captured).filter_map(|value| numbers.get(&value).copied());
-        let mut node =
-            blank(path, if op.name() == WEIGHT { "Const" } else { op.name().trim_start_matches("tf.") });
+        let mut node = blank(path, op.shown_name());
         node.operands = used.collect();
         node.writers = node.operands.iter().filter_map(|handle| last_writers.get(handle).copied()).collect();
         node.variable = direct.first().copied().and_then(resources::name_of);

@@ -123,6 +123,10 @@ impl Source for Probed {
         Ok((signature, imported))
     }
 
+    fn computed_inputs(&self, signature: &str) -> Vec<String> {
+        self.source.computed_inputs(signature)
+    }
+
     fn saved(&self, context: &Context, names: &[String]) -> Result<Saved> {
         self.source.saved(context, names)
     }

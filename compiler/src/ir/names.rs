@@ -1,4 +1,6 @@
-//! Names that several stages share.
+//! Names that several stages share, and the names that users know ops by.
+
+use super::{Attr, Operation};
 
 /// The function that a module starts at.
 pub const MAIN: &str = "main";
@@ -11,3 +13,36 @@ pub const REPLICATE: &str = "tf_device.replicate";
 pub const RETURN: &str = "tf_device.return";
 /// The attribute of a replicate op with the number of each core's device, replica by replica.
 pub const ASSIGNED: &str = "_assigned_devices";
+
+impl<'c> Operation<'c> {
+    /// The op as a message names it: without `tf.`, and if a pass made it, as what it was made from.
+    pub fn shown_name(self) -> &'c str {
+        let of = |op: Option<Self>| op.map_or("Identity", Self::shown_name);
+        let control = |stateful, stateless| match self.attr("is_stateless") {
+            Some(Attr::Bool(true)) => stateless,
+            _ => stateful,
+        };
+        let is_same_node =
+            |op: &Self| op.location().node().is_some_and(|node| self.location().node() == Some(node));
+        match self.name() {
+            "tf.WhileRegion" => control("While", "StatelessWhile"),
+            "tf.IfRegion" => control("If", "StatelessIf"),
+            "tf.CaseRegion" => control("Case", "StatelessCase"),
+            "tf.Yield" | RETURN | "tf_executor.yield" => of(self.parent()),
+            "tf.ToBool" => {
+                let mut users = self.results().into_iter().flat_map(|flag| flag.uses()).map(|(user, _)| user);
+                users.find(is_same_node).map_or("ToBool", Self::shown_name)
+            }
+            LAUNCH | "tf_executor.island" => {
+                of(self.regions().first().and_then(|region| region.first()).filter(|op| op.next().is_some()))
+            }
+            "tf_device.launch_func" | "tf_device.cluster_func" | "func.call" | "tf.LegacyCall" => "call",
+            CLUSTER | REPLICATE => "TPUReplicateMetadata",
+            "func.return" | "tf_executor.fetch" => "output",
+            "tf_executor.graph" => "graph",
+            "tf_executor.NextIteration.Source" | "tf_executor.NextIteration.Sink" => "NextIteration",
+            WEIGHT => "Const",
+            name => name.strip_prefix("tf.").or(name.strip_prefix("tf_executor.")).unwrap_or(name),
+        }
+    }
+}

@@ -158,7 +158,11 @@ impl<'c> Operation<'c> {
 
     /// An error that points at this op.
     pub fn error(self, problem: impl std::fmt::Display) -> Error {
-        invalid!("{}: `{}` {problem}", self.location(), self.name())
+        // MLIR text, whose ops have positions in a file, spells them as the IR does.
+        let place = self.location().to_string();
+        let name =
+            if self.location().node().as_ref() == Some(&place) { self.shown_name() } else { self.name() };
+        invalid!("{place}: `{name}` {problem}")
     }
 
     pub fn set_attr(self, name: &str, attr: &Attr) {

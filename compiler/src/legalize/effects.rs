@@ -21,7 +21,7 @@ impl<'c> Op<'c> {
     }
 
     pub(super) fn check_named(&self, message: String) -> Check {
-        Check { node: self.raw.location().to_string(), op: self.name().to_owned(), message }
+        Check { node: self.raw.location().to_string(), op: self.raw.shown_name().to_owned(), message }
     }
 
     /// How many devices a sharding applies to, if shardings are honoured.

@@ -15,10 +15,12 @@ mod list;
 mod loops;
 mod op;
 mod open;
+mod packages;
 mod replicate;
 mod retry;
 mod state;
 mod table;
+pub mod trial;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::path::PathBuf;
@@ -80,6 +82,8 @@ pub struct Mode {
     pub devices: usize,
     /// Shardings are to be honoured.
     pub partitioned: bool,
+    /// It runs once, at compile time, so random ops make their first draw from a fixed seed.
+    pub initializing: bool,
 }
 
 /// The meaning of what the builder's function yields.
@@ -129,6 +133,7 @@ pub fn explore(job: &Job) -> (Vec<Guard>, Result<()>) {
 
 /// Runs an init function, and returns what it puts into resources.
 pub fn init(job: &Job) -> Result<Vec<(String, Contents)>> {
+    let job = &Job { mode: Mode { initializing: true, ..job.mode }, ..job.clone() };
     let b = Builder::new(job.module.context(), job.offered.clone());
     let lowering = Lowering::new(&b, job);
     lowering.outputs().and_then(|_| lowering.settle())

@@ -51,6 +51,7 @@ impl<'c> Lowering<'c> {
             Some(Contents::Variable(value)) if value.dtype() == DType::String => Item::Strings(value),
             Some(Contents::Variable(value)) if self.job.mutable.contains(&**slot) => state(value).into(),
             Some(Contents::Variable(value)) => self.b.weight(slot.to_string(), &value).into(),
+            None if slot.starts_with(RANDOM_STATE) && self.job.mode.initializing => self.zero().into(),
             None if slot.starts_with(RANDOM_STATE) => state(Tensor::new(&[], &[0_u64])?).into(),
             None if **slot == *STATUS => self.b.at_start(|| self.b.scalar(DType::I32, 0)).into(),
             None => return Ok(None),
@@ -70,7 +71,14 @@ impl<'c> Lowering<'c> {
     }
 
     pub(super) fn seed(&self) -> Value<'c> {
-        *self.seed.get_or_init(|| self.b.argument(Argument::Seed, &TensorType::new(DType::U64, [])))
+        *self.seed.get_or_init(|| match self.job.mode.initializing {
+            true => self.zero(),
+            false => self.b.argument(Argument::Seed, &TensorType::new(DType::U64, [])),
+        })
+    }
+
+    fn zero(&self) -> Value<'c> {
+        self.b.at_start(|| self.b.scalar(DType::U64, 0))
     }
 
     pub(super) fn status(&self) -> Result<Value<'c>> {

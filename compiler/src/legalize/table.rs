@@ -5,9 +5,9 @@ use tf2hlo_host::Prepare;
 use tf2hlo_host::op_table::{Facts, OpRow, Types};
 use tf2hlo_tensor::DType;
 
-use super::{Lowered, Op};
+use super::{Lowered, Op, packages};
 use crate::error::{Error, unsupported};
-use crate::ir::{Attr, Block, Operation, Value};
+use crate::ir::{Attr, Block, Element, Operation, Value};
 use crate::registry;
 
 /// The `shared_name` that asks for a resource of its own.
@@ -41,6 +41,18 @@ impl OpTable {
         self.0.get(name).copied().unwrap_or_default()
     }
 
+    pub fn has_row(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    /// The kernel that the user registered, unless the op has a rule or a kernel of ours.
+    fn registered(&self, name: &str) -> Option<Prepare> {
+        let Rows { device, host } = self.rows(name);
+        let is_ours =
+            device.is_some_and(|row| row.code.is_some()) || host.is_some_and(|row| row.code.is_some());
+        tf2hlo_host::registered_kernel(name.strip_prefix("tf.").filter(|_| !is_ours)?)
+    }
+
     pub fn facts(&self, name: &str) -> &'static Facts {
         let Rows { device, host } = self.rows(name);
         device.map(|row| &row.facts).or(host.map(|row| &row.facts)).unwrap_or(&Facts::NONE)
@@ -58,6 +70,12 @@ impl OpTable {
 
     /// What prepares the op's host kernel, if it has one that takes its element types.
     pub fn kernel(&self, op: Operation) -> Option<Prepare> {
+        if let Some(prepare) = self.registered(op.name()) {
+            return dtypes([op.operands(), op.results()].concat())
+                .iter()
+                .all(Option::is_some)
+                .then_some(prepare);
+        }
         let row = self.rows(op.name()).host?;
         let (operands, results) = (&dtypes(op.operands()), &dtypes(op.results()));
         row.code.filter(|_| (row.takes)(Types { operands, results }))
@@ -66,14 +84,27 @@ impl OpTable {
     /// Why an op that has no rule is refused.
     pub fn no_lowering(&self, op: Operation) -> Error {
         let facts = self.facts(op.name());
-        if facts.calls_python {
+        let (name, is_registered) = (op.shown_name(), self.registered(op.name()).is_some());
+        let is_untyped = |value: &Value| value.ty().element() == Some(&Element::unknown());
+        if self.kernel(op).is_some() {
+            unsupported!("it runs only on the host")
+        } else if is_registered && op.results().iter().any(is_untyped) {
+            unsupported!("the model does not tell the types of its results, so register it with them")
+        } else if is_registered && op.operands().iter().any(is_untyped) {
+            unsupported!("the model does not tell the types of its inputs")
+        } else if is_registered {
+            unsupported!("it takes or gives a resource or a variant, and a registered op has only tensors")
+        } else if facts.calls_python {
             unsupported!("it calls Python, so it has no lowering")
         } else if facts.touches_files {
             unsupported!("it reads or writes files, so it has no lowering")
-        } else if self.kernel(op).is_some() {
-            unsupported!("it runs only on the host")
         } else if self.rows(op.name()).host.is_some() {
             unsupported!("it has no lowering, and its host kernel does not take these element types")
+        } else if let package @ Some(_) = packages::of(name) {
+            Error::UnknownOp { package }
+        } else if op.name().starts_with("tf.") && registry::lookup(name).is_none() && !self.has_row(op.name())
+        {
+            Error::UnknownOp { package: None }
         } else {
             unsupported!("it has no lowering")
         }

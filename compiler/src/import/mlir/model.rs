@@ -11,7 +11,8 @@ use super::{Text, bounds, normalize, outputs};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::import::Saved;
 use crate::import::allowance::Allowance;
-use crate::import::{Imported, Source, graph};
+use crate::import::body::Edge;
+use crate::import::{Imported, Selection, Source, graph};
 use crate::ir::{
     Attr, Context, Cursor, Element, Function, MAIN, Module, NewOp, Operation, Type, Value, WEIGHT,
 };
@@ -25,6 +26,7 @@ const MAX_SIGNATURES: usize = 256;
 pub struct Mlir {
     text: Text,
     fetches: Vec<String>,
+    feeds: Vec<String>,
     /// The name of each signature, and of its function.
     entries: Vec<(String, String)>,
     initializers: Vec<String>,
@@ -33,7 +35,7 @@ pub struct Mlir {
 }
 
 impl Mlir {
-    pub fn open(path: &Path, fetches: &[String]) -> Result<Self> {
+    pub fn open(path: &Path, selection: &Selection) -> Result<Self> {
         let (bytes, shown) = (tf2hlo_tensor::io::load(path)?, path.display().to_string());
         ensure!(!bytes.starts_with(b"ML\xefR"), "{shown} is MLIR bytecode, expected text");
         let text = std::str::from_utf8(&bytes).map_err(|error| invalid!("{shown} is not text: {error}"))?;
@@ -71,8 +73,8 @@ impl Mlir {
             let names = if exported.is_empty() { vec![function.name()] } else { exported };
             names.into_iter().map(move |name| (name, function.name()))
         });
-        let (entries, fetches) = (entries.collect(), fetches.iter().unique().cloned().collect());
-        Ok(Self { text, fetches, entries, initializers, saved })
+        let (entries, fetches) = (entries.collect(), selection.fetches.iter().unique().cloned().collect());
+        Ok(Self { text, fetches, feeds: selection.feeds.clone(), entries, initializers, saved })
     }
 
     /// Imports a function as `main`. Its signature has no name yet.
@@ -88,9 +90,19 @@ impl Mlir {
         keep_reachable(module, entry);
         let is_init = self.initializers.iter().any(|init| init == name);
         let is_graph = !is_init && entry.body.yielded().is_empty() && entry.body.arguments().is_empty();
+        let is_placeholder =
+            |op: &Operation| is_graph && OPS.facts(op.name()).placeholder && op.results().len() == 1;
+        // A placeholder that was chosen keeps its name.
+        let placeholders = entry.body.walk().into_iter().filter(is_placeholder);
+        let placeholders: FxHashSet<_> = placeholders.filter_map(|op| op.location().node()).collect();
+        let (chosen, feeds): (Vec<_>, Vec<_>) = (self.feeds.iter().filter(|_| !is_init).cloned())
+            .partition(|feed| placeholders.contains(Edge::parse(feed).node));
+        let names = declared_names(entry, "inputs", "arg_attrs", entry.body.arguments().len());
+        let names = or_numbered(names.into_iter().chain(feeds.iter().cloned().map(Some)).collect(), "arg");
         let outputs = if is_graph || !is_init && !self.fetches.is_empty() {
-            or_numbered(outputs::choose(module, entry, &self.fetches)?, "result")
+            or_numbered(outputs::choose(module, entry, &self.fetches, &feeds)?, "result")
         } else {
+            outputs::feed(entry, &feeds)?;
             or_numbered(declared_names(entry, "outputs", "res_attrs", entry.body.yielded().len()), "result")
         };
 
@@ -105,22 +117,19 @@ impl Mlir {
             }
             Ok(())
         };
-        let arguments = entry.body.arguments();
-        let names = or_numbered(declared_names(entry, "inputs", "arg_attrs", arguments.len()), "arg");
-        for (argument, name) in arguments.into_iter().zip(names) {
+        for (argument, name) in entry.body.arguments().into_iter().zip(names) {
             if argument.ty().element() == Some(&Element::Resource) {
                 self.bind_variable(entry, argument, name)?;
             } else {
                 input(name, argument, true)?;
             }
         }
-        let is_placeholder =
-            |op: &Operation| is_graph && OPS.facts(op.name()).placeholder && op.results().len() == 1;
         let placeholders = entry.body.operations().into_iter().filter(is_placeholder).collect_vec();
         let names =
             placeholders.iter().map(|op| op.location().node().or(op.text_attr("_user_specified_name")));
         for (op, name) in placeholders.iter().zip(or_numbered(names.collect(), "arg")) {
-            let is_fed = op.name() != "tf.PlaceholderWithDefault" || given(&name);
+            let is_chosen = chosen.iter().any(|feed| Edge::parse(feed).node == name);
+            let is_fed = is_chosen || op.name() != "tf.PlaceholderWithDefault" || given(&name);
             input(name, op.results()[0], is_fed)?;
         }
 

@@ -1,4 +1,5 @@
-//! Outputs for a function that does not return them, as `convert_graph_def` prints one.
+//! Outputs for a function that does not return them, as `convert_graph_def` prints one, and inputs
+//! in the place of its inner tensors.
 //!
 //! A value may lie in an island or among TensorFlow 1's control flow. So each gets an op that marks
 //! it, and is found by its mark once the graph has become plain ops.
@@ -19,18 +20,18 @@ pub fn choose<'c>(
     module: Module<'c>,
     function: Function<'c>,
     fetches: &[String],
+    feeds: &[String],
 ) -> Result<Vec<Option<String>>> {
-    let is_node =
-        |op: &Operation| ![GRAPH, ISLAND].contains(&op.name()) && !executor::data(op.results()).is_empty();
-    let nodes = function.body.walk().into_iter().filter(is_node).collect_vec();
+    let nodes = nodes(function);
     let chosen: Vec<_> = match fetches {
         [] => nodes.iter().flat_map(|&op| unused(op)).collect(),
         _ => fetches
             .iter()
-            .map(|fetch| Ok((Some(fetch.clone()), find(&nodes, fetch)?)))
+            .map(|fetch| Ok((Some(fetch.clone()), find(&nodes, fetch, "fetched")?)))
             .collect::<Result<_>>()?,
     };
     let marks = chosen.iter().enumerate().filter_map(|(index, (_, value))| mark(*value, index)).collect_vec();
+    feed(function, feeds)?;
     for graph in function.body.operations().into_iter().filter(|op| op.name() == GRAPH) {
         let body = graph.regions()[0];
         let holder = |&mark: &Operation<'c>| {
@@ -66,6 +67,31 @@ pub fn choose<'c>(
     Ok(names)
 }
 
+/// Gives the function a further argument for each of these tensors, which takes that tensor's place.
+pub fn feed(function: Function, feeds: &[String]) -> Result<()> {
+    let nodes = nodes(function);
+    for feed in feeds {
+        let value = find(&nodes, feed, "fed")?;
+        let around = std::iter::successors(value.block().parent(), |op| op.parent());
+        if !around.take_while(|&op| op != function.op).all(|op| [GRAPH, ISLAND].contains(&op.name())) {
+            return Err(unsupported!("`{feed}` cannot be fed: it is inside a branch or a loop"));
+        }
+        let argument = function.body.add_argument(value.ty());
+        // Then nothing needs the island that computed it.
+        for (end, index) in value.uses().into_iter().filter(|(user, _)| user.name() == YIELD) {
+            end.parent().into_iter().for_each(|island| island.results()[index].replace_with(argument));
+        }
+        value.replace_with(argument);
+    }
+    Ok(())
+}
+
+fn nodes(function: Function<'_>) -> Vec<Operation<'_>> {
+    let is_node =
+        |op: &Operation| ![GRAPH, ISLAND].contains(&op.name()) && !executor::data(op.results()).is_empty();
+    function.body.walk().into_iter().filter(is_node).collect()
+}
+
 /// The results of an op that computes something, if nothing uses any of them.
 fn unused(op: Operation) -> Vec<(Option<String>, Value)> {
     fn is_used(value: Value) -> bool {
@@ -83,11 +109,11 @@ fn unused(op: Operation) -> Vec<(Option<String>, Value)> {
 }
 
 /// A pass may have made several ops of one node, and the last one has the node's value.
-fn find<'c>(nodes: &[Operation<'c>], fetch: &str) -> Result<Value<'c>> {
-    let edge = Edge::parse(fetch);
+fn find<'c>(nodes: &[Operation<'c>], tensor: &str, purpose: &str) -> Result<Value<'c>> {
+    let edge = Edge::parse(tensor);
     ensure!(
         nodes.iter().any(|op| op.location().node().is_some()),
-        "`{fetch}` cannot be fetched, since the text has no names of nodes\n{HOW_TO_PRINT}"
+        "`{tensor}` cannot be {purpose}, since the text has no names of nodes\n{HOW_TO_PRINT}"
     );
     let op = nodes.iter().rfind(|op| op.location().node().as_deref() == Some(edge.node));
     let op = op.ok_or_else(|| {
