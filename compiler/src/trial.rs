@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use itertools::Itertools;
 use tf2hlo_program::{Check, Plan};
 
 use crate::error::{Error, Result};
@@ -49,11 +48,7 @@ impl Model {
             Some(check) => vec![(check.node.clone(), check.op.clone())],
             None => match self.with_job(request, |job, _, _| lower_without_data(job)) {
                 Ok(true) => return Ok(Verdict::WithinLimits),
-                Err(Error::Nodes { refusals, .. }) => {
-                    let own = refusals.into_iter().filter(|it| !matches!(it.error, Error::Invalid(_)));
-                    own.map(|it| (it.node, it.op)).collect_vec()
-                }
-                _ => Vec::new(),
+                outcome => refused_nodes(outcome),
             },
         };
         if refused.is_empty() {
@@ -64,8 +59,15 @@ impl Model {
     }
 }
 
+/// The nodes that a trial refused, but for those that TensorFlow would refuse too.
+pub fn refused_nodes(outcome: Result<bool>) -> Vec<split::Node> {
+    let Err(Error::Nodes { refusals, .. }) = outcome else { return Vec::new() };
+    let own = refusals.into_iter().filter(|it| !matches!(it.error, Error::Invalid(_)));
+    own.map(|it| (it.node, it.op)).collect()
+}
+
 /// Says whether the program would have limits.
-fn lower_without_data(mut job: Job) -> Result<bool> {
+pub fn lower_without_data(mut job: Job) -> Result<bool> {
     job.offered.retain(|_, value| value.count() as i64 <= MAX_SETTING);
     let job = Job { mode: Mode { is_trial: true, ..job.mode }, ..job };
     legalize::signature(&job, |_, draft| Ok(!draft.limits.is_empty()))

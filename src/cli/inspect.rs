@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
+use tf2hlo_program::Plan;
 
 use super::options::ModelOptions;
 use super::report;
@@ -42,6 +43,9 @@ struct SignatureReport<'m> {
     weight_bytes: usize,
     ops: BTreeMap<String, usize>,
     unsupported: Vec<Unsupported>,
+    /// The way out of those, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    help: Option<String>,
     /// The clusters of the host and of devices, unless the signature is one program.
     clusters: Vec<String>,
     /// What a bundle was compiled for.
@@ -99,20 +103,29 @@ impl<'m> SignatureReport<'m> {
         (self.inputs, self.outputs) = (&signature.inputs, &signature.outputs);
         let Some(bundle) = model.bundle() else {
             let summary = model.summarize(self.name)?;
+            self.help = summary.help().as_deref().map(report::spelled);
             let unsupported = summary.unsupported.into_iter();
             self.unsupported = unsupported
                 .map(|it| Unsupported { node: it.node, op: it.op, reason: it.error.to_string() })
                 .collect();
             (self.ops, self.clusters) = (summary.ops, summary.clusters);
             if self.unsupported.is_empty() && self.clusters.is_empty() {
-                let axes = ranges::open_axes(model.source("listing open sizes")?, signature)?.into_iter();
+                // It fails where the inputs that are not optional are too few for a call.
+                let axes = ranges::open_axes(model.source("listing open sizes")?, signature);
+                let axes = axes.unwrap_or_default().into_iter();
                 self.open_sizes = axes.map(|(axis, pinned_by)| OpenAxis { axis, pinned_by }).collect();
             }
             return summary.weights.iter().try_for_each(|(name, ty)| self.add_weight(name, ty));
         };
         self.takes = bundle.input_shapes(self.name);
-        let plans = bundle.plans().iter().filter(|plan| plan.signature == self.name).collect_vec();
-        self.clusters = plans.iter().flat_map(|plan| plan.describe()).collect();
+        // A cluster may have a plan of its own, which bears its name.
+        let is_own = |name: &str| name.split("/cluster").next() == Some(self.name);
+        let plans = bundle.plans().iter().filter(|plan| is_own(&plan.signature)).collect_vec();
+        let describe = |plan: &&Plan| {
+            let inner = if plan.signature == self.name { String::new() } else { format!("in {}: ", plan.signature) };
+            plan.describe().into_iter().map(move |line| format!("{inner}{line}"))
+        };
+        self.clusters = plans.iter().flat_map(describe).collect();
         let clusters =
             plans.iter().flat_map(|plan| &plan.clusters).map(|cluster| cluster.signature.name.as_str());
         let names = clusters.chain([self.name]).collect_vec();
@@ -181,6 +194,7 @@ impl Report<'_> {
                     .map(|it| format!("{}  {}: {}", it.node, it.op, it.reason))
                     .collect(),
             )?;
+            rows("help", Vec::from_iter(signature.help.clone()))?;
         }
         self.variables.iter().try_for_each(|variable| Ok(writeln!(out, "variable {variable}")?))
     }

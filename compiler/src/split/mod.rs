@@ -29,7 +29,7 @@ pub use cluster::source_of;
 use device_map::DeviceMap;
 use export::Exporter;
 use place::{Place, Placement, is_list};
-use refused::Node;
+pub use refused::Node;
 pub use sizes::MAX_SETTING;
 
 /// The `device` of ops that run on the device that the model was loaded on.
