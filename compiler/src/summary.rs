@@ -50,7 +50,11 @@ impl Model {
         summary.weights.sort_by(|a, b| a.0.cmp(&b.0));
 
         let plan_without = |refused| {
-            self.plan_of(signature, prepared, split::Options { unchecked: false, device_map: Vec::new(), refused })
+            self.plan_of(
+                signature,
+                prepared,
+                split::Options { unchecked: false, device_map: Vec::new(), refused },
+            )
         };
         let planned = |contents| match plan_without(Vec::new())? {
             None => plan_without(self.refused_for_a_sample(signature, contents)?),

@@ -36,7 +36,11 @@ pub enum Extent {
 
 impl Model {
     /// The loops, branches and lists that a device refuses for some sample of the sizes.
-    pub(crate) fn refused_for_a_sample(&self, signature: &Signature, contents: &Resources) -> Result<Vec<Node>> {
+    pub(crate) fn refused_for_a_sample(
+        &self,
+        signature: &Signature,
+        contents: &Resources,
+    ) -> Result<Vec<Node>> {
         let (context, prepared) = (Context::new(), self.prepared_whole(signature)?);
         if !prepared.has_control_flow {
             return Ok(Vec::new());
@@ -53,7 +57,12 @@ impl Model {
         Ok(Vec::new())
     }
 
-    fn survey_job<'c>(&self, signature: &Signature, imported: &'c Imported, contents: &'c Resources) -> Job<'c> {
+    fn survey_job<'c>(
+        &'c self,
+        signature: &Signature,
+        imported: &'c Imported<'c>,
+        contents: &'c Resources,
+    ) -> Job<'c> {
         Job {
             outputs: signature.outputs.iter().map(|port| port.name.clone()).collect(),
             mutable: self.variables().iter().map(|port| port.name.clone()).collect(),
@@ -81,7 +90,10 @@ impl Model {
 
         let mut samples = Samples { outcomes: Vec::new(), lowered: FxHashSet::default() };
         let ports = needed_ports(signature, prepared)?;
-        if extent == Extent::Whole && contents.is_some() && samples.run(sample_jobs(&job, &imported, &ports)?, &ops) {
+        if extent == Extent::Whole
+            && contents.is_some()
+            && samples.run(sample_jobs(&job, &imported, &ports)?, &ops)
+        {
             return Ok(refusals);
         }
         let mut alone = Alone::new(&job, &ops, contents.is_some());
@@ -130,10 +142,12 @@ fn sample_jobs<'c>(job: &Job<'c>, imported: &Imported, ports: &[&Port]) -> Resul
         let (mut types, mut offered) = (FxHashMap::default(), Tensors::new());
         for port in ports {
             let unknown = vec![-1; rank];
-            let dims = port.shape.dims().unwrap_or(&unknown).iter().map(|&own| if own < 0 { size } else { own });
+            let dims =
+                port.shape.dims().unwrap_or(&unknown).iter().map(|&own| if own < 0 { size } else { own });
             let ty = TensorType::new(port.dtype, dims.collect_vec());
             let is_data = ty.dtype == DType::String
-                || port.shape.static_dims().is_none() && !(port.shape.dims().is_none() && ty.dtype.is_integer());
+                || port.shape.static_dims().is_none()
+                    && !(port.shape.dims().is_none() && ty.dtype.is_integer());
             if let (Ok(count), false) = (ty.count(), is_data)
                 && count as i64 <= MAX_SETTING
             {
@@ -145,7 +159,8 @@ fn sample_jobs<'c>(job: &Job<'c>, imported: &Imported, ports: &[&Port]) -> Resul
         if types.values().any(|ty| ty.count().is_err()) {
             continue;
         }
-        let inputs = imported.inputs.iter().map(|name| Some((name.clone(), types.get(name)?.clone()))).collect();
+        let inputs =
+            imported.inputs.iter().map(|name| Some((name.clone(), types.get(name)?.clone()))).collect();
         let are_all_alike = has_sizes && offered.is_empty();
         // An assertion about sizes says the same for every size that is wrong.
         jobs.push(Job { inputs, offered, checked: has_sizes, ..job.clone() });

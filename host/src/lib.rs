@@ -9,7 +9,6 @@ mod compressed;
 mod ctc;
 mod image;
 mod inputs;
-mod isotonic;
 mod list;
 pub mod op_table;
 mod registry;
@@ -52,7 +51,6 @@ pub type Family = (&'static str, Kernels);
 const FAMILIES: &[Family] = &[
     ("Decoding strings", compressed::KERNELS),
     ("Serialized tensors", serialize::KERNELS),
-    ("Isotonic regression", isotonic::KERNELS),
     ("Audio", audio::KERNELS),
     ("Connectionist temporal classification", ctc::KERNELS),
 ];

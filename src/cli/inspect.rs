@@ -121,11 +121,12 @@ impl<'m> SignatureReport<'m> {
         // A cluster may have a plan of its own, which bears its name.
         let is_own = |name: &str| name.split("/cluster").next() == Some(self.name);
         let plans = bundle.plans().iter().filter(|plan| is_own(&plan.signature)).collect_vec();
-        let describe = |plan: &&Plan| {
-            let inner = if plan.signature == self.name { String::new() } else { format!("in {}: ", plan.signature) };
+        let describe = |plan: &Plan| {
+            let inner =
+                if plan.signature == self.name { String::new() } else { format!("in {}: ", plan.signature) };
             plan.describe().into_iter().map(move |line| format!("{inner}{line}"))
         };
-        self.clusters = plans.iter().flat_map(describe).collect();
+        self.clusters = plans.iter().flat_map(|plan| describe(plan)).collect();
         let clusters =
             plans.iter().flat_map(|plan| &plan.clusters).map(|cluster| cluster.signature.name.as_str());
         let names = clusters.chain([self.name]).collect_vec();

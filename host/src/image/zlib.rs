@@ -29,10 +29,19 @@ pub fn compress(data: &[u8], row: usize, level: usize, is_filtered: bool) -> Res
     // each within the length that it is given.
     let status = unsafe {
         let (level, version) = (level as c_int, z::zlibVersion());
-        let mut status =
-            z::deflateInit2_(stream, level, z::Z_DEFLATED, WINDOW_BITS, MEMORY_LEVEL, strategy, version, size);
+        let mut status = z::deflateInit2_(
+            stream,
+            level,
+            z::Z_DEFLATED,
+            WINDOW_BITS,
+            MEMORY_LEVEL,
+            strategy,
+            version,
+            size,
+        );
         ((*stream).next_out, (*stream).avail_out) = (piece.as_mut_ptr(), PIECE as u32);
-        for (input, flush) in data.chunks(row).map(|row| (row, z::Z_NO_FLUSH)).chain([(&[][..], z::Z_FINISH)]) {
+        for (input, flush) in data.chunks(row).map(|row| (row, z::Z_NO_FLUSH)).chain([(&[][..], z::Z_FINISH)])
+        {
             ((*stream).next_in, (*stream).avail_in) = (input.as_ptr().cast_mut(), input.len() as u32);
             while status == z::Z_OK && ((*stream).avail_in > 0 || flush == z::Z_FINISH) {
                 status = z::deflate(stream, flush);

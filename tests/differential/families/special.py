@@ -1,4 +1,4 @@
-"""Special functions, some linear algebra, nearest neighbours, isotonic regression and counters."""
+"""Special functions, some linear algebra, nearest neighbours and counters."""
 
 from typing import Any
 
@@ -41,14 +41,6 @@ def nearest_neighbors(d: Draw) -> Any:
     width = d.size(empty=False)
     points, centers = (d.input([d.size(9), near(d, width)], tf.float32, special=False) for _ in range(2))
     return raw.NearestNeighbors(points=points, centers=centers, k=d.size())
-
-
-@generator
-def isotonic_regression(d: Draw) -> Any:
-    dtype, result = d.choice(
-        [(tf.float32,) * 2, (tf.float64,) * 2, (tf.float16,) * 2, (tf.int32, tf.float64)]
-    )
-    return raw.IsotonicRegression(input=d.input([*d.shape(0, 2), d.size(12)], dtype), output_dtype=result)
 
 
 @generator
