@@ -195,20 +195,16 @@ impl Model {
     }
 }
 
-/// Where a plan's refusals name an op that a pass made, puts the op of that node in its place.
+/// A plan may refuse the launch of a cluster, which has the location of an op in the cluster. This
+/// names that op.
 fn with_users_ops(mut error: Error, module: Module) -> Error {
     if let Error::Nodes { refusals, .. } = &mut error {
         let ops = module.body.walk().into_iter().into_group_map_by(|op| op.location().to_string());
-        for refusal in refusals {
-            let ops = ops.get(&refusal.node).map_or(&[][..], Vec::as_slice);
-            // A cluster's launch has the location of an op in the cluster.
-            let is_own = |op: &&Operation| op.next().is_some() && !OPS.facts(op.name()).calls_functions;
-            let Some(named) = ops.iter().find(|op| op.name().trim_start_matches("tf.") == refusal.op) else {
-                continue;
-            };
-            let is_launch = OPS.facts(named.name()).calls_functions;
-            refusal.op =
-                ops.iter().rfind(is_own).filter(|_| is_launch).unwrap_or(named).shown_name().to_owned();
+        let is_own = |op: &&Operation| op.next().is_some() && !OPS.facts(op.name()).calls_functions;
+        for refusal in refusals.iter_mut().filter(|refusal| refusal.op == "call") {
+            if let Some(own) = ops.get(&refusal.node).and_then(|ops| ops.iter().rfind(is_own)) {
+                refusal.op = own.shown_name();
+            }
         }
     }
     error

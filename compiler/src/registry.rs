@@ -90,6 +90,12 @@ impl OpDef {
         (self.inputs.iter().chain(&self.outputs))
             .any(|parameter| parameter.ty == name || parameter.count == Some(name))
     }
+
+    /// Whether this is the length of one list of operands among several, which their total does not tell.
+    pub fn is_one_of_several_counts(&self, name: &str) -> bool {
+        let counts = || self.inputs.iter().filter_map(|input| input.count);
+        counts().any(|count| count == name) && counts().any(|count| count != name)
+    }
 }
 
 impl Parameter {

@@ -35,7 +35,7 @@ impl Model {
         for op in imported.module.functions().into_iter().flat_map(|function| function.body.walk()) {
             // The conversion of a condition is a part of its branch or loop.
             if op.next().is_some() && (op.name() != "tf.ToBool" || op.shown_name() == "ToBool") {
-                *summary.ops.entry(op.shown_name().to_owned()).or_default() += 1;
+                *summary.ops.entry(op.shown_name()).or_default() += 1;
             }
         }
         let contents = summary.note(prepared.resources(&self.initial), name)?;

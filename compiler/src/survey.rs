@@ -127,7 +127,7 @@ pub fn refusals_of(error: Error, signature: &str) -> Vec<Refusal> {
 }
 
 fn refusal(op: Operation, error: Error) -> Refusal {
-    Refusal { node: op.location().to_string(), op: op.shown_name().to_owned(), error }
+    Refusal { node: op.location().to_string(), op: op.shown_name(), error }
 }
 
 fn needed_ports<'s>(signature: &'s Signature, prepared: &Prepared) -> Result<Vec<&'s Port>> {

@@ -5,6 +5,7 @@
 
 mod attrs;
 mod audio;
+mod clock;
 mod compressed;
 mod ctc;
 mod image;
@@ -51,6 +52,7 @@ pub type Family = (&'static str, Kernels);
 const FAMILIES: &[Family] = &[
     ("Decoding strings", compressed::KERNELS),
     ("Serialized tensors", serialize::KERNELS),
+    ("The time", clock::KERNELS),
     ("Audio", audio::KERNELS),
     ("Connectionist temporal classification", ctc::KERNELS),
 ];

@@ -112,7 +112,8 @@ fn huge_results_are_refused_before_they_are_made() {
 
     // A header for 65,000 by 65,000 gray pixels.
     let jpeg = b"\xff\xd8\xff\xc0\x00\x0b\x08\xfd\xe8\xfd\xe8\x01\x01\x11\x00\xff\xda\x00\x08\x01\x01\x00\x00\x3f\x00";
-    let decode = |file| run("DecodeImage", &[("channels", Attribute::Int(0))], &[DType::U8], &[scalar(file)]);
+    let attrs = [("channels", Attribute::Int(0)), ("expand_animations", Attribute::Bool(true))];
+    let decode = |file| run("DecodeImage", &attrs, &[DType::U8], &[scalar(file)]);
     fails(decode(jpeg), "[65000, 65000, 1] is over the limit");
     fails(decode(&jpeg[..12]), "truncated");
     fails(decode(b"\xff\xd8\xff\xd8"), "two SOI markers");

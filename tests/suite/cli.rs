@@ -164,13 +164,11 @@ fn compile_names_what_it_needs() {
 #[test]
 fn every_unsupported_node_is_listed() {
     let folder = Folder::with("assorted");
-    folder.run("compile model --signature unsupported -o m.hlopkg").is_refused(&[
-        "2 nodes",
-        "load",
-        "ReadFile",
-        "decode",
-        "DecodeWav",
-    ]);
+    folder.run("compile model --signature unsupported -o m.hlopkg").is_refused(&["load", "ReadFile"]);
+    let node = |name, op| format!("node {{ name: '{name}' op: '{op}' }}");
+    folder.write("g.pbtxt", node("fact", "Fact") + &node("version", "GraphDefVersion"));
+    let both = ["2 nodes", "fact  ", "Fact", "version  ", "GraphDefVersion"];
+    folder.run("compile g.pbtxt --fetch fact version -o m.hlopkg").is_refused(&both);
     insta::assert_snapshot!(folder.run("inspect model").succeeds());
 }
 

@@ -198,12 +198,15 @@ fn json_is_taken_as_people_write_it() {
 }
 
 #[test]
-fn strings_come_from_npz_and_go_only_to_json() {
+fn strings_go_to_json_and_to_npz_unless_they_end_in_zero() {
     let (folder, arrays) = (with_files(), io::read(fixture("files/strings.npz")).unwrap());
     let words = Tensor::from_strings(&[2, 2], ["a", "né 猫", "", "b\0c"].map(Vec::from).into()).unwrap();
     assert_eq!([&arrays["S"], &arrays["U"], &arrays["F"]], [&words; 3]);
-    io::write(folder.path("out.json"), &arrays).unwrap();
-    assert_eq!(io::read(folder.path("out.json")).unwrap(), arrays);
+    for file in ["out.json", "kept.npz"] {
+        io::write(folder.path(file), &arrays).unwrap();
+        assert_eq!(io::read(folder.path(file)).unwrap(), arrays);
+    }
+    let arrays = [("U".to_owned(), Tensor::from_strings(&[], vec![b"a\0".into()]).unwrap())].into();
     for file in ["out.npz", "out.safetensors"] {
         let error = io::write(folder.path(file), &arrays).unwrap_err().to_string();
         assert!(error.contains("`U`") && error.contains("string") && error.contains("use .json"), "{error}");

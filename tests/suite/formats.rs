@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 use tf2hlo::{Device, LoadOptions, LoadedModel, Model, Port, Tensor, Tensors, io};
 
-use crate::support::fixture;
+use crate::support::{fixture, tf2hlo};
 
 fn formats() -> Vec<PathBuf> {
     let folders: Vec<_> = fixture("formats").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -144,6 +144,22 @@ fn every_kind_of_kernel_call_keeps_its_meaning() {
 #[test]
 fn every_kind_of_plan_step_keeps_its_meaning() {
     replay("2/steps", "json", 3);
+}
+
+/// `decoded.hlopkg` and `tables.hlopkg` came from `models/loops` as in `loops.rs`, and `tables.json` from
+/// `--save-state` after the first call of `counted`.
+#[test]
+fn bundles_keep_their_host_loops_and_tables() {
+    let check = |model: &LoadedModel, name| crate::clusters::check_in(&fixture("models/loops"), model, name);
+    check(&load(&fixture("formats/3/decoded.hlopkg")), "decoded");
+    let tables = fixture("formats/3/tables.hlopkg");
+    let model = load(&tables);
+    check(&model, "counted");
+    check(&model, "looked_up");
+    let [state, inputs] = ["formats/3/tables.json", "models/loops/looked_up-0.inputs.json"].map(fixture);
+    let ran =
+        tf2hlo(&[&"run", &tables, &"--signature=looked_up", &"--inputs", &inputs, &"--load-state", &state]);
+    assert_eq!(ran.succeeds(), "counts: i64[5] 11 20 1 0 0\n");
 }
 
 #[test]

@@ -257,7 +257,9 @@ impl<'c, 'p> Body<'c, 'p> {
         if importer.library.contains_key(node.op.as_str()) {
             (name, attrs) = ("tf.LegacyCall".to_owned(), vec![("f", Attr::Symbol(importer.refer(&node.op)))]);
         } else if let Some(definition) = registry::lookup(&node.op) {
-            attrs.retain(|(name, _)| !definition.is_derived(name));
+            attrs.retain(|(name, _)| {
+                !definition.is_derived(name) || definition.is_one_of_several_counts(name)
+            });
         } else if let Some(definition) = importer.definitions.get(&node.op) {
             // A model may be saved without the attributes that are at their defaults.
             for attr in definition.attr.iter().filter(|attr| !node.attr.contains_key(&attr.name)) {

@@ -105,7 +105,7 @@ impl Source for GraphDef {
         let output = |(name, result): (&String, crate::ir::Value)| match (result.ty(), result.ty().dtype()) {
             (Type::Tensor(_, shape), Some(dtype)) => Ok(Port::new(name, dtype, shape.clone())),
             (ty, _) => {
-                let op = result.producer().map_or("", |op| op.shown_name());
+                let op = result.producer().map(|op| op.shown_name()).unwrap_or_default();
                 Err(unsupported!("`{name}`, from the op {op}, is a {ty}, which cannot be an output"))
             }
         };

@@ -131,7 +131,7 @@ pub fn list<'c>(imported: &Imported<'c>, stops: &[Stop]) -> Result<(Graph, Vec<P
         }
         let captured = op.regions().into_iter().flat_map(Block::captured);
         let used = direct.iter().copied().chain(captured).filter_map(|value| numbers.get(&value).copied());
-        let mut node = blank(path, op.shown_name());
+        let mut node = blank(path, &op.shown_name());
         node.operands = used.collect();
         node.writers = node.operands.iter().filter_map(|handle| last_writers.get(handle).copied()).collect();
         node.variable = direct.first().copied().and_then(resources::name_of);

@@ -15,11 +15,17 @@ pub const RETURN: &str = "tf_device.return";
 pub const ASSIGNED: &str = "_assigned_devices";
 /// The attribute of a `TensorListStack` that may give rows past the list's length too.
 pub const WHOLE_BUFFER: &str = "_tf2hlo.whole_buffer";
+/// The attribute in which an op that a pass made keeps the op of the user's node.
+pub const MADE_FOR: &str = "_tf2hlo.made_for";
 
 impl<'c> Operation<'c> {
     /// The op as a message names it: without `tf.`, and if a pass made it, as what it was made from.
-    pub fn shown_name(self) -> &'c str {
-        let of = |op: Option<Self>| op.map_or("Identity", Self::shown_name);
+    pub fn shown_name(self) -> String {
+        self.text_attr(MADE_FOR).unwrap_or_else(|| self.original_name().to_owned())
+    }
+
+    fn original_name(self) -> &'c str {
+        let of = |op: Option<Self>| op.map_or("Identity", Self::original_name);
         let control = |stateful, stateless| match self.attr("is_stateless") {
             Some(Attr::Bool(true)) => stateless,
             _ => stateful,
@@ -33,7 +39,7 @@ impl<'c> Operation<'c> {
             "tf.Yield" | RETURN | "tf_executor.yield" => of(self.parent()),
             "tf.ToBool" => {
                 let mut users = self.results().into_iter().flat_map(|flag| flag.uses()).map(|(user, _)| user);
-                users.find(is_same_node).map_or("ToBool", Self::shown_name)
+                users.find(is_same_node).map_or("ToBool", Self::original_name)
             }
             LAUNCH | "tf_executor.island" => {
                 of(self.regions().first().and_then(|region| region.first()).filter(|op| op.next().is_some()))

@@ -160,8 +160,11 @@ impl<'c> Operation<'c> {
     pub fn error(self, problem: impl std::fmt::Display) -> Error {
         // MLIR text, whose ops have positions in a file, spells them as the IR does.
         let place = self.location().to_string();
-        let name =
-            if self.location().node().as_ref() == Some(&place) { self.shown_name() } else { self.name() };
+        let name = if self.location().node().as_ref() == Some(&place) {
+            self.shown_name()
+        } else {
+            self.name().to_owned()
+        };
         invalid!("{place}: `{name}` {problem}")
     }
 

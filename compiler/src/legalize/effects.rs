@@ -29,12 +29,17 @@ impl<'c> Op<'c> {
         self.lowering.fail_unless(check, ok)
     }
 
+    /// Like [`Self::check`], for what no input decides. It costs nothing, so it is never left out.
+    pub fn require(&self, ok: bool, message: &str) -> Lowered {
+        self.lowering.fail_unless(self.check_named(message.to_owned()), self.b.scalar(DType::Bool, ok))
+    }
+
     pub fn is_checked(&self) -> bool {
         self.lowering.job.checked
     }
 
     pub(super) fn check_named(&self, message: String) -> Check {
-        Check { node: self.raw.location().to_string(), op: self.raw.shown_name().to_owned(), message }
+        Check { node: self.raw.location().to_string(), op: self.raw.shown_name(), message }
     }
 
     /// How many devices a sharding applies to, if shardings are honoured.

@@ -35,7 +35,7 @@ impl<'c> Lowering<'c> {
     }
 
     pub(super) fn refuse(&self, op: Operation, error: Error) {
-        let (node, name) = (op.location().to_string(), op.shown_name().to_owned());
+        let (node, name) = (op.location().to_string(), op.shown_name());
         if let (Some(argument), Error::NotConstant { what, .. }) = (self.b.take_blocking_loop(), &error) {
             self.blamed.borrow_mut().insert(argument.block(), format!("{what} of `{node}`"));
         }

@@ -102,9 +102,11 @@ impl OpTable {
             unsupported!("it has no lowering, and its host kernel does not take these element types")
         } else if let Some((reason, _)) = crate::left_out::reason(op.name()) {
             unsupported!("it {}, so it has no lowering", reason.why)
-        } else if let package @ Some(_) = packages::of(name) {
+        } else if let package @ Some(_) = packages::of(&name) {
             Error::UnknownOp { package }
-        } else if op.name().starts_with("tf.") && registry::lookup(name).is_none() && !self.has_row(op.name())
+        } else if op.name().starts_with("tf.")
+            && registry::lookup(&name).is_none()
+            && !self.has_row(op.name())
         {
             Error::UnknownOp { package: None }
         } else {

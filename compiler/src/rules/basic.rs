@@ -73,6 +73,7 @@ pub const RULES: Rules = &[
     rule("IdentityN", identity).identity().moves("input"),
     rule("NoOp", |_| Ok(())),
     rule("Placeholder", placeholder).placeholder(),
+    rule("PlaceholderV2", placeholder).placeholder(),
     rule("PlaceholderWithDefault", identity).placeholder().identity(),
     rule("PreventGradient", identity).identity(),
     rule("Snapshot", identity).identity().moves("input"),

@@ -6,7 +6,6 @@ pub const ROWS: Rules = &[
     no_rule("EagerPyFunc").calls_python(),
     no_rule("PyFunc").calls_python(),
     no_rule("PyFuncStateless").calls_python(),
-    no_rule("PlaceholderV2").placeholder(),
     no_rule("CSVDataset").touches_files(),
     no_rule("CSVDatasetV2").touches_files(),
     no_rule("CalibrationStatisticsSaver").touches_files(),

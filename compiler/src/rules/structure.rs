@@ -5,6 +5,7 @@ use crate::ir::{CLUSTER, LAUNCH, REPLICATE, RETURN, WEIGHT};
 
 /// The ops that the importer or a pass turns into others.
 pub const REWRITTEN: Rules = &[
+    no_rule("BatchFunction").calls_functions().callee_in("f"),
     no_rule("Case").calls_functions(),
     no_rule("Enter"),
     no_rule("Exit"),
@@ -14,6 +15,7 @@ pub const REWRITTEN: Rules = &[
     no_rule("MlirPassthroughOp").calls_functions(),
     no_rule("NextIteration"),
     no_rule("PartitionedCall").calls_functions().callee_in("f"),
+    no_rule("SentencepieceOp"),
     no_rule("StatefulPartitionedCall").calls_functions().callee_in("f"),
     no_rule("StatelessCase").calls_functions(),
     no_rule("StatelessIf").calls_functions(),

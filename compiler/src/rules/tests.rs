@@ -60,7 +60,8 @@ fn check<F>(row: &OpRow<F>) -> Result<()> {
     }
     let has_state = facts.only_reads || facts.handle || facts.random || facts.fills_table;
     ensure!(definition.stateful || !has_state, "it is not stateful");
-    let is_source = definition.inputs.is_empty() && definition.outputs.len() == 1;
+    // A dense table is told its reserved keys.
+    let is_source = (definition.inputs.is_empty() || facts.host_table) && definition.outputs.len() == 1;
     ensure!(is_source || !(facts.handle || facts.constant), "it has operands, or not one result");
     let gives_as_many = definition.inputs.len() == definition.outputs.len();
     ensure!(gives_as_many || !facts.identity, "its results are not its operands");

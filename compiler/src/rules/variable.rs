@@ -8,6 +8,17 @@ fn handle(op: &Op) -> Lowered {
     op.result(if op.name() == "VarHandleOp" { Item::Handle(slot) } else { Item::Ref(slot) })
 }
 
+/// A variable that lives only as long as the call.
+fn temporary(op: &Op) -> Lowered {
+    op.ignore(&["dtype", "shape", "var_name"]);
+    op.result(Item::Ref(op.fresh_slot()))
+}
+
+fn last_value(op: &Op) -> Lowered {
+    op.ignore(&["var_name"]);
+    read(op)
+}
+
 fn read(op: &Op) -> Lowered {
     op.result(op.held(0)?)
 }
@@ -59,10 +70,12 @@ pub const RULES: Rules = &[
     rule("AssignSubVariableOp", |op| update(op, |old, change| old - change)),
     rule("AssignVariableOp", assign),
     rule("CountUpTo", count_up_to),
+    rule("DestroyTemporaryVariable", last_value),
     rule("DisableCopyOnRead", |_| Ok(())).only_reads(),
     rule("IsVariableInitialized", is_initialized).only_reads(),
     rule("ReadVariableOp", read).only_reads().gives_variable(),
     rule("ResourceCountUpTo", count_up_to),
+    rule("TemporaryVariable", temporary),
     rule("VarHandleOp", handle).handle(),
     rule("VarIsInitializedOp", is_initialized).only_reads(),
     rule("Variable", handle).handle(),

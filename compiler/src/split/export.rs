@@ -150,7 +150,7 @@ impl<'c> Exporter<'_, 'c> {
         let function = self.imported.module.function(&name)?;
         let (ops, mut cut) = (function.body.walk(), None);
         for &op in &ops {
-            let shown = format!("`{}` ({})", op.location(), op.name().trim_start_matches("tf."));
+            let shown = format!("`{}` ({})", op.location(), op.shown_name());
             if op.attr(ALONE).is_some() {
                 cut = Some(format!("{shown} is compiled alone"));
             } else if op.attr(CUT).is_some() {

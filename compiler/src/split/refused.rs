@@ -13,14 +13,14 @@ pub const REFUSED: &str = "_tf2hlo.refused";
 pub type Node = (String, String);
 
 pub fn node(op: Operation) -> Node {
-    (op.location().to_string(), op.name().trim_start_matches("tf.").to_owned())
+    (op.location().to_string(), op.shown_name())
 }
 
 pub fn mark(main: Block, nodes: &[Node]) -> Result<()> {
     let all_on_host = is_test();
     for op in main.walk() {
         let facts = OPS.facts(op.name());
-        if !nodes.is_empty() && nodes.contains(&node(op)) {
+        if !nodes.is_empty() && op.next().is_some() && nodes.contains(&node(op)) {
             match op.name() == "tf.TensorListStack" && op.attr(WHOLE_BUFFER).is_none() {
                 true => stack_whole_buffer(op)?,
                 false => op.set_attr(REFUSED, &Attr::Unit),

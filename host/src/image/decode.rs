@@ -2,7 +2,7 @@
 
 use tf2hlo_tensor::{Element, TensorType};
 
-use super::{bmp, gif, jpeg, png};
+use super::{bmp, gif, jpeg, png, webp};
 use crate::prelude::*;
 use crate::text::column::scalar_string;
 
@@ -15,6 +15,7 @@ pub const KERNELS: Kernels = &[
     }),
     host("DecodeJpeg", |attrs| decode(attrs, Decoder::Still, jpeg_options(attrs)?)),
     host("DecodePng", |attrs| decode(attrs, Decoder::Still, jpeg::Options::default())),
+    host("DecodeWebP", |attrs| decode(attrs, Decoder::WebP, jpeg::Options::default())),
     host("ExtractJpegShape", jpeg_shape),
 ];
 
@@ -49,7 +50,9 @@ enum Decoder {
     /// It takes all but BMP, and always gives frames.
     Gif,
     Bmp,
-    /// It gives frames for a GIF, if `expand_animations` is set.
+    /// It takes all but BMP, and gives frames for a GIF or a WebP.
+    WebP,
+    /// It gives frames for a GIF or a WebP, if `expand_animations` is set.
     Any {
         expands: bool,
     },
@@ -89,7 +92,7 @@ fn decode(attrs: &Attrs, decoder: Decoder, options: jpeg::Options) -> Result<Ker
             (file @ [b'G', b'I', b'F', b'8', ..], _) => {
                 let frames = gif::decode(file, channels, decoder != Decoder::Any { expands: false })?;
                 let frames = from_bytes(frames, dtype)?;
-                if matches!(decoder, Decoder::Gif | Decoder::Any { expands: true }) {
+                if matches!(decoder, Decoder::Gif | Decoder::WebP | Decoder::Any { expands: true }) {
                     return Ok([frames]);
                 }
                 let (count, dims) = (frames.dims()[0], &frames.dims()[1..]);
@@ -99,15 +102,25 @@ fn decode(attrs: &Attrs, decoder: Decoder, options: jpeg::Options) -> Result<Ker
                 );
                 frames.reshape(dims)?
             }
-            ([b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..], _) => {
-                return Err(invalid!("the image is a WebP, and only JPEG, PNG, GIF and BMP are supported"));
+            (file @ [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..], _) => {
+                ensure!(dtype == DType::U8, "a WebP image cannot be decoded to {dtype}");
+                let image = webp::decode(file, channels)?;
+                let has_frames = decoder != Decoder::Any { expands: false };
+                return Ok([if has_frames { one_frame(&image)? } else { image }]);
             }
             (file, _) => {
-                return Err(invalid!("these {} bytes are not a JPEG, PNG, GIF or BMP image", file.len()));
+                return Err(invalid!(
+                    "these {} bytes are not a JPEG, PNG, GIF, BMP or WebP image",
+                    file.len()
+                ));
             }
         };
-        Ok([if decoder == Decoder::Gif { image.reshape(&[&[1], image.dims()].concat())? } else { image }])
+        Ok([if decoder == Decoder::Gif { one_frame(&image)? } else { image }])
     })
+}
+
+fn one_frame(image: &Tensor) -> Result<Tensor> {
+    Ok(image.reshape(&[&[1], image.dims()].concat())?)
 }
 
 fn map<A: Element, B: Element>(image: &Tensor, convert: impl Fn(A) -> B) -> Result<Tensor> {

@@ -10,6 +10,7 @@ mod jpeg;
 mod jpeg_encoder;
 mod png;
 mod png_encoder;
+mod webp;
 mod zlib;
 
 use crate::prelude::*;

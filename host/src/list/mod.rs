@@ -3,6 +3,7 @@
 
 mod array;
 mod gradient;
+mod map;
 mod ops;
 mod optional;
 mod ragged;
@@ -14,12 +15,14 @@ use tf2hlo_tensor::Shape;
 use crate::tensor::prelude::*;
 pub use array::Array;
 pub use gradient::zeros_like;
+pub use ops::{pack_variants, unpack_variants};
 
 pub const FAMILIES: &[crate::Family] = &[
     ("Tensor lists", ops::KERNELS),
     ("Tensor lists", gradient::KERNELS),
     ("TensorArrays and stacks", array::KERNELS),
-    ("Optional values", optional::KERNELS),
+    ("Maps", map::KERNELS),
+    ("Optional values and composite tensors", optional::KERNELS),
     ("Ragged tensors as variants", ragged::KERNELS),
 ];
 

@@ -136,6 +136,67 @@ fn concat(attrs: &Attrs, shape: Option<Shape>) -> Result<Kernel> {
     })
 }
 
+fn check_first_axis(attrs: &Attrs) -> Result<()> {
+    ensure!(attrs.get::<i64>("axis")? == 0, "variants are stacked only along the first axis");
+    Ok(())
+}
+
+pub fn pack_variants(attrs: &Attrs) -> Result<Kernel> {
+    check_first_axis(attrs)?;
+    kernel(|inputs| {
+        let dims = inputs.0.iter().map(Value::dims).all_equal_value();
+        Ok([stacked(inputs.0.iter().map(Some), None, dims.map_err(|_| invalid!("the shapes differ"))?)?])
+    })
+}
+
+pub fn unpack_variants(attrs: &Attrs) -> Result<Kernel> {
+    let count = check_first_axis(attrs).map(|()| attrs.result_count() as i64)?;
+    kernel(move |inputs| {
+        ensure!(inputs.value(0)?.dims().first() == Some(&count), "the input does not have {count} rows");
+        rows_of(inputs.value(0)?)
+    })
+}
+
+/// Makes a new list of each list of input 0 and the value at its place among `others`.
+fn with_each(
+    inputs: Inputs,
+    others: &[Value],
+    change: impl Fn(&mut List, &Value) -> Result<()>,
+) -> Result<[Value; 1]> {
+    let lists = inputs.value(0)?;
+    ensure!(variants_in(lists).len() == others.len(), "its inputs do not have the same number of rows");
+    let changed = variants_in(lists).iter().zip(others).map(|(list, other)| {
+        let mut list = list_at(Inputs(std::slice::from_ref(list)))?.clone();
+        change(&mut list, other).map(|()| list.into())
+    });
+    Ok([variants(lists.dims(), changed.try_collect()?)])
+}
+
+fn push_back_batch(inputs: Inputs) -> Result<[Value; 1]> {
+    ensure!(inputs.value(0)?.dims().len() == 1, "input 0 is not a vector of lists");
+    with_each(inputs, &rows_of(inputs.value(1)?)?, |list, row| list.push(row.clone()))
+}
+
+fn concat_lists(attrs: &Attrs) -> Result<Kernel> {
+    attrs.ignore(&["element_dtype"]);
+    kernel(|inputs| {
+        ensure!(inputs.value(0)?.dims() == inputs.value(1)?.dims(), "its inputs have different shapes");
+        with_each(inputs, variants_in(inputs.value(1)?), |list, other| {
+            let (other, start) = (list_at(Inputs(std::slice::from_ref(other)))?, list.length as i64);
+            ensure!(
+                list.shape == other.shape,
+                "the lists hold the shapes {} and {}",
+                list.shape,
+                other.shape
+            );
+            list.grow(start + other.length as i64)?;
+            (start..)
+                .zip(other.elements())
+                .try_for_each(|(at, it)| list.slot(at).map(|slot| *slot = it.cloned()))
+        })
+    })
+}
+
 fn element_shape(attrs: &Attrs) -> Result<Kernel> {
     let dtype = attrs.result_dtype(0)?;
     kernel(move |inputs| {
@@ -149,6 +210,7 @@ fn element_shape(attrs: &Attrs) -> Result<Kernel> {
 pub const KERNELS: Kernels = &[
     on_any("EmptyTensorList", |attrs| maker(attrs, empty_list)),
     on_any("TensorListConcat", |attrs| concat(attrs, Some(attrs.get("element_shape")?))),
+    on_any("TensorListConcatLists", concat_lists),
     on_any("TensorListConcatV2", |attrs| concat(attrs, None)),
     on_any("TensorListElementShape", element_shape),
     on_any("TensorListFromTensor", |attrs| maker(attrs, from_tensor)),
@@ -159,6 +221,7 @@ pub const KERNELS: Kernels = &[
     }),
     on_any("TensorListPopBack", pop_back),
     on_any("TensorListPushBack", |attrs| maker(attrs, push_back)),
+    on_any("TensorListPushBackBatch", |_| kernel(push_back_batch)),
     on_any("TensorListReserve", |attrs| {
         maker(attrs, |inputs| List::new(shape_at(inputs, 0)?, inputs.int_scalar(1)?))
     }),

@@ -1,12 +1,18 @@
-//! Optional values, in which a branch keeps what its gradient needs.
+//! Variants that hold a few tensors: optional values, in which a branch keeps what its gradient needs, and
+//! the components of a composite tensor.
 
 use super::*;
 
+fn holding(attrs: &Attrs) -> Result<Kernel> {
+    attrs.ignore(&["metadata"]);
+    kernel(|inputs| Ok([Value::Tuple(inputs.0.into())]))
+}
+
 fn contents(attrs: &Attrs) -> Result<Kernel> {
-    attrs.ignore(&["output_shapes"]);
+    attrs.ignore(&["output_shapes", "metadata"]);
     kernel(|inputs| match inputs.value(0)? {
         Value::Tuple(values) => Ok(values.to_vec()),
-        _ => Err(invalid!("the optional has no value")),
+        _ => Err(invalid!("the variant holds no value")),
     })
 }
 
@@ -18,8 +24,10 @@ fn fake_param(attrs: &Attrs) -> Result<Kernel> {
 }
 
 pub const KERNELS: Kernels = &[
+    on_any("CompositeTensorVariantFromComponents", holding),
+    on_any("CompositeTensorVariantToComponents", contents),
     on_any("FakeParam", fake_param),
-    on_any("OptionalFromValue", |_| kernel(|inputs| Ok([Value::Tuple(inputs.0.into())]))),
+    on_any("OptionalFromValue", holding),
     on_any("OptionalGetValue", contents),
     on_any("OptionalHasValue", |_| {
         kernel(|inputs| Ok([booleans(&[], [matches!(inputs.value(0)?, Value::Tuple(_))])?]))

@@ -1,6 +1,7 @@
 //! Slicing, joining, repeating and padding.
 
 use super::prelude::*;
+use crate::list;
 use crate::sizes::{self, Step};
 
 /// A size of -1 reaches the end of its axis.
@@ -100,6 +101,9 @@ fn tile(inputs: Inputs) -> Result<[Tensor; 1]> {
 }
 
 fn pack(attrs: &Attrs) -> Result<Kernel> {
+    if attrs.result_dtype(0).is_err() {
+        return list::pack_variants(attrs);
+    }
     let axis = attrs.get("axis")?;
     kernel(move |inputs| {
         let dims = inputs.tensor(0)?.dims();
@@ -125,6 +129,9 @@ fn concat_v1(inputs: Inputs) -> Result<[Tensor; 1]> {
 }
 
 fn unpack(attrs: &Attrs) -> Result<Kernel> {
+    if attrs.result_count() > 0 && attrs.result_dtype(0).is_err() {
+        return list::unpack_variants(attrs);
+    }
     let (axis, count) = (attrs.get("axis")?, attrs.result_count() as i64);
     kernel(move |inputs| {
         let x = inputs.tensor(0)?;
@@ -195,7 +202,7 @@ pub const KERNELS: Kernels = &[
     host("Empty", empty).takes(gives_strings),
     host("Fill", |_| kernel(fill)),
     host("OnesLike", |_| kernel(ones_like)).takes(no_strings),
-    host("Pack", pack),
+    host("Pack", pack).takes(anything),
     host("Pad", |_| kernel(pad)),
     host("PadV2", |_| kernel(pad)),
     host("Slice", |_| kernel(slice)),
@@ -205,6 +212,6 @@ pub const KERNELS: Kernels = &[
     host("TensorStridedSliceUpdate", strided_update),
     host("Tile", |_| kernel(tile)),
     host("Transpose", |_| kernel(transpose)),
-    host("Unpack", unpack),
+    host("Unpack", unpack).takes(anything),
     host("ZerosLike", |_| kernel(|inputs| Ok([crate::list::zeros_like(inputs.value(0)?)?]))).takes(anything),
 ];

@@ -1,4 +1,4 @@
-//! The principal square root and logarithm of a matrix, from its complex Schur form.
+//! The eigenvalues, the principal square root and the logarithm of a matrix, from its complex Schur form.
 
 use std::ops::{Index, IndexMut};
 
@@ -144,17 +144,65 @@ fn logarithm(t: &Matrix) -> Option<Matrix> {
     Some(series.affine(2.0_f64.powi(halvings), 0.0))
 }
 
+fn side(x: &Tensor) -> Result<usize> {
+    room_for(x.count(), 8 * size_of::<Complex64>())?;
+    match *x.dims() {
+        [.., rows, columns] if rows == columns => Ok(rows as usize),
+        _ => Err(invalid!("the input is {}, expected square matrices", x.ty())),
+    }
+}
+
+/// The eigenvectors of an upper triangular matrix, as columns.
+fn eigenvectors(t: &Matrix) -> Matrix {
+    // It stands for the gap between equal eigenvalues.
+    let tiny = Complex64::from((f64::EPSILON * t.norm()).max(f64::MIN_POSITIVE.sqrt()));
+    let mut x = t.affine(0.0, 1.0);
+    for j in 0..t.size {
+        for i in (0..j).rev() {
+            let (known, gap): (Complex64, _) =
+                ((i + 1..=j).map(|k| t[[i, k]] * x[[k, j]]).sum(), t[[j, j]] - t[[i, i]]);
+            x[[i, j]] = known / if gap == Complex64::ZERO { tiny } else { gap };
+        }
+    }
+    x
+}
+
+/// Eigenvalues by rising magnitude, and eigenvectors of length one. For a real matrix, TensorFlow
+/// gives them in an order that only its own iteration decides, so that is refused.
+fn eigenvalues(attrs: &Attrs) -> Result<Kernel> {
+    let (dtype, with_vectors) = (attrs.result_dtype(0)?, attrs.get::<bool>("compute_v")?);
+    kernel(move |inputs| {
+        let x = inputs.tensor(0)?;
+        let (size, mut values, mut vectors) = (side(x)?, Vec::new(), Vec::new());
+        for elements in &x.scalars().map(Scalar::to_complex).chunks(size.saturating_mul(size).max(1)) {
+            let schur = Schur::of(Matrix { size, elements: elements.collect() });
+            let Schur { t, u } = schur.ok_or_else(|| invalid!("the eigenvalues do not converge"))?;
+            let order =
+                (0..size).sorted_by(|&a, &b| t[[a, a]].norm().total_cmp(&t[[b, b]].norm())).collect_vec();
+            values.extend(order.iter().map(|&k| t[[k, k]]));
+            if with_vectors {
+                let v = u.times(&eigenvectors(&t));
+                let lengths = (0..size)
+                    .map(|j| (0..size).fold(0.0, |sum, i| v[[i, j]].norm().hypot(sum)))
+                    .collect_vec();
+                vectors.extend(Matrix::from_fn(size, |i, j| v[[i, order[j]]] / lengths[order[j]]).elements);
+            }
+        }
+        let dims = x.dims();
+        Ok([
+            Tensor::from_scalars(TensorType::new(dtype, &dims[..dims.len() - 1]), values)?,
+            Tensor::from_scalars(TensorType::new(dtype, if with_vectors { dims } else { &[0] }), vectors)?,
+        ])
+    })
+}
+
 /// Gives NaN for a matrix that has no such function, or none that is real.
 fn apply(function: fn(&Matrix) -> Option<Matrix>) -> Result<Kernel> {
     /// Rounding leaves a real result with imaginary parts below this share of its norm.
     const NOISE: f64 = 1e-6;
     kernel(move |inputs| {
         let x = inputs.tensor(0)?;
-        let size = match *x.dims() {
-            [.., rows, columns] if rows == columns => rows as usize,
-            _ => return Err(invalid!("the input is {}, expected square matrices", x.ty())),
-        };
-        room_for(x.count(), 8 * size_of::<Complex64>())?;
+        let size = side(x)?;
         let one = |elements: Vec<Complex64>| {
             let Schur { t, u } = Schur::of(Matrix { size, elements })?;
             let result = u.times(&function(&t)?).times(&Matrix::from_fn(size, |i, j| u[[j, i]].conj()));
@@ -170,5 +218,8 @@ fn apply(function: fn(&Matrix) -> Option<Matrix>) -> Result<Kernel> {
     })
 }
 
-pub const KERNELS: Kernels =
-    &[host("MatrixLogarithm", |_| apply(logarithm)), host("MatrixSquareRoot", |_| apply(square_root))];
+pub const KERNELS: Kernels = &[
+    host("Eig", eigenvalues).takes(|types| types.all(DType::is_complex)),
+    host("MatrixLogarithm", |_| apply(logarithm)),
+    host("MatrixSquareRoot", |_| apply(square_root)),
+];

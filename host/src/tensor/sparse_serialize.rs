@@ -1,19 +1,19 @@
 //! Sparse tensors as three serialized tensors: the indices, the values and the shape.
 
-use tf2hlo_program::{Attribute, HostOp};
+use tf2hlo_program::HostOp;
 use tf2hlo_tensor::memory::Budget;
 
 use super::prelude::*;
 use super::sparse::{Indices, dense_count, matrix, sparse};
 
-/// SerializeTensor or ParseTensor, for tensors of one type.
+/// SerializeTensor or ParseTensor, with the type of its result.
 struct Codec(Kernel);
 
 impl Codec {
     fn new(op: &str, dtype: DType) -> Result<Self> {
         let prepare = crate::lookup(op).ok_or_else(|| invalid!("{op} has no kernel"))?;
-        let attrs = [("T".to_owned(), Attribute::Type(dtype))].into();
-        let op = HostOp { node: op.into(), op: op.into(), attrs, results: vec![Some(dtype)], cause: None };
+        let (attrs, results) = (Default::default(), vec![Some(dtype)]);
+        let op = HostOp { node: op.into(), op: op.into(), attrs, results, cause: None };
         prepare(&Attrs::new(&op)).map(Self)
     }
 
@@ -47,12 +47,8 @@ fn varint(number: usize) -> impl Iterator<Item = u8> {
     rests.map(|rest| rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7)
 }
 
-fn serializer(attrs: &Attrs) -> Result<Codec> {
-    Codec::new("SerializeTensor", attrs.get("T")?)
-}
-
-fn serialize(attrs: &Attrs) -> Result<Kernel> {
-    let codec = serializer(attrs)?;
+fn serialize(_: &Attrs) -> Result<Kernel> {
+    let codec = Codec::new("SerializeTensor", DType::String)?;
     kernel(move |inputs| {
         let parts = [inputs.ranked(0, 2)?, inputs.ranked(1, 1)?, inputs.ranked(2, 1)?];
         Ok([Tensor::from_strings(
@@ -63,8 +59,8 @@ fn serialize(attrs: &Attrs) -> Result<Kernel> {
 }
 
 /// Each position of the first axis becomes a sparse tensor of its own.
-fn serialize_rows(attrs: &Attrs) -> Result<Kernel> {
-    let codec = serializer(attrs)?;
+fn serialize_rows(_: &Attrs) -> Result<Kernel> {
+    let codec = Codec::new("SerializeTensor", DType::String)?;
     kernel(move |inputs| {
         let (indices, values, dims) = sparse(inputs, [0, 1, 2])?;
         ensure!(dims.len() > 1, "the shape is {dims:?}, expected at least two axes");

@@ -11,6 +11,7 @@ mod farmhash;
 mod format;
 mod hash;
 mod join;
+mod json_example;
 mod normalize;
 mod properties;
 mod re2;
@@ -23,6 +24,7 @@ mod wire;
 
 pub const FAMILIES: &[crate::Family] = &[
     ("tf.Example", example::KERNELS),
+    ("tf.Example", json_example::KERNELS),
     ("tf.SequenceExample", sequence::KERNELS),
     ("Tables", crate::table::KERNELS),
     ("Hashes", hash::KERNELS),

@@ -2,12 +2,72 @@
 
 use tf2hlo_tensor::{Shape, TensorType};
 
-use super::column::{Column, row_splits};
+use super::column::{Column, row_splits, scalar_string};
 use super::example::{Feature, pad_rows, result_types};
 use super::wire::{self, Reader, read_feature};
 use crate::prelude::*;
+use crate::tensor::prelude::booleans;
 
-pub const KERNELS: Kernels = &[host("ParseSequenceExampleV2", parse)];
+pub const KERNELS: Kernels = &[
+    host("ParseSequenceExample", parse_v1),
+    host("ParseSequenceExampleV2", |attrs| parse(attrs, result_types(attrs)?)),
+    host("ParseSingleSequenceExample", parse_single),
+];
+
+/// The inputs of the newest op, which has ragged features too. `keys` are the sparse and dense keys of the
+/// context, and then of the lists. Those among `optional` may be missing.
+fn newest_inputs(
+    examples: &Tensor,
+    keys: &[Vec<Vec<u8>>; 4],
+    optional: &[Vec<u8>],
+    defaults: &[Value],
+) -> Result<Vec<Value>> {
+    let flags = booleans(&[keys[3].len() as i64], keys[3].iter().map(|key| optional.contains(key)))?;
+    let (none, mut inputs) = (Vec::new(), vec![examples.clone().into()]);
+    for keys in [&none, &keys[0], &keys[1], &none, &keys[2], &keys[3], &none] {
+        inputs.push(Tensor::from_strings(&[keys.len() as i64], keys.clone())?.into());
+    }
+    Ok([&inputs, &[flags.into()][..], defaults].concat())
+}
+
+fn parse_v1(attrs: &Attrs) -> Result<Kernel> {
+    let [a, b, c, d] =
+        ["context_sparse_keys", "context_dense_keys", "feature_list_sparse_keys", "feature_list_dense_keys"]
+            .map(|name| attrs.get(name));
+    let keys = [a?, b?, c?, d?];
+    attrs.ignore(&["Ncontext_dense"]);
+    let optional: Vec<Vec<u8>> = attrs.get("feature_list_dense_missing_assumed_empty")?;
+    let newest = parse(attrs, result_types(attrs)?)?;
+    kernel(move |inputs| {
+        let defaults = inputs.0.get(2..).unwrap_or_default();
+        newest(Inputs(&newest_inputs(inputs.ranked(0, 1)?, &keys, &optional, defaults)?))
+    })
+}
+
+/// Each key is an input of its own, and the dense lists come without their lengths.
+fn parse_single(attrs: &Attrs) -> Result<Kernel> {
+    let count = |name| attrs.get::<usize>(name).unwrap_or(0);
+    let [sparse, dense, sparse_lists, dense_lists] =
+        ["Ncontext_sparse", "Ncontext_dense", "Nfeature_list_sparse", "Nfeature_list_dense"].map(count);
+    let types = result_types(attrs)?;
+    ensure!(
+        [sparse, dense, sparse_lists, dense_lists].iter().all(|&n| n <= types.len()),
+        "it has too few results"
+    );
+    let newest = parse(attrs, [&types[..], &vec![DType::I64; dense_lists]].concat())?;
+    kernel(move |inputs| {
+        let mut at = 2;
+        let [a, b, c, d] = [sparse, dense, sparse_lists, dense_lists].map(|count| {
+            at += count;
+            (at - count..at).map(|index| scalar_string(inputs, index).map(Vec::from)).try_collect()
+        });
+        let (keys, defaults) = ([a?, b?, c?, d?], inputs.0.get(at..at + dense).unwrap_or_default());
+        let mut results =
+            newest(Inputs(&newest_inputs(inputs.ranked(0, 0)?, &keys, inputs.strings(1)?, defaults)?))?;
+        results.truncate(types.len());
+        Ok(results)
+    })
+}
 
 fn fixed_shapes(attrs: &Attrs, name: &'static str) -> Result<Vec<Vec<i64>>> {
     let dims =
@@ -15,9 +75,9 @@ fn fixed_shapes(attrs: &Attrs, name: &'static str) -> Result<Vec<Vec<i64>>> {
     attrs.get::<Vec<Shape>>(name)?.iter().map(dims).collect()
 }
 
-fn parse(attrs: &Attrs) -> Result<Kernel> {
+fn parse(attrs: &Attrs, types: Vec<DType>) -> Result<Kernel> {
     let context_shapes = fixed_shapes(attrs, "context_dense_shapes")?;
-    let (step_shapes, types) = (fixed_shapes(attrs, "feature_list_dense_shapes")?, result_types(attrs)?);
+    let step_shapes = fixed_shapes(attrs, "feature_list_dense_shapes")?;
     kernel(move |inputs| {
         let (examples, batch) = (inputs.strings(0)?, inputs.tensor(0)?.dims());
         ensure!(batch.len() <= 1, "the examples have the shape {batch:?}, expected a scalar or a vector");

@@ -169,7 +169,7 @@ pub fn write_archive(file: impl Write + Seek, tensors: &Tensors) -> Result<(), F
     for (name, tensor) in tensors {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
-            .large_file(tensor.bytes().len() >= 1 << 31);
+            .large_file(tensor.bytes().len() + tensor.strings().len() * string_width(tensor) >= 1 << 31);
         archive.start_file(format!("{name}.npy"), options)?;
         write_array(&mut archive, tensor).map_err(|fault| format!("`{name}`: {fault}"))?;
     }
@@ -177,14 +177,26 @@ pub fn write_archive(file: impl Write + Seek, tensors: &Tensors) -> Result<(), F
     Ok(())
 }
 
+/// Strings are padded with zeros to the longest.
+fn string_width(tensor: &Tensor) -> usize {
+    tensor.strings().iter().map(Vec::len).max().unwrap_or(0).max(1)
+}
+
 pub fn write_array(mut file: impl Write, tensor: &Tensor) -> Result<(), Fault> {
-    let (_, name) = (TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()))
-        .ok_or("NumPy files cannot hold strings of any length; use .json")?;
+    if let Some(index) = tensor.strings().iter().position(|string| string.ends_with(&[0])) {
+        return Err(format!("string {index} ends in a zero byte, which NumPy would drop; use .json").into());
+    }
+    let width = string_width(tensor);
+    let number = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype());
+    let name = number.map_or_else(|| format!("|S{width}"), |(_, name)| (*name).to_owned());
     npyz::WriteOptions::new_header_only()
         .dtype(npyz::DType::Plain(name.parse()?))
         .shape(&tensor.dims().iter().map(|&d| d as u64).collect_vec())
         .writer(&mut file)
         .write_header_only()?;
+    for string in tensor.strings() {
+        file.write_all(&[string, &vec![0; width - string.len()][..]].concat())?;
+    }
     Ok(file.write_all(tensor.bytes())?)
 }
 

@@ -1,6 +1,7 @@
 """Sound, image files, serialized tensors, printing, and the ops on pixels that the host runs."""
 
 import gzip
+import io
 import struct
 import zlib
 
@@ -8,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from draw import ALL, INDICES, WIDE_FLOATS, generator
 from families.parse import jpeg_file, png_file
+from PIL import Image
 
 ops = tf.raw_ops
 
@@ -294,3 +296,17 @@ def isotonic_regression(d):
     ]
     dtype, result = d.choice(pairs)
     return ops.IsotonicRegression(input=d.input([*d.shape(0, 2), d.size(12)], dtype), output_dtype=result)
+
+
+@generator
+def webp(d):
+    shape = [d.between(1, 40), d.between(1, 40), d.choice([3, 3, 4])]
+    pixels = np.indices(shape).sum(0) * d.between(1, 6) + d.rng.normal(0, d.choice([0, 10, 200]), shape)
+    file = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(
+        file, "webp", lossless=d.chance(0.3), quality=d.between(5, 100)
+    )
+    contents, channels = d.feed(file.getvalue()), d.choice([0, 0, 0, 3, 4])
+    if d.chance():
+        return ops.DecodeImage(contents=contents, channels=channels, expand_animations=d.chance())
+    return d.choice([ops.DecodeWebP, ops.DecodeWebP, ops.DecodeJpeg])(contents=contents, channels=channels)

@@ -1,5 +1,6 @@
 """Parsing tf.Example, and decoding images."""
 
+import json
 import struct
 import zlib
 
@@ -150,6 +151,51 @@ def sequence_example(d):
         # TensorFlow leaves these uninitialized.
         return results._replace(context_ragged_row_splits=[], feature_list_ragged_outer_splits=[])
     return results
+
+
+@generator
+def sequence_example_v1(d):
+    context, lists = (Features(d, ragged=False, padded=False) for _ in range(2))
+
+    def example():
+        steps = [(key, [lists.value(key) for _ in range(d.between(0, 3))]) for key in lists.types()]
+        first = entries(1, [(key, context.value(key)) for key in context.types() if d.chance(0.9)])
+        listed = [(key, b"".join(field(1, step) for step in own)) for key, own in steps if d.chance(0.9)]
+        return first + entries(2, listed)
+
+    how = {"debug_name": keys([]), "context_dense_defaults": context.defaults()}
+    for name, features in {"context": context, "feature_list": lists}.items():
+        how |= {f"{name}_sparse_keys": list(features.sparse), f"{name}_dense_keys": list(features.dense)}
+        how[f"{name}_sparse_types"] = list(features.sparse.values())
+        how[f"{name}_dense_shapes"] = features.dense_shapes()
+    how["feature_list_dense_types"] = list(lists.dense.values())
+    how["feature_list_dense_missing_assumed_empty"] = [key for key in lists.dense if d.chance(0.8)]
+    if d.chance():
+        return ops.ParseSingleSequenceExample(serialized=d.feed(example()), **how | {"debug_name": ""})
+    how |= {"Ncontext_sparse": len(context.sparse), "Ncontext_dense": len(context.dense)}
+    how |= {"Nfeature_list_sparse": len(lists.sparse), "Nfeature_list_dense": len(lists.dense)}
+    return ops.ParseSequenceExample(serialized=examples(d, example, scalar=False), **how)
+
+
+@generator
+def json_example(d):
+    choices = {
+        "bytesList": ["", "YQ==", "YQ", "+/8=", "-_8"],
+        "float_list": [1.5, -2, "0.1", 1e-50, "NaN", "-Infinity", 2**60],
+        "int64List": [0, -3, "7", 1e2, str(2**63 - 1), 2**53 + 1],
+    }
+
+    def feature():
+        kind = d.choice(list(choices))
+        values = [d.choice(choices[kind]) for _ in range(d.between(0, 3))]
+        wrong = [d.choice([1.5, "!", 1e300, True, 2**60, 2**63, 1e17])] if d.chance(0.05) else []
+        return d.choice([{kind: {"value": values + wrong}}] * 9 + [{}, {kind: {}}, {kind: None}])
+
+    def example():
+        features = {"features": {"feature": {key: feature() for key in "béa" if d.chance(0.7)}}}
+        return json.dumps(d.choice([features] * 20 + [{}, {"other": 1}])).encode()
+
+    return ops.DecodeJSONExample(json_examples=examples(d, example))
 
 
 def jpeg_file(d, height, width):

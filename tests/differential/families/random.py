@@ -41,7 +41,9 @@ def key(d):
 def on_generator(d, use):
     """What `use` gives for a generator's variable, and the state that it leaves."""
     handle = ops.VarHandleOp(dtype=tf.int64, shape=[3], shared_name="state")
-    with tf.control_dependencies([ops.AssignVariableOp(resource=handle, value=words(d, 3, tf.int64))]):
+    # A copy, since the binomial op would write into the array that was fed.
+    state = ops.DeepCopy(x=words(d, 3, tf.int64))
+    with tf.control_dependencies([ops.AssignVariableOp(resource=handle, value=state)]):
         results = use(handle)
     with tf.control_dependencies(results):
         return [*filter(tf.is_tensor, results), ops.ReadVariableOp(resource=handle, dtype=tf.int64)]

@@ -56,3 +56,14 @@ def count_up_to(d: Draw) -> Any:
         before = raw.ResourceCountUpTo(resource=handle, limit=limit, T=dtype)
     with tf.control_dependencies([before]):
         return before, raw.ReadVariableOp(resource=handle, dtype=dtype)
+
+
+@generator
+def eig(d: Draw) -> Any:
+    """The phase of a vector is open, so it is not compared."""
+    dtype, size = d.choice(COMPLEX), d.size()
+    x = d.input([*d.shape(0, 1), size, size], dtype, special=False)
+    values, vectors = tf.linalg.eig(x)
+    residual = x @ vectors - vectors * values[..., None, :]
+    lengths = tf.reduce_sum(tf.abs(vectors) ** 2, -2)
+    return values, tf.linalg.eigvals(x), residual, lengths

@@ -46,7 +46,7 @@ fn gets_next(op: Operation) -> bool {
 }
 
 fn refuse(node: Operation, why: &str) -> Error {
-    let op = node.name().trim_start_matches("tf.").to_owned();
+    let op = node.shown_name();
     let refusal = Refusal { node: node.location().to_string(), op, error: unsupported!("{why}") };
     Error::Nodes { scope: "a dataset".to_owned(), refusals: vec![refusal] }
 }

@@ -4,10 +4,7 @@ use itertools::Itertools;
 use tf2hlo_tensor::{DType, Tensor};
 
 use crate::error::Result;
-use crate::ir::{Attr, Cursor, Element, NewOp, Operation, Type, Value};
-
-/// The attribute with the op of the user's node, for messages to show.
-const MADE_FOR: &str = "_made_for";
+use crate::ir::{Attr, Cursor, Element, MADE_FOR, NewOp, Operation, Type, Value};
 
 /// Puts ops at one place, in the name of one of the user's nodes.
 #[derive(Clone, Copy)]
@@ -36,7 +33,7 @@ fn like(value: Value) -> Type {
 impl<'c> Writer<'c> {
     fn create(self, new: NewOp<'_, 'c>) -> Vec<Value<'c>> {
         let op = self.node.context().create(self.at, self.node.location(), new);
-        op.set_attr(MADE_FOR, &Attr::string(self.node.name().trim_start_matches("tf.")));
+        op.set_attr(MADE_FOR, &Attr::string(&self.node.shown_name()));
         op.results()
     }
 

@@ -67,7 +67,7 @@ fn readable(op: &Op) -> Result<Table> {
 
 fn check_initialized(op: &Op, keys: &Tensor) -> Lowered {
     let is_initialized = keys.count() > 0 || op.handle_facts(0).mutable_table;
-    op.check(op.b.scalar(DType::Bool, is_initialized), "the table is not initialized")
+    op.require(is_initialized, "the table is not initialized")
 }
 
 fn empty(dtype: DType) -> Result<Tensor> {
@@ -206,6 +206,7 @@ fn export(op: &Op) -> Lowered {
 }
 
 pub const RULES: Rules = &[
+    rule("AnonymousHashTable", handle).handle(),
     rule("HashTable", handle).handle(),
     rule("HashTableV2", handle).handle(),
     rule("InitializeTable", import).fills_table(),

@@ -123,7 +123,7 @@ fn shrink_range(op: &Op) -> Lowered {
 }
 
 /// The inputs are the axis, the tensors, their minimums and their maximums. The result's range holds
-/// zero and all of theirs.
+/// zero and all of theirs, and for a signed type is symmetric.
 fn concat(op: &Op) -> Lowered {
     let (count, first, axis) = (op.input_count() / 3, op.input(1)?, op.int(0)?);
     ensure!(axis >= 0, "`concat_dim` is {axis}, and must not be negative");
@@ -133,7 +133,10 @@ fn concat(op: &Op) -> Lowered {
     let zero = op.b.scalar(DType::F32, 0);
     let min = ranges.iter().fold(zero, |min, range| min.at_most(range.min));
     let max = ranges.iter().fold(zero.constant_like(f32::MIN), |max, range| max.at_least(range.max));
-    let to = Range { min, max, dtype: first.dtype() };
+    let to = match first.dtype() {
+        DType::U8 => Range { min, max, dtype: DType::U8 },
+        signed => Range::symmetric(min.abs().at_least(max.abs()), signed),
+    };
     let moved = parts.iter().zip(ranges).map(|(&part, from)| {
         (from.min.eq(to.min) & from.max.eq(to.max)).select(part, to.quantize(from.dequantize(part)))
     });
