@@ -10,7 +10,7 @@ use crate::prelude::*;
 
 fn run(op: &str, attrs: &[(&str, Attribute)], results: &[DType], inputs: &[Tensor]) -> Result<Tensor> {
     let op = HostOp {
-        cause: None,
+        ..HostOp::default()
         node: op.into(),
         op: op.into(),
         attrs: attrs.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tf2hlo_tensor::{DType, Shape};
 
 /// What a host kernel is made from.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostOp {
     pub node: String,
     /// TensorFlow's name for the op, such as `StringLower`.
@@ -17,6 +17,16 @@ pub struct HostOp {
     pub results: Vec<Option<DType>>,
     /// Why it cannot run on a device, if it is not on the host merely to save a cluster.
     pub cause: Option<String>,
+    /// The op of the user's node, if a pass made this one for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made_for: Option<String>,
+}
+
+impl HostOp {
+    /// The op as a message names it.
+    pub fn shown_name(&self) -> &str {
+        self.made_for.as_deref().unwrap_or(&self.op)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

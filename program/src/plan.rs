@@ -162,7 +162,9 @@ impl Plan {
             let (line, bodies) = match &run[0].action {
                 Action::Op(_) => {
                     let cause = run.iter().find_map(|step| match &step.action {
-                        Action::Op(op) => Some(format!("; `{}` ({}) {}", op.node, op.op, op.cause.as_ref()?)),
+                        Action::Op(op) => {
+                            Some(format!("; `{}` ({}) {}", op.node, op.shown_name(), op.cause.as_ref()?))
+                        }
                         _ => None,
                     });
                     (format!("host: {}{}", count(run.len()), cause.unwrap_or_default()), Vec::new())

@@ -74,6 +74,9 @@ fn only_a_loop_without_a_bound_on_its_sizes_leaves_the_device() {
         tf2hlo(&[&"inspect", &bundle]).succeeds().matches("host: the loop").count()
     };
     assert_eq!([loops_on_host("decoded"), loops_on_host("stopped")], [1, 0]);
+    let shown = tf2hlo(&[&"inspect", &path("model")]).succeeds();
+    assert_eq!(shown.matches("host: the loop").count(), 1, "{shown}");
+    assert!(shown.contains("(TensorListStack) has a size") && !shown.contains("ToBool"), "{shown}");
 }
 
 #[test]

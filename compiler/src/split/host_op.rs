@@ -25,6 +25,7 @@ pub fn host_op(op: Operation, need: Option<Need>) -> Result<HostOp> {
         op: name.to_owned(),
         attrs: attrs.filter_map(|(name, attr)| Some((name, attribute(attr)?))).collect(),
         results: legalize::dtypes(op.results()),
+        made_for: Some(op.shown_name()).filter(|shown| shown != name),
         cause: need.map(|need| need.explain().to_owned()),
     };
     let attrs = Attrs::new(&host_op);

@@ -3,7 +3,7 @@
 use tf2hlo_tensor::{DType, Tensor};
 
 use crate::error::Result;
-use crate::ir::{Attr, Block, Cursor, Element, NewOp, Operation, Type, Value, WHOLE_BUFFER};
+use crate::ir::{Attr, Block, Cursor, Element, MADE_FOR, NewOp, Operation, Type, Value, WHOLE_BUFFER};
 use crate::rules::OPS;
 
 /// An op with this attribute runs on the host, or if it has no kernel, at the start of a cluster.
@@ -46,7 +46,9 @@ fn stack_whole_buffer<'c>(stack: Operation<'c>) -> Result<()> {
     };
     let make = |name, operands: &[Value<'c>], attrs: &[(&str, Attr)], ty: &Type| {
         let new = NewOp { name, operands, attrs, results: std::slice::from_ref(ty), ..NewOp::default() };
-        stack.context().create(at, stack.location(), new).results()[0]
+        let made = stack.context().create(at, stack.location(), new);
+        made.set_attr(MADE_FOR, &Attr::string(&stack.shown_name()));
+        made.results()[0]
     };
     let vector = |number: i32| -> Result<_> {
         Ok(make("tf.Const", &[], &[("value", Attr::Dense(Tensor::new(&[1], &[number])?))], &integers))

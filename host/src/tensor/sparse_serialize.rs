@@ -12,8 +12,7 @@ struct Codec(Kernel);
 impl Codec {
     fn new(op: &str, dtype: DType) -> Result<Self> {
         let prepare = crate::lookup(op).ok_or_else(|| invalid!("{op} has no kernel"))?;
-        let (attrs, results) = (Default::default(), vec![Some(dtype)]);
-        let op = HostOp { node: op.into(), op: op.into(), attrs, results, cause: None };
+        let op = HostOp { op: op.into(), results: vec![Some(dtype)], ..HostOp::default() };
         prepare(&Attrs::new(&op)).map(Self)
     }
 

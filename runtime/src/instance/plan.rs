@@ -36,7 +36,7 @@ fn damaged() -> Error {
 }
 
 fn failure(op: &HostOp, message: impl ToString) -> Error {
-    Error::Check { node: op.node.clone(), op: op.op.clone(), message: message.to_string() }
+    Error::Check { node: op.node.clone(), op: op.shown_name().to_owned(), message: message.to_string() }
 }
 
 impl Launcher {
