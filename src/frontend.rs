@@ -73,7 +73,10 @@ pub fn lower(source: &Source, mut request: Request, wanted: &Wanted, seen: &Seen
     if wanted.fit != Fit::Exact {
         let mut seen = seen.lock();
         seen.add(&wanted.inputs);
-        let Some(open) = seen.open(wanted.fit == Fit::Roomy).filter(|_| may_pad) else { return Ok(None) };
+        let in_loop = wanted.cluster.as_ref().is_some_and(|(plan, _)| plan.has_loop());
+        let Some(open) = seen.open(wanted.fit == Fit::Roomy, in_loop).filter(|_| may_pad) else {
+            return Ok(None);
+        };
         request.open = Some(open);
     }
     let program = source.lower(&request)?;

@@ -14,6 +14,8 @@ const MAX_ELEMENTS: usize = 8;
 /// Capacities for all the calls so far are used only while they multiply to at most this many times
 /// those of the largest single call. A large batch and a long text need not fit in memory together.
 const MAX_GROWTH: f64 = 4.0;
+/// The least capacity for a size that grows with each iteration.
+const LEAST_IN_LOOP: i64 = 64;
 
 /// For each input, its sizes, and its elements if it may be a shape.
 type Call = IndexMap<String, [Vec<i64>; 2]>;
@@ -96,16 +98,25 @@ impl SizesSeen {
         (!histories.is_empty()).then_some((region, histories))
     }
 
-    /// Open sizes for the latest call. If `is_roomy`, the capacities hold the earlier calls too.
-    pub fn open(&self, is_roomy: bool) -> Option<Open> {
+    /// Open sizes for the latest call. If `is_roomy`, the capacities hold the earlier calls too, and
+    /// `in_loop` the later iterations of a size that keeps growing.
+    pub fn open(&self, is_roomy: bool, in_loop: bool) -> Option<Open> {
         let (mut region, histories) = self.changing()?;
         let in_call = |call: usize| histories.iter().map(|history| capacity_for(history[call])).collect_vec();
         let volume = |capacities: &[i64]| capacities.iter().map(|&capacity| capacity as f64).product::<f64>();
         let (count, all) =
             (histories[0].len(), region.symbols.iter().map(|it| capacity_for(it.range[1])).collect_vec());
         let largest = (0..count).map(|call| volume(&in_call(call))).fold(0.0, f64::max);
-        let capacities =
+        let mut capacities =
             if is_roomy && volume(&all) <= MAX_GROWTH * largest { all } else { in_call(count - 1) };
+        for (capacity, history) in capacities.iter_mut().zip(&histories).filter(|_| is_roomy && in_loop) {
+            if let [.., a, b, c] = history[..]
+                && a < b
+                && b < c
+            {
+                *capacity = capacity_for((2 * c).max(LEAST_IN_LOOP)).max(*capacity);
+            }
+        }
         let sample = histories.iter().map(|history| history[count - 1]).collect_vec();
         for ((symbol, &capacity), &value) in region.symbols.iter_mut().zip(&capacities).zip(&sample) {
             symbol.range = [value.min(1), capacity];

@@ -9,7 +9,7 @@ use crate::builder::Builder;
 use crate::error::Result;
 use crate::import::Imported;
 use crate::ir::{Attr, Block, Cursor, Function, Module, NewOp, Operation, Value};
-use crate::ir::{MAIN, WEIGHT, hlo::Opcode};
+use crate::ir::{MAIN, WEIGHT, hlo::Hlo, hlo::Opcode};
 use crate::legalize::{Contents, Draft};
 use crate::mesh::Placed;
 use crate::{hlo, resources};
@@ -128,9 +128,18 @@ pub fn program<'c>(
 }
 
 fn needs(body: Block) -> Needs {
+    /// One core gets through so many elements in the time that handing some to another takes.
+    const SMALL: usize = 1 << 15;
+    let is_small =
+        |value: Value| value.tensor_type().is_none_or(|ty| ty.count().is_ok_and(|count| count <= SMALL));
     let (ops, kernel) = (body.walk(), Some(Attr::string(tf2hlo_kernels::TARGET)));
     let mut values = ops.iter().flat_map(|op| op.results()).chain(body.arguments());
+    let reads_all = |op: &&Operation| {
+        !matches!(op.view(), Hlo::Gather { .. } | Hlo::DynamicSlice { .. } | Hlo::Kernel { .. })
+    };
+    let read = ops.iter().filter(reads_all).flat_map(|op| op.operands());
     Needs {
+        one_thread: read.chain(ops.iter().flat_map(|op| op.results())).all(is_small),
         kernels: ops.iter().any(|op| op.attr("call_target_name") == kernel),
         f64: values.any(|value| matches!(value.ty().dtype(), Some(DType::F64 | DType::C128))),
     }

@@ -10,11 +10,11 @@ use crate::prelude::*;
 
 fn run(op: &str, attrs: &[(&str, Attribute)], results: &[DType], inputs: &[Tensor]) -> Result<Tensor> {
     let op = HostOp {
-        ..HostOp::default()
         node: op.into(),
         op: op.into(),
         attrs: attrs.iter().map(|(name, value)| (name.to_string(), value.clone())).collect(),
         results: results.iter().copied().map(Some).collect(),
+        ..HostOp::default()
     };
     let kernel = crate::lookup(&op.op).unwrap()(&Attrs::new(&op))?;
     let results = kernel(Inputs(&inputs.iter().cloned().map(Value::from).collect_vec()))?;

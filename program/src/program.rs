@@ -56,13 +56,16 @@ pub enum Language {
     Hlo,
 }
 
-/// What a program asks of a device that not every device has.
+/// What a program asks of a device, and of its compiler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
     /// It calls `tf2hlo-kernels`.
     pub kernels: bool,
     /// It computes in f64 or complex128.
     pub f64: bool,
+    /// All its tensors are so small that no op gains from several threads.
+    #[serde(default)]
+    pub one_thread: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -31,6 +31,11 @@ pub const FLAGS: &[(&str, Flag)] = &[
     ("xla_disable_hlo_passes", Flag::Text("constant_folding")),
 ];
 
+/// In place of the last of those. XLA would share ops of a few thousand elements among its threads, and
+/// waking them takes longer than such an op.
+pub const ON_ONE_THREAD: (&str, Flag) =
+    ("xla_disable_hlo_passes", Flag::Text("constant_folding,cpu-parallel-task-assigner"));
+
 macro_rules! detected {
     ($detect:ident: $($feature:tt)*) => {
         [$(($feature, std::arch::$detect!($feature))),*]

@@ -91,6 +91,14 @@ impl Platform {
         self.compile_options_for(&[], 1)
     }
 
+    /// The same for a program whose tensors are all small.
+    pub fn compile_options_for_small(self) -> Vec<u8> {
+        match self {
+            Self::Cpu => options::encode(&[], 1, &[cpu::FLAGS, &[cpu::ON_ONE_THREAD]].concat()),
+            _ => self.compile_options(),
+        }
+    }
+
     /// The same for the devices with these ids: the partitions of the first replica, and so on.
     pub fn compile_options_for(self, devices: &[i64], partitions: usize) -> Vec<u8> {
         let mut flags = match self {

@@ -47,7 +47,8 @@ fn the_model_gives_tensorflows_answers() {
 #[test]
 fn other_data_compile_nothing() {
     let model = load(&path("model"));
-    check(&model, "decoded");
+    // For each of the two clusters: the first size, the second, and room for all the others.
+    assert_eq!(count_waits(|| check(&model, "decoded")), 6);
     for first in 0..9 {
         let prompt = [("prompt".to_owned(), Tensor::new(&[3], &[first, 2, 6]).unwrap())].into();
         assert_eq!(count_waits(|| drop(model.run(Some("decoded"), &prompt).unwrap())), 0);

@@ -55,6 +55,7 @@ pub fn read(reader: &Reader) -> Result<Bundle, String> {
         let mut program = stored.program.map_tensors(|stored| read_tensor(reader, stored))?;
         program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
         program.needs = stored.needs.unwrap_or_else(|| Needs {
+            one_thread: false,
             kernels: program.stablehlo.contains(tf2hlo_kernels::TARGET),
             f64: program.stablehlo.contains("f64>"),
         });

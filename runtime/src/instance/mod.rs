@@ -280,7 +280,8 @@ impl<C: Compiler> Instance<C> {
             }
         };
         let Some(background) = &self.background else { return Ok(outputs) };
-        programs.count_call(&slot, inputs, start.elapsed(), |fit| {
+        let in_loop = cluster.is_some_and(|(plan, _)| plan.has_loop());
+        programs.count_call(&slot, inputs, start.elapsed(), in_loop, |fit| {
             let wanted = wanted(fit);
             // If this fails, calls go on with the program that they have.
             background.start(move |this| {

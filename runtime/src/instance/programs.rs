@@ -166,12 +166,26 @@ impl Programs {
 
     /// Counts a call that has ended. `start` is asked to begin compiling a program that would suit such
     /// calls better, once that is worth it, and says whether it has.
-    pub fn count_call(&self, slot: &Slot, inputs: &Tensors, took: Duration, start: impl FnOnce(Fit) -> bool) {
+    pub fn count_call(
+        &self,
+        slot: &Slot,
+        inputs: &Tensors,
+        took: Duration,
+        in_loop: bool,
+        start: impl FnOnce(Fit) -> bool,
+    ) {
         // Replicas keep their room for rows however often the sizes come.
         let program = Some(&slot.entry.program).filter(|program| program.devices() == 1);
         if let Some((open, cost)) = program.and_then(|program| program.open.as_ref()).zip(slot.cost) {
             let compiled = &mut *self.compiled.lock();
-            compiled.waste.count(&open.region, inputs, compiled.calls, took.div_duration_f64(cost), start);
+            compiled.waste.count(
+                &open.region,
+                inputs,
+                compiled.calls,
+                took.div_duration_f64(cost),
+                in_loop,
+                start,
+            );
         }
     }
 }

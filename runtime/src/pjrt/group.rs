@@ -41,9 +41,17 @@ impl Group {
     }
 
     fn options(&self, program: &Program) -> Result<Vec<u8>> {
-        let Some(mesh) = &program.mesh else { return Ok(self.client.platform.compile_options()) };
+        let platform = self.client.platform;
+        let Some(mesh) = &program.mesh else {
+            let is_small = program.needs.one_thread;
+            return Ok(if is_small {
+                platform.compile_options_for_small()
+            } else {
+                platform.compile_options()
+            });
+        };
         let ids: Vec<_> = self.devices.iter().map(|&device| self.client.id(device)).try_collect()?;
-        Ok(self.client.platform.compile_options_for(&ids, mesh.partitions))
+        Ok(platform.compile_options_for(&ids, mesh.partitions))
     }
 
     fn assigned(&self, executable: Executable) -> Result<Object> {
