@@ -1,7 +1,7 @@
 //! Which sizes to leave open, judging by the calls that have been seen.
 
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use tf2hlo_compiler::Open;
 use tf2hlo_program::{Expr, Program, Region, Symbol, capacity_for};
 
@@ -26,6 +26,8 @@ pub struct SizesSeen {
     calls: Vec<Call>,
     /// The inputs whose values some program was specialized on.
     settings: Vec<String>,
+    /// The capacity of each symbol that has been growing in a loop, by its name.
+    room_to_grow: IndexMap<String, i64>,
     keeps_all: bool,
 }
 
@@ -100,7 +102,7 @@ impl SizesSeen {
 
     /// Open sizes for the latest call. If `is_roomy`, the capacities hold the earlier calls too, and
     /// `in_loop` the later iterations of a size that keeps growing.
-    pub fn open(&self, is_roomy: bool, in_loop: bool) -> Option<Open> {
+    pub fn open(&mut self, is_roomy: bool, in_loop: bool) -> Option<Open> {
         let (mut region, histories) = self.changing()?;
         let in_call = |call: usize| histories.iter().map(|history| capacity_for(history[call])).collect_vec();
         let volume = |capacities: &[i64]| capacities.iter().map(|&capacity| capacity as f64).product::<f64>();
@@ -109,13 +111,16 @@ impl SizesSeen {
         let largest = (0..count).map(|call| volume(&in_call(call))).fold(0.0, f64::max);
         let mut capacities =
             if is_roomy && volume(&all) <= MAX_GROWTH * largest { all } else { in_call(count - 1) };
-        for (capacity, history) in capacities.iter_mut().zip(&histories).filter(|_| is_roomy && in_loop) {
+        let symbols = izip!(&region.symbols, &mut capacities, &histories).filter(|_| is_roomy && in_loop);
+        for (symbol, capacity, history) in symbols {
+            let room = self.room_to_grow.entry(symbol.name.clone()).or_default();
             if let [.., a, b, c] = history[..]
                 && a < b
                 && b < c
             {
-                *capacity = capacity_for((2 * c).max(LEAST_IN_LOOP)).max(*capacity);
+                *room = capacity_for((2 * c).max(LEAST_IN_LOOP)).max(*room);
             }
+            *capacity = (*room).max(*capacity);
         }
         let sample = histories.iter().map(|history| history[count - 1]).collect_vec();
         for ((symbol, &capacity), &value) in region.symbols.iter_mut().zip(&capacities).zip(&sample) {

@@ -11,8 +11,8 @@ use super::{Fed, entries, resealed};
 /// The files that a model is given as a string, each with the generators of
 /// `tests/differential/families/` whose graphs read it.
 pub const DECODED: [(&str, &str); 5] = [
-    ("example.pb", "parse/example_v1 parse/example_v2 parse/sequence_example"),
-    ("image", "parse/jpeg parse/png parse/any_image media/gif media/bmp media/mixed_formats"),
+    ("example.pb", "parse/example_v1 parse/example_v2 parse/sequence_example parse/json_example"),
+    ("image", "parse/jpeg parse/png parse/any_image media/gif media/bmp media/mixed_formats media/webp"),
     ("sound.wav", "media/decode_wav"),
     ("tensor.pb", "media/parse_tensor"),
     ("compressed", "media/decode_compressed"),
