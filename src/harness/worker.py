@@ -4,6 +4,7 @@ A message in either direction is a line of JSON, followed by the bytes of the te
 A request either loads a model with its inputs, or calls the model that was loaded last.
 """
 
+import importlib.util
 import itertools
 import json
 import os
@@ -22,6 +23,7 @@ from google.protobuf import text_format  # noqa: E402
 from tensorflow.core.framework import variable_pb2  # noqa: E402
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2  # noqa: E402
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph  # noqa: E402
+from tensorflow.python.framework import op_def_registry  # noqa: E402
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled  # noqa: E402
 
 v1 = tf.compat.v1
@@ -262,6 +264,15 @@ def tensor(name: str) -> str:
     return name if ":" in name else f"{name}:0"
 
 
+def register_text_ops(graph: Any) -> None:
+    """TensorFlow knows the ops of its text package only once that is imported, which takes seconds."""
+    functions = graph.library.function
+    ops = {node.op for nodes in [graph.node, *(it.node_def for it in functions)] for node in nodes}
+    ops -= {it.signature.name for it in functions}
+    if not all(map(op_def_registry.get, ops)) and importlib.util.find_spec("tensorflow_text"):
+        importlib.import_module("tensorflow_text")
+
+
 def load(request: dict[str, Any], inputs: dict[str, Any]) -> tuple[Any, dict[str, str], dict[str, Any]]:
     """A session, with its fetches and feeds."""
     file = model_file(Path(request["path"]))
@@ -282,6 +293,7 @@ def load(request: dict[str, Any], inputs: dict[str, Any]) -> tuple[Any, dict[str
         placeholders = {name: tensor(name) for name in inputs}
         fetches = {name: tensor(name) for name in request["outputs"]}
 
+    register_text_ops(meta.graph_def)
     config = v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
     with tf.Graph().as_default():
         if request["inner"] is not None:
