@@ -14,6 +14,7 @@ mod bundling;
 #[doc(hidden)]
 pub mod cli;
 mod cluster_inputs;
+mod export;
 mod frontend;
 mod harness;
 mod loaded;
@@ -22,6 +23,7 @@ mod padding_test;
 mod ranges;
 mod sizes_seen;
 
+pub use export::{to_vhlo, write_with_weights};
 pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};

@@ -12,7 +12,7 @@ use crate::ir::{Attr, Block, Cursor, Function, Module, NewOp, Operation, Value};
 use crate::ir::{MAIN, WEIGHT, hlo::Hlo, hlo::Opcode};
 use crate::legalize::{Contents, Draft};
 use crate::mesh::Placed;
-use crate::{hlo, resources};
+use crate::{hlo, resources, vhlo};
 
 /// A point in the pipeline at which the module can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,9 +113,15 @@ pub fn program<'c>(
     let mesh = placed.map(|placed| placed.finish(module));
     module.verify()?;
 
+    let is_for_plugin = stage == Stage::StableHlo && purpose == Purpose::Run;
     let types = results.iter().filter_map(|result| result.tensor_type().cloned());
     Ok(Program {
-        stablehlo: if stage == Stage::Hlo { hlo::print(main)? } else { module.print(false)? },
+        stablehlo: if stage == Stage::Hlo {
+            hlo::print(main)?
+        } else {
+            module.print(purpose != Purpose::Run)?
+        },
+        vhlo: if is_for_plugin { vhlo::write(module, vhlo::OLDEST)?.into() } else { Default::default() },
         language: if stage == Stage::Hlo { Language::Hlo } else { Language::StableHlo },
         needs: needs(body),
         arguments,
@@ -138,7 +144,11 @@ fn needs(body: Block) -> Needs {
         !matches!(op.view(), Hlo::Gather { .. } | Hlo::DynamicSlice { .. } | Hlo::Kernel { .. })
     };
     let read = ops.iter().filter(reads_all).flat_map(|op| op.operands());
+    let convolved =
+        ops.iter().filter(|op| op.is(Opcode::Convolution)).flat_map(|op| op.results()).collect_vec();
     Needs {
+        convolves: !convolved.is_empty(),
+        convolves_unusually: convolved.iter().any(|value| !value.ty().dtype().is_some_and(DType::is_float)),
         one_thread: read.chain(ops.iter().flat_map(|op| op.results())).all(is_small),
         kernels: ops.iter().any(|op| op.attr("call_target_name") == kernel),
         f64: values.any(|value| matches!(value.ty().dtype(), Some(DType::F64 | DType::C128))),

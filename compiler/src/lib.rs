@@ -39,6 +39,7 @@ mod spread;
 mod summary;
 mod survey;
 mod trial;
+mod vhlo;
 
 pub use domains::{Domain, Feature};
 pub use emit::Stage;
@@ -57,3 +58,8 @@ pub use run_passes::{pass_names, run_passes};
 pub use summary::Summary;
 #[doc(hidden)]
 pub use trial::Verdict;
+
+/// Portable bytecode for the StableHLO text of [`Model::emit`]. By default it is for the oldest version.
+pub fn to_vhlo(stablehlo: &str, version: Option<&str>) -> Result<Vec<u8>, Error> {
+    vhlo::of_text(stablehlo, "StableHLO", version.map_or(Ok(vhlo::OLDEST), str::parse)?)
+}

@@ -40,6 +40,8 @@ pub struct Request {
     pub target: Option<Target>,
     /// Leave out the run-time checks.
     pub unchecked: bool,
+    /// Call none of the CPU's kernels, so that a bundle for the CPU also runs on any other device.
+    pub portable: bool,
     /// Splits the batch over this many devices. Zero means one.
     pub replicas: usize,
     /// Shards the weights, and what XlaSharding annotates, over this many devices. Zero means one.
@@ -199,7 +201,7 @@ impl Model {
             let open = job.open.map(|open| pad(b, open, &draft.outcomes)).transpose()?;
             if stage != Stage::Chlo {
                 let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
-                tuning.call_kernels &= request.kernels && !spread.is_partitioned(&draft);
+                tuning.call_kernels &= request.kernels && !request.portable && !spread.is_partitioned(&draft);
                 optimize::run(b, (!request.unoptimized).then_some(tuning))?;
             } else {
                 optimize::write_masks(b)?;

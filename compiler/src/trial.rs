@@ -62,6 +62,10 @@ impl Model {
 /// The nodes that a trial refused, but for those that TensorFlow would refuse too.
 pub fn refused_nodes(outcome: Result<bool>) -> Vec<split::Node> {
     let Err(Error::Nodes { refusals, .. }) = outcome else { return Vec::new() };
+    // That limit holds for the host too.
+    if refusals.iter().any(|it| it.error.to_string() == legalize::too_deep().to_string()) {
+        return Vec::new();
+    }
     let own = refusals.into_iter().filter(|it| !matches!(it.error, Error::Invalid(_)));
     own.map(|it| (it.node, it.op)).collect()
 }

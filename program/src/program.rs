@@ -1,5 +1,7 @@
 //! A signature compiled for one set of input shapes.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tf2hlo_tensor::{Tensor, TensorType, Tensors};
 
@@ -15,6 +17,10 @@ pub struct Program<T = Tensor> {
     /// A module whose entry is `main`. A bundle keeps it apart from the manifest.
     #[serde(skip)]
     pub stablehlo: String,
+    /// The same module as portable bytecode, which is what a plugin is given. Bundles of formats 1 and 2 have none.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub vhlo: Arc<[u8]>,
     /// What the text is written in. A bundle holds only StableHLO.
     #[doc(hidden)]
     #[serde(skip)]
@@ -66,6 +72,11 @@ pub struct Needs {
     /// All its tensors are so small that no op gains from several threads.
     #[serde(default)]
     pub one_thread: bool,
+    #[serde(default)]
+    pub convolves: bool,
+    /// It convolves integers or complex numbers, for which an accelerator's library has no code.
+    #[serde(default)]
+    pub convolves_unusually: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -115,11 +126,20 @@ pub struct Check {
     pub message: String,
 }
 
+impl<T> Program<T> {
+    /// What a plugin compiles.
+    #[doc(hidden)]
+    pub fn code(&self) -> &[u8] {
+        if self.vhlo.is_empty() { self.stablehlo.as_bytes() } else { &self.vhlo }
+    }
+}
+
 impl<T> Default for Program<T> {
     fn default() -> Self {
         Self {
             signature: String::new(),
             stablehlo: String::new(),
+            vhlo: Arc::default(),
             language: Language::default(),
             needs: Needs::default(),
             inputs: Vec::new(),
@@ -231,6 +251,7 @@ impl<T> Program<T> {
         Ok(Program {
             signature: self.signature.clone(),
             stablehlo: self.stablehlo.clone(),
+            vhlo: self.vhlo.clone(),
             language: self.language,
             needs: self.needs,
             inputs,

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use tf2hlo::{
-    Device, Dim, LoadOptions, LoadedModel, Model, OpenShape, Precision, Request, Selection, Target,
+    Device, Dim, LoadOptions, LoadedModel, Model, OpenShape, Precision, Request, Selection, Stage, Target,
 };
 
 use arrays::{Given, Returned};
@@ -110,6 +110,10 @@ struct Build {
     plugin: Option<PathBuf>,
     precision: String,
     unchecked: bool,
+    portable: bool,
+    emit: String,
+    embed_weights: bool,
+    vhlo_version: Option<String>,
 }
 
 /// A signature's name, and shapes and example values of its inputs.
@@ -139,17 +143,35 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
             |name: &String| request.open_shapes.values().any(|it| it.0.contains(&Dim::Named(name.clone())));
         let ranges = build.ranges.iter().filter(|(name, _)| is_named(name));
         request.ranges = ranges.map(|(name, (least, most))| (name.clone(), *least..=*most)).collect();
-        request.unchecked = build.unchecked;
+        (request.unchecked, request.portable) = (build.unchecked, build.portable);
         (request.replicas, request.partitions) = (build.replicas, build.partitions);
         requests.push(request);
     }
     let precision = precision(&build.precision)?;
-    let bundle = interruptible(py, move || {
-        let targets = build.targets.iter().map(|name| Ok(name.parse::<Target>()?.with_precision(precision)));
-        let targets = targets.collect::<Result<Vec<_>, tf2hlo_runtime::Error>>()?;
-        source.open()?.compile_for(&targets, &requests, build.plugin.as_deref())
+    let targets = build.targets.iter().map(|name| Ok(name.parse::<Target>()?.with_precision(precision)));
+    let targets: Result<Vec<_>, tf2hlo_runtime::Error> = targets.collect();
+    let stage = match build.emit.as_str() {
+        "bundle" => {
+            let compile = move || source.open()?.compile_for(&targets?, &requests, build.plugin.as_deref());
+            let bundle = interruptible(py, compile)?;
+            return detached(py, || Ok(bundle.write(output)?));
+        }
+        "tf" => Stage::Tf,
+        "chlo" => Stage::Chlo,
+        "hlo" => Stage::Hlo,
+        _ => Stage::StableHlo,
+    };
+    let (code, weights) = interruptible(py, move || {
+        let mut request = requests.pop().unwrap_or_default();
+        request.target = targets?.pop();
+        let (text, weights) = source.open()?.emit(&request, stage, build.embed_weights)?;
+        let is_vhlo = build.emit == "vhlo";
+        Ok((
+            if is_vhlo { tf2hlo::to_vhlo(&text, build.vhlo_version.as_deref())? } else { text.into() },
+            weights,
+        ))
     })?;
-    detached(py, || Ok(bundle.write(output)?))
+    detached(py, || tf2hlo::write_with_weights(&output, &code, &weights))
 }
 
 #[pyfunction]

@@ -41,6 +41,18 @@ def test_a_model_and_its_bundle_give_tensorflows_answers(tmp_path):
         assert_close(tf2hlo.load(path).signatures["serving_default"](**inputs), arrays("cnn", "expected"))
 
 
+def test_each_stage_is_written_and_stablehlo_loads_again(tmp_path):
+    inputs, model = arrays("cnn", "inputs"), MODELS / "cnn/model"
+    for stage, sign in [("tf", b"tf.Conv2D"), ("chlo", b"stablehlo."), ("hlo", b"HloModule")]:
+        tf2hlo.compile(model, tmp_path / "stage.txt", inputs=inputs, emit=stage)
+        assert sign in (tmp_path / "stage.txt").read_bytes()
+    for stage, name in [("stablehlo", "m.mlir"), ("vhlo", "m.vhlo")]:
+        tf2hlo.compile(model, tmp_path / name, shapes={"image": ["batch", 9, 9, 3]}, emit=stage)
+        assert_close(tf2hlo.load(tmp_path / name)(**inputs), arrays("cnn", "expected"))
+    with pytest.raises(tf2hlo.Error, match="`emit` is 'onnx'"):
+        tf2hlo.compile(model, tmp_path / "m.onnx", emit="onnx")
+
+
 def test_layout_and_byte_order_do_not_matter():
     [x] = arrays("cnn", "inputs").values()
     model = tf2hlo.load(MODELS / "cnn/model")

@@ -1,6 +1,7 @@
 """Compiling a model ahead of time."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
 
 from numpy.typing import ArrayLike
 
@@ -10,6 +11,7 @@ from ._model import Path, Precision, names
 
 Shapes = Mapping[str, Sequence[int | str]]
 Inputs = Mapping[str, ArrayLike]
+Emit = Literal["bundle", "tf", "chlo", "stablehlo", "hlo", "vhlo"]
 
 
 def compile(
@@ -20,7 +22,7 @@ def compile(
     inputs: Inputs | Sequence[Inputs] = (),
     ranges: Mapping[str, tuple[int, int]] | None = None,
     signature: str | Sequence[str] = (),
-    target: str | Sequence[str] = "cpu",
+    target: str | Sequence[str] = (),
     tags: str | Sequence[str] = (),
     fetch: str | Sequence[str] = (),
     feed: str | Sequence[str] = (),
@@ -29,12 +31,21 @@ def compile(
     replicas: int = 0,
     partitions: int = 0,
     unchecked: bool = False,
+    portable: bool = False,
+    emit: Emit = "bundle",
+    embed_weights: bool = False,
+    vhlo_version: str | None = None,
 ) -> None:
-    """Writes a bundle, whole or not at all. The options are those of `tf2hlo compile`.
+    """Writes a bundle or one stage, whole or not at all. The options are those of `tf2hlo compile`.
 
     Each mapping of `shapes`, and each of example `inputs`, adds a program to every signature and target.
-    A size may be a name, whose least and greatest value are in `ranges`.
+    A size may be a name, whose least and greatest value are in `ranges`. A bundle is for the CPU by default.
+    A stage is of one program, for no target by default, and its sizes need no ranges.
     """
+    if emit not in get_args(Emit):
+        raise _native.Error(f"`emit` is {emit!r}, expected one of {get_args(Emit)}")
+    if vhlo_version is not None and emit != "vhlo":
+        raise _native.Error('`vhlo_version` needs emit="vhlo"')
     variants: list[tuple[dict[str, list[int | str]], list[Given]]] = []
     for sizes in [shapes] if isinstance(shapes, Mapping) else shapes:
         variants.append(({name: list(dims) for name, dims in sizes.items()}, []))
@@ -44,7 +55,7 @@ def compile(
     named = {
         size for sizes, _ in variants for dims in sizes.values() for size in dims if isinstance(size, str)
     }
-    for name in sorted(named ^ ranges.keys()):
+    for name in sorted(named ^ ranges.keys() if emit == "bundle" else ranges.keys() - named):
         raise _native.Error(
             f"a bundle needs a range for the size `{name}`, as in ranges={{{name!r}: (1, 64)}}"
             if name in named
@@ -55,8 +66,14 @@ def compile(
             raise _native.Error(f"the range of `{name}` is {ends!r}, expected its least and greatest size")
     signatures: list[str | None] = [*names(signature)] or [None]
     programs = [(name, *variant) for name in signatures for variant in variants or [({}, [])]]
+    if emit != "bundle" and max(len(programs), len(names(target))) > 1:
+        raise _native.Error(f"emit={emit!r} writes one program, so give one signature, shape and target")
     build: dict[str, object] = {
-        "targets": names(target) or ["cpu"],
+        "portable": portable,
+        "emit": emit,
+        "embed_weights": embed_weights,
+        "vhlo_version": vhlo_version,
+        "targets": names(target) or (["cpu"] if emit == "bundle" else []),
         "ranges": {name: tuple(ends) for name, ends in ranges.items()},
         "plugin": plugin,
         "precision": precision,

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use tf2hlo_program::{Language, Mesh, Program};
-use tf2hlo_targets::Target;
+use tf2hlo_targets::{Compilation, Platform, Target};
 
 use crate::device::{Code, check_platform, note_caveat};
-use crate::entry::StoredCode;
+use crate::entry::{Convolutions, StoredCode};
 use crate::machine::Machine;
 use crate::{Device, Entry, Error, Result, pjrt};
 
@@ -63,7 +63,7 @@ impl Backend {
     }
 
     /// Compiles for several of the devices that are not here.
-    fn compile_over(&self, plugin: pjrt::Plugin, mesh: &Mesh, stablehlo: &str) -> Result<Code> {
+    fn compile_over(&self, plugin: pjrt::Plugin, mesh: &Mesh, program: &Program) -> Result<Code> {
         let needed = mesh.devices.iter().max().map_or(1, |last| last + 1);
         let wanted =
             self.target.topology_of(needed).ok_or_else(|| Error::Device("it has no topology".into()))?;
@@ -77,7 +77,13 @@ impl Backend {
                 present.len()
             ))
         })?;
-        topology.compile(stablehlo, &self.target.platform().compile_options_for(&ids, mesh.partitions))
+        topology.compile(program, &self.options_without_device(ids, mesh.partitions))
+    }
+
+    /// With no GPU to time them on, XLA names no engine of cuDNN's, and such a convolution fails at its launch.
+    fn options_without_device(&self, devices: Vec<i64>, partitions: usize) -> Vec<u8> {
+        let how = Compilation { devices, partitions, is_small: false, avoids_cudnn: true };
+        self.target.platform().compile_options(&how)
     }
 
     /// Compiles a program that was lowered for this target.
@@ -87,12 +93,15 @@ impl Backend {
         note_caveat(self.target.platform(), &program);
         let Code { bytes, memory } = self.machine_code(&program)?;
         let (target, machine) = (self.target.to_string(), self.machine.clone());
-        let code = StoredCode { target, machine, memory, executable: bytes.into() };
+        let is_absent_gpu = self.target.platform() == Platform::Cuda && self.device().is_none();
+        let lacks_cudnn = is_absent_gpu && program.needs.convolves;
+        let convolutions = if lacks_cudnn { Convolutions::Slow } else { Convolutions::Usual };
+        let code = StoredCode { target, machine, memory, convolutions, executable: bytes.into() };
         Ok(Entry { code: Some(code), ..program.into() })
     }
 
     fn machine_code(&self, program: &Program) -> Result<Code> {
-        let (name, target, platform) = (&program.signature, &self.target, self.target.platform());
+        let (name, target) = (&program.signature, &self.target);
         let fail = |why| Error::Device(format!("cannot compile signature `{name}` for {target}: {why}"));
         let code = match &self.means {
             Means::Device(device) if device.language() == Language::Hlo => {
@@ -104,8 +113,8 @@ impl Backend {
             Means::Topology(plugin, topology) => {
                 let _span = tracing::info_span!("PJRT compile").entered();
                 match &program.mesh {
-                    Some(mesh) => self.compile_over(*plugin, mesh, &program.stablehlo),
-                    None => topology.compile(&program.stablehlo, &platform.compile_options()),
+                    Some(mesh) => self.compile_over(*plugin, mesh, program),
+                    None => topology.compile(program, &self.options_without_device(Vec::new(), 1)),
                 }
             }
         };

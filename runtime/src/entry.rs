@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tf2hlo_program::Program;
 
 use crate::machine::Machine;
@@ -19,7 +20,20 @@ pub struct StoredCode {
     pub machine: Machine,
     /// The device memory that a call needs, if the plugin could tell.
     pub memory: Option<u64>,
+    pub convolutions: Convolutions,
     pub executable: Bytes,
+}
+
+/// How machine code convolves.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Convolutions {
+    /// As well as its device can, or not at all.
+    Usual,
+    /// Without cuDNN, since it was compiled for a GPU that was absent.
+    Slow,
+    /// It fails at its launch. Formats 1 and 2 were compiled so for a GPU that was absent.
+    Broken,
 }
 
 impl From<Program> for Entry {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use crate::{Dim, Model, OpenShape, Request, Signature, Stage, Target, io, ranges};
+use crate::{Dim, Model, OpenShape, Request, Signature, Stage, Target, ranges};
 use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use indexmap::IndexMap;
@@ -32,7 +32,7 @@ pub struct Compile {
     /// Example inputs, which give shapes, and values where ops need them. Each file adds a program
     #[arg(long, value_name = "FILE")]
     inputs: Vec<PathBuf>,
-    /// What to compile for: cpu, cuda:a100, cuda:h100, cuda:b200, or a TPU slice such as tpu:v5e:2x2.
+    /// What to compile for: cpu, a GPU such as cuda:h100 or cuda:l4, or a TPU slice such as tpu:v5e:2x2.
     /// Repeat it for several [default: cpu for a bundle, and no target's tuning for text]
     #[arg(long)]
     target: Vec<String>,
@@ -43,9 +43,15 @@ pub struct Compile {
     precision: PrecisionOption,
     #[command(flatten)]
     spread: SpreadOptions,
+    /// Leave out tf2hlo's CPU kernels, so that a bundle for the CPU also runs on any other device
+    #[arg(long)]
+    portable: bool,
     /// What to write
     #[arg(long, default_value = "bundle")]
     emit: Emit,
+    /// The oldest StableHLO that is to read --emit vhlo [default: 1.4.0]
+    #[arg(long, value_name = "VERSION")]
+    vhlo_version: Option<String>,
     /// For a signature that needs the host, the device cluster to write as text
     #[arg(long, value_name = "N")]
     cluster: Option<usize>,
@@ -74,10 +80,14 @@ enum Emit {
     Stablehlo,
     /// The same program as XLA's HLO text
     Hlo,
+    /// The same program as portable bytecode, which later versions of StableHLO read too
+    Vhlo,
 }
 
 impl Compile {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
+        let is_vhlo = matches!(self.emit, Emit::Vhlo);
+        ensure!(is_vhlo || self.vhlo_version.is_none(), "--vhlo-version needs --emit vhlo");
         let mut targets = self.targets()?;
         let model = self.model.open()?;
         let mut requests = self.requests(&model)?;
@@ -85,7 +95,7 @@ impl Compile {
         let stage = match self.emit {
             Emit::Tf => Stage::Tf,
             Emit::Chlo => Stage::Chlo,
-            Emit::Stablehlo => Stage::StableHlo,
+            Emit::Stablehlo | Emit::Vhlo => Stage::StableHlo,
             Emit::Hlo => Stage::Hlo,
             Emit::Bundle => return self.bundle(&model, &requests, &targets, out),
         };
@@ -101,20 +111,12 @@ impl Compile {
             Some(index) => model.emit_cluster(request, index, stage, self.embed_weights)?,
             None => model.emit(request, stage, self.embed_weights)?,
         };
+        let code =
+            if is_vhlo { crate::to_vhlo(&text, self.vhlo_version.as_deref())? } else { text.into_bytes() };
         if self.output == Path::new("-") {
-            return Ok(out.write_all(text.as_bytes())?);
+            return Ok(out.write_all(&code)?);
         }
-        let beside = self.output.with_extension("safetensors");
-        ensure!(
-            beside != self.output,
-            "the weights go to {}, so the text needs another extension",
-            beside.display()
-        );
-        let text = io::Staged::new(&self.output, |file| Ok(file.write_all(text.as_bytes())?))?;
-        if !weights.is_empty() {
-            io::write(beside, &weights)?;
-        }
-        Ok(text.commit()?)
+        Ok(crate::write_with_weights(&self.output, &code, &weights)?)
     }
 
     /// `--emit` decides what is written, whatever the file is called.
@@ -212,6 +214,7 @@ impl Compile {
             for index in 0..count {
                 let mut request = Request::default();
                 (request.signature, request.unchecked) = (Some(signature.name.clone()), self.unchecked);
+                request.portable = self.portable;
                 (request.replicas, request.partitions) = self.spread.get();
                 for (&name, shapes) in &shapes {
                     let shape = *nth(shapes, index, count, &format!("--shape {name}"))?;

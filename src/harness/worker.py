@@ -213,7 +213,8 @@ def restore(session: Any, meta: Any, folder: Path) -> None:
 
 def restore_objects(session: Any, meta: Any, folder: Path) -> None:
     """The restore op that is saved with a Keras 3 model misses the variables that functions capture."""
-    captured, objects = {}, meta.object_graph_def
+    captured: dict[str, int] = {}
+    objects = meta.object_graph_def
     for node in meta.graph_def.node:
         if "f" in node.attr and (function := objects.concrete_functions.get(node.attr["f"].func.name)):
             inputs = [name for name in node.input if not name.startswith("^")]

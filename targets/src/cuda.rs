@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::options::Flag;
 use crate::{Setting, Topology, Wheels};
 
 pub const WHEELS: Wheels = Wheels {
@@ -28,6 +29,9 @@ pub const WHEELS: Wheels = Wheels {
 pub const ABSENT: &str = "this machine has no NVIDIA GPU with a driver (no /dev/nvidiactl)\n\
                           help: `tf2hlo compile --target cuda:h100` needs none";
 
+/// XLA then writes a loop of its own for each convolution.
+pub const WITHOUT_CUDNN: (&str, Flag) = ("xla_disable_hlo_passes", Flag::Text("conv-rewriter"));
+
 /// The driver's control device, or its counterpart under WSL.
 pub fn is_present() -> bool {
     ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists())
@@ -36,8 +40,9 @@ pub fn is_present() -> bool {
 /// The figures in which GPUs differ. A core is a streaming multiprocessor.
 struct Gpu {
     name: &'static str,
-    capability: u32,
+    capability: [u32; 2],
     cores: u32,
+    threads_per_core: u32,
     f32_lanes: u32,
     mhz: u32,
     shared_kib: u64,
@@ -47,15 +52,25 @@ struct Gpu {
     gigabytes_per_second: u64,
 }
 
-/// The SXM modules, with 80, 80 and 180 GB.
+/// The first three and the H200 are the SXM modules, with 80, 80, 180 and 141 GB.
 #[rustfmt::skip]
-const GPUS: [Gpu; 3] = [
-    Gpu { name: "a100", capability: 8, cores: 108, f32_lanes: 64, mhz: 1410,
+const GPUS: [Gpu; 8] = [
+    Gpu { name: "a100", capability: [8, 0], cores: 108, threads_per_core: 2048, f32_lanes: 64, mhz: 1410,
           shared_kib: 164, l2_kib: 40_960, memory_mib: 81_157, gigabytes_per_second: 2039 },
-    Gpu { name: "h100", capability: 9, cores: 132, f32_lanes: 128, mhz: 1980,
+    Gpu { name: "h100", capability: [9, 0], cores: 132, threads_per_core: 2048, f32_lanes: 128, mhz: 1980,
           shared_kib: 228, l2_kib: 51_200, memory_mib: 81_041, gigabytes_per_second: 3352 },
-    Gpu { name: "b200", capability: 10, cores: 148, f32_lanes: 128, mhz: 1965,
+    Gpu { name: "b200", capability: [10, 0], cores: 148, threads_per_core: 2048, f32_lanes: 128, mhz: 1965,
           shared_kib: 228, l2_kib: 129_536, memory_mib: 182_642, gigabytes_per_second: 7672 },
+    Gpu { name: "h200", capability: [9, 0], cores: 132, threads_per_core: 2048, f32_lanes: 128, mhz: 1980,
+          shared_kib: 228, l2_kib: 51_200, memory_mib: 143_000, gigabytes_per_second: 4800 },
+    Gpu { name: "t4", capability: [7, 5], cores: 40, threads_per_core: 1024, f32_lanes: 64, mhz: 1590,
+          shared_kib: 64, l2_kib: 4096, memory_mib: 14_900, gigabytes_per_second: 320 },
+    Gpu { name: "l4", capability: [8, 9], cores: 58, threads_per_core: 1536, f32_lanes: 128, mhz: 2040,
+          shared_kib: 100, l2_kib: 49_152, memory_mib: 22_400, gigabytes_per_second: 300 },
+    Gpu { name: "a10", capability: [8, 6], cores: 72, threads_per_core: 1536, f32_lanes: 128, mhz: 1695,
+          shared_kib: 100, l2_kib: 6144, memory_mib: 22_400, gigabytes_per_second: 600 },
+    Gpu { name: "l40s", capability: [8, 9], cores: 142, threads_per_core: 1536, f32_lanes: 128, mhz: 2520,
+          shared_kib: 100, l2_kib: 98_304, memory_mib: 45_400, gigabytes_per_second: 864 },
 ];
 
 /// The description of a GPU that is known by name.
@@ -71,12 +86,12 @@ pub fn spec(name: &str) -> Result<String, String> {
         ("memory_bandwidth", gpu.gigabytes_per_second * 1_000_000_000),
         ("l2_cache_size", gpu.l2_kib << 10),
         ("shared_memory_per_core", gpu.shared_kib << 10),
-        // CUDA keeps 1 KiB of each block for itself.
-        ("shared_memory_per_block_optin", (gpu.shared_kib - 1) << 10),
+        // From compute capability 8 on, CUDA keeps 1 KiB of each block for itself.
+        ("shared_memory_per_block_optin", (gpu.shared_kib - u64::from(gpu.capability[0] >= 8)) << 10),
         ("shared_memory_per_block", 48 << 10),
         ("registers_per_core_limit", 1 << 16),
         ("registers_per_block_limit", 1 << 16),
-        ("threads_per_core_limit", 2048),
+        ("threads_per_core_limit", gpu.threads_per_core.into()),
         ("threads_per_block_limit", 1024),
         ("threads_per_warp", 32),
         ("block_dim_limit_x", (1 << 31) - 1),
@@ -84,12 +99,12 @@ pub fn spec(name: &str) -> Result<String, String> {
         ("block_dim_limit_z", (1 << 16) - 1),
     ];
     let figures = figures.map(|(field, value)| format!("{field}: {value}")).join(" ");
-    let (major, ghz, title) = (gpu.capability, f64::from(gpu.mhz) / 1e3, name.to_uppercase());
+    let ([major, minor], ghz, title) = (gpu.capability, f64::from(gpu.mhz) / 1e3, name.to_uppercase());
     // The cuDNN version is the oldest that the plugin runs with.
     Ok(format!(
         "platform_name: 'CUDA' device_description_str: 'NVIDIA {title}' \
          dnn_version_info {{ major: 9 minor: 12 }} \
-         gpu_device_info {{ cuda_compute_capability {{ major: {major} }} clock_rate_ghz: {ghz} {figures} }}"
+         gpu_device_info {{ cuda_compute_capability {{ major: {major} minor: {minor} }} clock_rate_ghz: {ghz} {figures} }}"
     ))
 }
 

@@ -9,7 +9,7 @@ mod plugin;
 mod target;
 mod tpu;
 
-pub use options::{Setting, Settings};
+pub use options::{Compilation, Setting, Settings};
 pub use platform::Platform;
 pub use plugin::{Wheels, search_packages};
 pub use target::{Accelerator, Precision, Target, Topology, Tuning};

@@ -8,11 +8,23 @@ use prost::Message;
 pub enum Setting {
     Text(String),
     Int(i64),
+    Ints(Vec<i64>),
     Float(f32),
     Bool(bool),
 }
 
 pub type Settings = Vec<(&'static str, Setting)>;
+
+/// What decides a program's compile options, besides the platform.
+#[derive(Default)]
+pub struct Compilation {
+    /// The ids of the partitions of the first replica, and so on. None stands for any one device.
+    pub devices: Vec<i64>,
+    pub partitions: usize,
+    /// All its tensors are small.
+    pub is_small: bool,
+    pub avoids_cudnn: bool,
+}
 
 #[derive(Message)]
 struct CompileOptions {

@@ -1,10 +1,11 @@
 //! The families of devices, each with one PJRT plugin.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::{Error, Result, Setting, Settings, Wheels, cpu, cuda, options, tpu};
+use crate::{Compilation, Error, Result, Setting, Settings, Wheels, cpu, cuda, options, tpu};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Platform {
@@ -43,7 +44,12 @@ impl Platform {
     /// Hardware is looked for first, so that no plugin is loaded just to find none: libtpu would
     /// ask the network.
     pub fn plugin_to_run(self, chosen: Option<&Path>) -> Result<PathBuf> {
-        if chosen.is_some_and(tpu::is_libtpu) { Self::Tpu } else { self }.check_present()?;
+        match chosen {
+            Some(plugin) if tpu::is_libtpu(plugin) => Self::Tpu.check_present()?,
+            // A container may have a GPU and none of the files that show it.
+            Some(_) if self == Self::Cuda => {}
+            _ => self.check_present()?,
+        }
         chosen.map_or_else(|| self.wheels()?.find(true), |path| Ok(path.to_owned()))
     }
 
@@ -73,45 +79,47 @@ impl Platform {
         Ok((plugin, if may_be_libtpu { tpu::environment() } else { Vec::new() }))
     }
 
-    /// Options for a PJRT client that has at least `devices` devices, if it can choose.
-    pub fn client_options(self, devices: usize) -> Settings {
+    /// What the client for the devices with these ordinals has. Any other client has all that there are.
+    pub fn client_devices(self, ordinals: &[usize]) -> Option<Vec<usize>> {
+        match self {
+            Self::Cpu => Some((0..=ordinals.iter().copied().max().unwrap_or(0)).collect()),
+            // It takes memory on each GPU that it has, and compiles for the first.
+            Self::Cuda => Some(BTreeSet::from_iter(ordinals).into_iter().copied().collect()),
+            Self::Tpu | Self::Other => None,
+        }
+    }
+
+    /// Options for a PJRT client with these [`Self::client_devices`].
+    pub fn client_options(self, devices: &[usize]) -> Settings {
         match self {
             // The default is four devices with a thread each, which slows a machine of fewer cores.
-            Self::Cpu => vec![("cpu_device_count", Setting::Int(devices as i64))],
+            Self::Cpu => vec![("cpu_device_count", Setting::Int(devices.len() as i64))],
             // By default the plugin takes three quarters of each GPU at once, and never more.
-            Self::Cuda => {
-                vec![("preallocate", Setting::Bool(false)), ("memory_fraction", Setting::Float(0.95))]
-            }
+            Self::Cuda => vec![
+                ("preallocate", Setting::Bool(false)),
+                ("memory_fraction", Setting::Float(0.95)),
+                ("visible_devices", Setting::Ints(devices.iter().map(|&ordinal| ordinal as i64).collect())),
+            ],
             Self::Tpu | Self::Other => Vec::new(),
         }
     }
 
-    /// A serialized `CompileOptionsProto`, for any one device.
-    pub fn compile_options(self) -> Vec<u8> {
-        self.compile_options_for(&[], 1)
-    }
-
-    /// The same for a program whose tensors are all small.
-    pub fn compile_options_for_small(self) -> Vec<u8> {
-        match self {
-            Self::Cpu => options::encode(&[], 1, &[cpu::FLAGS, &[cpu::ON_ONE_THREAD]].concat()),
-            _ => self.compile_options(),
-        }
-    }
-
-    /// The same for the devices with these ids: the partitions of the first replica, and so on.
-    pub fn compile_options_for(self, devices: &[i64], partitions: usize) -> Vec<u8> {
+    /// A serialized `CompileOptionsProto`.
+    pub fn compile_options(self, how: &Compilation) -> Vec<u8> {
         let mut flags = match self {
             Self::Cpu => cpu::FLAGS.to_vec(),
             // By default XLA skips roundings to narrow floats.
             Self::Cuda | Self::Tpu => vec![("xla_allow_excess_precision", options::Flag::Off)],
             Self::Other => Vec::new(),
         };
-        if self == Self::Cpu && devices.len() > 1 {
+        match self {
             // XNNPACK waits for XLA's threads, of which all others may be waiting in a collective.
-            flags.push(("xla_cpu_use_xnnpack", options::Flag::Off));
+            Self::Cpu if how.devices.len() > 1 => flags.push(("xla_cpu_use_xnnpack", options::Flag::Off)),
+            Self::Cpu if how.is_small => flags.push(cpu::ON_ONE_THREAD),
+            Self::Cuda if how.avoids_cudnn => flags.push(cuda::WITHOUT_CUDNN),
+            _ => {}
         }
-        options::encode(devices, partitions, &flags)
+        options::encode(&how.devices, how.partitions, &flags)
     }
 
     /// The CPU's flags, which include those of the others, as they are written in `XLA_FLAGS`.

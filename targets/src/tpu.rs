@@ -21,8 +21,9 @@ pub const NO_F64: &str = "the program computes in f64, which a TPU emulates with
 
 /// Google's network cards and disks have the same vendor number.
 const PCI_VENDOR: &str = "0x1ae0";
-/// v2 and v3, v4, v5p, v5e, v6e and 7x.
-const PCI_DEVICES: [&str; 6] = ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"];
+/// v2 and v3, v4, v5p, v5e, v6e and 7x, and three newer chips.
+const PCI_DEVICES: [&str; 9] =
+    ["0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x0083", "0x007c", "0x0056"];
 
 pub fn is_present() -> bool {
     is_among(Path::new("/sys/bus/pci/devices"))

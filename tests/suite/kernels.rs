@@ -101,6 +101,8 @@ fn kernels_give_the_answers_of_plain_ops() {
     image[30_000] = f32::NAN;
     io::write(&inputs, &Tensors::from([("arg0".to_owned(), Tensor::new(&IMAGE, &image).unwrap())])).unwrap();
 
+    tf2hlo(&[&"compile", &model, &"--portable", &"-o", &bundle]).succeeds();
+    assert_eq!(calls(&bundle), 0);
     let [with, without] = [("1", 6), ("0", 0)].map(|(switch, expected)| {
         let mut compile = binary();
         Ended::of(compile.env("TF2HLO_KERNELS", switch).arg("compile").arg(&model).arg("-o").arg(&bundle))

@@ -29,4 +29,5 @@ mod sizes;
 mod support;
 mod targets;
 mod usage;
+mod vhlo;
 mod xla_rs;

@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 /// Each may use only those before it.
-const ORDER: &str = "error ir proto registry left_out \
+const ORDER: &str = "error ir proto registry left_out vhlo \
     eval builder rewrite padding chlo mesh hlo optimize \
     legalize rules resources passes independence spread dynamic \
     import \

@@ -203,6 +203,8 @@ fn a_bundle_picks_the_program_for_its_device() {
 #[test]
 #[ignore = "needs the cuda plugin"]
 fn models_compile_for_gpus() {
+    let rented = ["t4", "l4", "a10", "l40s", "h200"].map(|name| format!(" --target cuda:{name}")).concat();
+    Folder::with("counter").run(&format!("compile model -o m.hlopkg{rented}")).succeeds();
     for model in MODELS {
         let report =
             Folder::with(model).run("compile model --inputs inputs.npz --target cuda:h100 -o m.hlopkg");

@@ -17,6 +17,7 @@ mod ports;
 mod proto;
 mod restore;
 mod saved_model;
+mod stablehlo;
 mod tables;
 mod text_format;
 mod types;
@@ -33,6 +34,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::ir::{Context, MAIN, Module};
 use crate::legalize::Contents;
 use crate::passes::PIPELINE;
+use crate::vhlo::bytecode::is_bytecode;
 use locate::Located;
 
 /// Which part of a file is the model.
@@ -141,6 +143,13 @@ pub fn open(path: &Path, selection: &Selection) -> Result<Box<dyn Source>> {
         return Ok(Box::new(saved_model::SavedModel::open(&file, selection)?));
     }
     ensure!(selection.tags.is_empty(), "--tags is for a SavedModel folder, and {shown} is a file");
+    let file = tf2hlo_tensor::io::map(path)?;
+    if (matches!(located, Located::Mlir) || is_bytecode(&file)) && stablehlo::is_in(&file) {
+        let is_whole = selection.fetches.is_empty() && selection.feeds.is_empty();
+        ensure!(is_whole, "{shown} is StableHLO, which has no tensors to fetch or feed by name");
+        return Ok(Box::new(stablehlo::StableHlo::open(path, &file)?));
+    }
+    drop(file);
     Ok(match located {
         Located::Mlir => Box::new(mlir::Mlir::open(path, selection)?),
         _ => Box::new(graph_def::GraphDef::open(path, selection)?),

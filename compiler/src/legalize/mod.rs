@@ -88,6 +88,10 @@ pub struct Mode {
     pub initializing: bool,
 }
 
+pub fn too_deep() -> Error {
+    Error::Limit(format!("control flow is nested over {MAX_NESTING} deep"))
+}
+
 /// The meaning of what the builder's function yields.
 pub struct Draft<'c> {
     pub outcomes: Vec<Outcome>,
@@ -241,7 +245,7 @@ impl<'c> Lowering<'c> {
 
     fn nested<T>(&self, ops: usize, lower: impl FnOnce() -> Result<T>) -> Result<T> {
         if self.depth.get() == MAX_NESTING {
-            return Err(Error::Limit(format!("control flow is nested over {MAX_NESTING} deep")));
+            return Err(too_deep());
         }
         self.work.update(|work| work + ops);
         if self.work.get() > MAX_WORK {

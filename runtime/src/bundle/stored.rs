@@ -9,7 +9,7 @@ use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::Bundle;
 use super::container::{Blob, Reader, Writer};
-use crate::entry::{Entry, StoredCode};
+use crate::entry::{Convolutions, Entry, StoredCode};
 use crate::machine::Machine;
 
 type StoredTensor = (TensorType, Blob);
@@ -32,11 +32,15 @@ struct Manifest {
 struct StoredEntry {
     program: Program<StoredTensor>,
     stablehlo: Blob,
+    /// Formats 1 and 2 have only the text.
+    vhlo: Option<Blob>,
     /// Formats 1 and 2 do not say.
     needs: Option<Needs>,
     target: String,
     machine: Machine,
     memory: Option<u64>,
+    /// Formats 1 and 2 do not say.
+    convolutions: Option<Convolutions>,
     executable: Blob,
 }
 
@@ -54,15 +58,22 @@ pub fn read(reader: &Reader) -> Result<Bundle, String> {
     for stored in manifest.programs {
         let mut program = stored.program.map_tensors(|stored| read_tensor(reader, stored))?;
         program.stablehlo = String::from_utf8_lossy(&reader.get(stored.stablehlo)?).into_owned();
+        program.vhlo = stored.vhlo.map(|blob| reader.get(blob)).transpose()?.unwrap_or_default()[..].into();
         program.needs = stored.needs.unwrap_or_else(|| Needs {
-            one_thread: false,
+            convolves: program.stablehlo.contains("stablehlo.convolution"),
             kernels: program.stablehlo.contains(tf2hlo_kernels::TARGET),
             f64: program.stablehlo.contains("f64>"),
+            ..Needs::default()
         });
         let executable = reader.get(stored.executable)?;
-        let StoredEntry { target, machine, memory, .. } = stored;
-        bundle
-            .add(Entry { code: Some(StoredCode { target, machine, memory, executable }), ..program.into() });
+        let StoredEntry { target, machine, memory, convolutions, .. } = stored;
+        let is_broken = target.starts_with("cuda:") && program.needs.convolves;
+        let convolutions =
+            convolutions.unwrap_or(if is_broken { Convolutions::Broken } else { Convolutions::Usual });
+        bundle.add(Entry {
+            code: Some(StoredCode { target, machine, memory, convolutions, executable }),
+            ..program.into()
+        });
     }
     for StoredPlan { mut plan, tensors } in manifest.plans {
         plan.tensors = tensors.iter().map(|stored| read_tensor(reader, stored)).collect::<Result<_, _>>()?;
@@ -85,10 +96,12 @@ pub fn write(bundle: &Bundle, mut writer: Writer<impl Write + Seek>) -> io::Resu
         manifest.programs.push(StoredEntry {
             program: program.map_tensors(|tensor| write_tensor(&mut writer, tensor))?,
             stablehlo: writer.put(program.stablehlo.as_bytes())?,
+            vhlo: Some(writer.put(&program.vhlo)?),
             needs: Some(program.needs),
             target: code.target.clone(),
             machine: code.machine.clone(),
             memory: code.memory,
+            convolutions: Some(code.convolutions),
             executable: writer.put(&code.executable)?,
         });
     }

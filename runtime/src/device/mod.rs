@@ -11,6 +11,7 @@ use once_map::OnceMap;
 use tf2hlo_program::{Language, Program};
 use tf2hlo_targets::{Platform, Target};
 
+use crate::entry::{Convolutions, StoredCode};
 use crate::machine::Machine;
 use crate::{Entry, Error, Result, pjrt};
 use cache::{DiskCache, Key};
@@ -99,7 +100,7 @@ impl Device {
         }
         Err(Error::Device(format!(
             "the program calls tf2hlo's CPU kernels, which `{self}` cannot\n\
-             help: compile the model for this device, or with TF2HLO_KERNELS=0"
+             help: compile the model for this device, or as a portable bundle, with --portable"
         )))
     }
 
@@ -136,18 +137,40 @@ impl Device {
         })
     }
 
-    /// An entry's own code if that fits, or else code from the cache on disk, or else new code.
+    /// An entry's own code if that fits, or else code from the cache on disk, or else new code. The cache
+    /// comes first if the entry's code convolves slowly.
     pub(crate) fn load(&self, Entry { program, code }: &Entry) -> Result<Object> {
         self.check_kernels(program)?;
         let engine = self.engine_for(program)?;
         let deserialize =
             |bytes: &[u8]| tracing::info_span!("PJRT load").in_scope(|| engine.deserialize(program, bytes));
-        if let Some(code) = code {
-            let loaded = code
-                .machine
-                .misfit(&self.machine)
-                .map_or_else(|| deserialize(&code.executable).map_err(|error| error.to_string()), Err);
-            match loaded {
+        let place = || {
+            let Description { kind, architecture, memory } = &self.description;
+            let device = format!("{}\n{kind}\n{architecture}\n{memory:?}", self.machine.plugin);
+            let (cache, settings) = self.cache.as_ref().zip(engine.code_settings(program))?;
+            Some((cache, Key::new(&[program.stablehlo.as_bytes(), &settings, device.as_bytes()])))
+        };
+        let cached = || place().and_then(|(cache, key)| deserialize(&cache.get(&key)?).ok());
+        let is_slow = |code: &StoredCode| code.convolutions == Convolutions::Slow;
+        if let Some(executable) = code.as_ref().filter(|code| is_slow(code)).and_then(|_| cached()) {
+            return Ok(executable);
+        }
+        let tunes = || std::env::var_os("TF2HLO_TUNE").is_some_and(|value| value == "1");
+        if let Some(code) = code.as_ref().filter(|code| !(is_slow(code) && tunes())) {
+            let is_broken = code.convolutions == Convolutions::Broken;
+            let misfit = code.machine.misfit(&self.machine);
+            let misfit =
+                misfit.or_else(|| is_broken.then(|| "its convolutions name no engine of cuDNN's".into()));
+            match misfit.map_or_else(|| deserialize(&code.executable).map_err(|error| error.to_string()), Err)
+            {
+                Ok(executable) if is_slow(code) => {
+                    tracing::warn!(
+                        "`{}` was compiled without a GPU, so it convolves without cuDNN; \
+                         one run with TF2HLO_TUNE=1 puts faster code in the cache",
+                        program.signature
+                    );
+                    return Ok(executable);
+                }
                 Ok(executable) => return Ok(executable),
                 Err(why) => tracing::warn!(
                     "compiling the bundle's StableHLO for {}, since its executable does not fit: {why}",
@@ -156,15 +179,10 @@ impl Device {
             }
         }
         note_caveat(self.target.platform(), program);
-        let Some((cache, settings)) = self.cache.as_ref().zip(engine.code_settings(program)) else {
-            return self.compile(program);
-        };
-        let Description { kind, architecture, memory } = &self.description;
-        let device = format!("{}\n{kind}\n{architecture}\n{memory:?}", self.machine.plugin);
-        let key = Key::new(&[program.stablehlo.as_bytes(), &settings, device.as_bytes()]);
-        if let Some(executable) = cache.get(&key).and_then(|bytes| deserialize(&bytes).ok()) {
+        if let Some(executable) = cached() {
             return Ok(executable);
         }
+        let Some((cache, key)) = place() else { return self.compile(program) };
         let executable = self.compile(program)?;
         let _span = tracing::info_span!("write cache").entered();
         // A plugin need not be able to save its code.

@@ -1,8 +1,9 @@
 //! A PJRT client and its devices.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock, Weak};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tf2hlo_targets::Platform;
 
@@ -15,45 +16,52 @@ pub struct Client {
     pub(super) plugin: Plugin,
     pub(super) handle: Shared,
     pub(super) platform: Platform,
-    devices: Vec<Shared>,
+    /// By their ordinals.
+    devices: BTreeMap<usize, Shared>,
     /// The process that has its threads.
     pub(super) process: u32,
 }
 
 impl Client {
-    /// A client with `count` devices, where the platform lets it choose. Each client has threads and
+    /// A client with these devices, where the platform lets it choose. Each client has threads and
     /// device memory of its own, so all who need the same one share it until the last lets go.
-    pub fn shared(plugin: Plugin, platform: Platform, count: usize) -> Result<Arc<Self>> {
-        type Clients = HashMap<(usize, Platform, usize), Weak<Client>>;
+    pub fn shared(plugin: Plugin, platform: Platform, wanted: Option<Vec<usize>>) -> Result<Arc<Self>> {
+        type Clients = HashMap<(usize, Platform, Option<Vec<usize>>), Weak<Client>>;
         static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
         let mut clients = CLIENTS.lock();
-        let key = (plugin.id(), platform, if platform == Platform::Cpu { count } else { 0 });
+        let key = (plugin.id(), platform, wanted.clone());
         let client =
             clients.get(&key).and_then(Weak::upgrade).filter(|it| it.process == crate::fork::process_id());
-        let client = client.map_or_else(|| Self::new(plugin, platform, count), Ok)?;
+        let client = client.map_or_else(|| Self::new(plugin, platform, wanted), Ok)?;
         clients.insert(key, Arc::downgrade(&client));
         Ok(client)
     }
 
-    fn new(plugin: Plugin, platform: Platform, count: usize) -> Result<Arc<Self>> {
+    fn new(plugin: Plugin, platform: Platform, wanted: Option<Vec<usize>>) -> Result<Arc<Self>> {
         if platform != Platform::Cpu {
             // An accelerator's driver does not survive a fork at all.
             crate::fork::check()?;
         }
-        let settings = platform.client_options(count);
+        let settings = platform.client_options(wanted.as_deref().unwrap_or_default());
         let options = values::encode(&settings);
         let create = ffi::ClientCreate {
             create_options: options.as_ptr(),
             num_options: options.len(),
             ..Default::default()
         };
+        let cannot_open = |why: String| match &wanted {
+            Some(gpus) if platform == Platform::Cuda => {
+                Error::Device(format!("cannot open GPU {}: {why}", gpus.iter().join(" and ")))
+            }
+            _ => Error::Device(why),
+        };
         // SAFETY: the options outlive the call.
-        let client = unsafe { plugin.call(create) }?.client;
+        let client = unsafe { plugin.call(create) }.map_err(|error| cannot_open(error.to_string()))?.client;
         let mut owner = Self {
             plugin,
             handle: Shared(client),
             platform,
-            devices: Vec::new(),
+            devices: BTreeMap::new(),
             process: crate::fork::process_id(),
         };
         // SAFETY: the client is alive, and owns the list of its devices.
@@ -61,12 +69,17 @@ impl Client {
             let list = plugin.call(ffi::ClientAddressableDevices { client, ..Default::default() })?;
             slice(list.addressable_devices, list.num_addressable_devices)
         };
-        owner.devices = devices.iter().copied().map(Shared).collect();
+        let ordinals = wanted.clone().unwrap_or_else(|| (0..devices.len()).collect());
+        // The plugin leaves out a GPU that gives no context, and the next one would take its place.
+        if platform == Platform::Cuda && devices.len() != ordinals.len() {
+            return Err(cannot_open(format!("the driver gives only {} of them", devices.len())));
+        }
+        owner.devices = ordinals.into_iter().zip(devices.iter().copied().map(Shared)).collect();
         Ok(Arc::new(owner))
     }
 
     pub(super) fn device(&self, ordinal: usize) -> Result<Shared> {
-        self.devices.get(ordinal).copied().ok_or_else(|| {
+        self.devices.get(&ordinal).copied().ok_or_else(|| {
             Error::Device(format!("there is no device {ordinal}; the plugin has {}", self.devices.len()))
         })
     }

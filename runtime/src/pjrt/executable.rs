@@ -50,12 +50,12 @@ impl Code {
     }
 }
 
-/// The result points into `stablehlo`.
-pub(super) fn program(stablehlo: &str) -> ffi::Program {
+/// The result points into `source`.
+pub(super) fn program(source: &Program) -> ffi::Program {
     let format = "mlir";
     ffi::Program {
-        code: stablehlo.as_ptr(),
-        code_size: stablehlo.len(),
+        code: source.code().as_ptr(),
+        code_size: source.code().len(),
         format: format.as_ptr(),
         format_size: format.len(),
         ..Default::default()
@@ -66,7 +66,7 @@ impl Executable {
     pub fn compile(client: &Arc<Client>, source: &Program, options: &[u8]) -> Result<Self> {
         let request = ffi::ClientCompile {
             client: client.handle.0,
-            program: &program(&source.stablehlo),
+            program: &program(source),
             compile_options: options.as_ptr(),
             compile_options_size: options.len(),
             ..Default::default()

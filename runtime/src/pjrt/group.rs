@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use once_cell::sync::OnceCell;
-use tf2hlo_program::Program;
-use tf2hlo_targets::Platform;
+use tf2hlo_program::{Needs, Program};
+use tf2hlo_targets::{Compilation, Platform};
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Buffer, Client, Executable, Plugin, Shared};
@@ -22,8 +22,7 @@ pub struct Group {
 
 impl Group {
     pub fn open(plugin: Plugin, platform: Platform, ordinals: &[usize]) -> Result<Self> {
-        let count = ordinals.iter().max().map_or(1, |last| last + 1);
-        Self::of(Client::shared(plugin, platform, count)?, ordinals)
+        Self::of(Client::shared(plugin, platform, platform.client_devices(ordinals))?, ordinals)
     }
 
     fn of(client: Arc<Client>, ordinals: &[usize]) -> Result<Self> {
@@ -41,17 +40,14 @@ impl Group {
     }
 
     fn options(&self, program: &Program) -> Result<Vec<u8>> {
-        let platform = self.client.platform;
-        let Some(mesh) = &program.mesh else {
-            let is_small = program.needs.one_thread;
-            return Ok(if is_small {
-                platform.compile_options_for_small()
-            } else {
-                platform.compile_options()
-            });
-        };
-        let ids: Vec<_> = self.devices.iter().map(|&device| self.client.id(device)).try_collect()?;
-        Ok(platform.compile_options_for(&ids, mesh.partitions))
+        let Needs { one_thread, convolves_unusually, .. } = program.needs;
+        let mut how =
+            Compilation { is_small: one_thread, avoids_cudnn: convolves_unusually, ..Compilation::default() };
+        if let Some(mesh) = &program.mesh {
+            how.devices = self.devices.iter().map(|&device| self.client.id(device)).try_collect()?;
+            how.partitions = mesh.partitions;
+        }
+        Ok(self.client.platform.compile_options(&how))
     }
 
     fn assigned(&self, executable: Executable) -> Result<Object> {
@@ -80,8 +76,7 @@ impl Engine for Group {
 
     fn group(&self, ordinals: &[usize]) -> Result<Arc<dyn Engine>> {
         let client = &self.client;
-        // A CPU client has just the devices that were asked for, and any other has all there are.
-        let grows = client.platform == Platform::Cpu && ordinals.iter().any(|&n| client.device(n).is_err());
+        let grows = ordinals.iter().any(|&ordinal| client.device(ordinal).is_err());
         Ok(Arc::new(match grows {
             true => Self::open(client.plugin, client.platform, ordinals)?,
             false => Self::of(client.clone(), ordinals)?,

@@ -1,5 +1,7 @@
 //! Devices that a plugin can compile for though they are not here.
 
+use tf2hlo_program::Program;
+
 use super::executable;
 use super::plugin::Plugin;
 use super::{Shared, ffi, slice, text, values};
@@ -55,10 +57,10 @@ impl Topology {
         }
     }
 
-    pub fn compile(&self, stablehlo: &str, options: &[u8]) -> Result<Code> {
+    pub fn compile(&self, source: &Program, options: &[u8]) -> Result<Code> {
         let request = ffi::Compile {
             topology: self.handle.0,
-            program: &executable::program(stablehlo),
+            program: &executable::program(source),
             compile_options: options.as_ptr(),
             compile_options_size: options.len(),
             ..Default::default()

@@ -14,6 +14,9 @@ pub fn encode(settings: &Settings) -> Vec<ffi::NamedValue> {
         let (r#type, int64_value, value_size) = match setting {
             Setting::Text(text) => (ffi::NAMED_STRING, text.as_ptr().expose_provenance() as i64, text.len()),
             Setting::Int(value) => (ffi::NAMED_INT64, *value, 1),
+            Setting::Ints(list) => {
+                (ffi::NAMED_INT64_LIST, list.as_ptr().expose_provenance() as i64, list.len())
+            }
             Setting::Float(value) => (ffi::NAMED_FLOAT, value.to_bits().into(), 1),
             Setting::Bool(value) => (ffi::NAMED_BOOL, (*value).into(), 1),
         };

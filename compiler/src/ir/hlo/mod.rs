@@ -274,3 +274,25 @@ fn convolution_layout(spatial_axes: usize) -> super::Attr {
     let layout = format!("conv<[b, {space}f]x[{space}i, o]->[b, {space}f]>");
     super::Attr::Dialect(STABLEHLO.into(), layout)
 }
+
+impl super::Operation<'_> {
+    /// A convolution's `dimension_numbers` as the attributes that VHLO has for them, if its layout is ours.
+    pub fn convolution_fields(self) -> Option<[(&'static str, super::Attr); 9]> {
+        use super::Attr::{Int, Ints};
+        let count = self.operands().first()?.tensor_type()?.dims.len().checked_sub(2)?;
+        let (is_ours, count) = (self.attr("dimension_numbers")? == convolution_layout(count), count as i64);
+        is_ours.then(|| {
+            [
+                ("input_batch_dimension", Int(0)),
+                ("input_spatial_dimensions", Ints((1..=count).collect())),
+                ("input_feature_dimension", Int(count + 1)),
+                ("kernel_spatial_dimensions", Ints((0..count).collect())),
+                ("kernel_input_feature_dimension", Int(count)),
+                ("kernel_output_feature_dimension", Int(count + 1)),
+                ("output_batch_dimension", Int(0)),
+                ("output_spatial_dimensions", Ints((1..=count).collect())),
+                ("output_feature_dimension", Int(count + 1)),
+            ]
+        })
+    }
+}

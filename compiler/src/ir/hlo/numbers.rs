@@ -5,6 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use crate::error::{Result, ensure, invalid};
+use crate::ir::Attr;
 
 /// StableHLO's `dot_general`. Each field has the left operand's axes, then the right's.
 /// The result has the batch axes, the left's other axes, and the right's other axes.
@@ -141,6 +142,18 @@ impl DimensionNumbers {
         self.lists.try_into().ok().filter(|_| self.index_vector_dim.unwrap_or(0) == index_vector_dim)
     }
 
+    /// Each field, as the attribute that VHLO has for it.
+    pub fn fields(&self) -> impl Iterator<Item = (&'static str, Attr)> {
+        let lists = self.lists.iter().map(|axes| Attr::Ints(axes.iter().map(|&axis| axis as i64).collect()));
+        self.names()
+            .zip(lists)
+            .chain(self.index_vector_dim.map(|axis| (INDEX_VECTOR_DIM, Attr::Int(axis as i64))))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        FIELDS.iter().filter(|(kind, _)| *kind == self.kind).flat_map(|(_, names)| names.iter().copied())
+    }
+
     /// None if the text is another attribute, or has a field that tf2hlo does not write.
     pub(in crate::ir) fn parse(text: &str) -> Option<Self> {
         let (kind, body) = text.strip_suffix('>')?.split_once('<')?;
@@ -165,8 +178,7 @@ impl DimensionNumbers {
 
 impl fmt::Display for DimensionNumbers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = FIELDS.iter().filter(|(kind, _)| *kind == self.kind).flat_map(|(_, names)| *names);
-        let lists = names.zip(&self.lists).filter(|(_, axes)| !axes.is_empty());
+        let lists = self.names().zip(&self.lists).filter(|(_, axes)| !axes.is_empty());
         let lists = lists.map(|(name, axes)| format!("{name} = {axes:?}"));
         let index = self.index_vector_dim.map(|axis| format!("{INDEX_VECTOR_DIM} = {axis}"));
         write!(f, "{}<{}>", self.kind, lists.chain(index).join(", "))

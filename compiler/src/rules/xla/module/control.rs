@@ -1,13 +1,17 @@
 //! The module's ops that have regions, call functions, or give several results.
 
-use super::bytecode::malformed;
+use tf2hlo_tensor::TensorType;
+
 use super::step::{Step, only};
 use super::structured::index_numbers;
 use super::{custom, token};
 use crate::builder::{Scatter, Window};
+use crate::ir::hlo::{Hlo, RandomAlgorithm};
 use crate::rules::prelude::*;
 use crate::rules::xla::movement::index_vectors;
 use crate::rules::xla::numbers::{axes, windows_of};
+use crate::vhlo::bytecode::{entry, malformed};
+use crate::vhlo::read::Type;
 
 /// None if the op is not one of these.
 pub fn lower<'c>(step: &Step<'_, '_, 'c>, name: &str) -> Result<Option<Vec<Value<'c>>>> {
@@ -38,6 +42,7 @@ pub fn lower<'c>(step: &Step<'_, '_, 'c>, name: &str) -> Result<Option<Vec<Value
             |x, y| only(step.scalar_region(1, &[x, y])?),
         )?],
         "scatter" => vec![scatter(step)?],
+        "rng_bit_generator" => random_bits(step)?,
         _ => return Ok(None),
     }))
 }
@@ -54,6 +59,17 @@ fn branch<'c>(step: &Step<'_, '_, 'c>, index: Value<'c>) -> Result<Vec<Value<'c>
     let arm = |index| b.open_region(&[], |_| step.region(index, &[]).map(|results| b.yield_values(&results)));
     let arms: Vec<_> = (0..=last).map(|index| arm(index).map(|(block, ())| block)).try_collect()?;
     b.case(index, &arms)
+}
+
+fn random_bits<'c>(step: &Step<'_, '_, 'c>) -> Result<Vec<Value<'c>>> {
+    use RandomAlgorithm::*;
+    let (state, bits) = (step.input(0)?, step.module.tables.ty(entry(&step.node.results, 1)?.1)?);
+    let algorithm = step.attr("rng_algorithm")?.case("rng_algorithm", &[Default, ThreeFry, Philox])?;
+    let Type::Tensor(dtype, shape) = bits else { return Err(malformed()) };
+    let bits =
+        TensorType::new(dtype, shape.static_dims().ok_or_else(|| invalid!("its result has shape {shape}"))?);
+    ensure!(state.dtype() == DType::U64 && matches!(state.dims(), [2 | 3]), "the state is {state}");
+    step.b.op(Hlo::RandomBits { state, algorithm }, &[state.ty().clone(), bits])
 }
 
 fn windows(step: &Step) -> Result<Vec<Window>> {

@@ -1,11 +1,11 @@
 //! The custom calls that stand for checks, annotations and plain operations.
 
-use super::bytecode::{entry, malformed};
 use super::step::{Step, ints};
 use super::token;
 use crate::rules::prelude::*;
 use crate::rules::xla::numbers::windows_of;
 use crate::rules::xla::reduction::total_order;
+use crate::vhlo::bytecode::{entry, malformed};
 
 pub fn lower<'c>(step: &Step<'_, '_, 'c>) -> Result<Vec<Value<'c>>> {
     let setting = |name| step.attr("mhlo.attributes")?.field(name)?.ok_or_else(malformed);

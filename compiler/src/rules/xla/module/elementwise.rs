@@ -102,9 +102,9 @@ fn binary<'c>(name: &str, x: Value<'c>, y: Value<'c>) -> Result<Option<Value<'c>
 
 fn compare<'c>(step: &Step, x: Value<'c>, y: Value<'c>) -> Result<Value<'c>> {
     check_alike(x, y)?;
-    let is_total = step.attr("compare_type")?.case(4, &[false, false, true, false, false])?;
+    let is_total = step.attr("compare_type")?.case("comparison_type", &[false, false, true, false, false])?;
     let (x, y) = if is_total { (total_order(x)?, total_order(y)?) } else { (x, y) };
     let directions: [fn(Value<'c>, Value<'c>) -> Value<'c>; 6] =
         [Value::eq, Value::ne, Value::ge, Value::gt, Value::le, Value::lt];
-    Ok(step.attr("comparison_direction")?.case(3, &directions)?(x, y))
+    Ok(step.attr("comparison_direction")?.case("comparison_direction", &directions)?(x, y))
 }

@@ -4,13 +4,11 @@
 //! infers every shape from the operands, so a module that is polymorphic in its sizes needs no
 //! pass to refine it. A token only orders effects, and none is supported, so it is a dummy scalar.
 
-mod bytecode;
 mod control;
 mod custom;
 mod elementwise;
 mod step;
 mod structured;
-mod vhlo;
 
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
@@ -19,8 +17,8 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::Attr;
 use crate::rules::prelude::*;
-use bytecode::{Node, Region, Tables};
-use vhlo::Type;
+use crate::vhlo::bytecode::{self, Node, Region, Tables};
+use crate::vhlo::read::Type;
 
 const VERSIONS: RangeInclusive<i64> = 4..=10;
 

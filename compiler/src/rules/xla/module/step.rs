@@ -3,11 +3,22 @@
 use rustc_hash::FxHashMap;
 use tf2hlo_tensor::TensorType;
 
-use super::bytecode::{Node, Region, ValueId, entry, malformed};
-use super::vhlo::{Attribute, Type};
 use super::{Module, control, elementwise, structured};
 use crate::builder::Builder;
 use crate::rules::prelude::*;
+use crate::rules::xla::numbers::{axes, axis};
+use crate::vhlo::bytecode::{Node, Region, ValueId, entry, malformed};
+use crate::vhlo::read::{Attribute, Type};
+
+impl Attribute<'_> {
+    pub fn axis(self) -> Result<usize> {
+        axis(self.int()?)
+    }
+
+    pub fn axes(self) -> Result<Vec<usize>> {
+        axes(&self.ints()?)
+    }
+}
 
 /// What the values of a region, and of those around it, have become.
 pub struct Frame<'f, 'c> {

@@ -48,6 +48,8 @@ pub fn lower<'c>(step: &Step<'_, '_, 'c>, name: &str) -> Result<Option<Value<'c>
         "convolution" => convolution(step, list("padding")?)?,
         "dynamic_conv" => convolution(step, step.ints(2)?)?,
         "fft" => fft(step, x()?)?,
+        "cholesky" => cholesky(step, x()?)?,
+        "triangular_solve" => triangular_solve(step, x()?, step.input(1)?)?,
         _ => return Ok(None),
     }))
 }
@@ -157,9 +159,45 @@ fn convolution<'c>(step: &Step<'_, '_, 'c>, padding: Vec<i64>) -> Result<Value<'
     Ok(convolve(x, kernel.reverse(&reversed.collect_vec())?, numbers, &how)?.convert(dtype))
 }
 
+fn check_square(a: Value) -> Lowered {
+    let is_square = matches!(a.dims(), [.., rows, columns] if rows == columns);
+    ensure!(is_square && (a.dtype().is_float() || a.dtype().is_complex()), "{a} is not square matrices");
+    Ok(())
+}
+
+fn transposed(x: Value<'_>) -> Result<Value<'_>> {
+    x.move_axis(x.axis(-1)?, x.axis(-2)?)
+}
+
+fn cholesky<'c>(step: &Step<'_, '_, 'c>, a: Value<'c>) -> Result<Value<'c>> {
+    check_square(a)?;
+    let factor = |a: Value<'c>| step.b.op1(Hlo::Cholesky(a), a.ty().clone());
+    if step.attr("lower")?.flag()? { factor(a) } else { transposed(factor(transposed(a)?)?) }
+}
+
+/// `x a = b` is `a' x' = b'`, so every form is a solve from the left.
+fn triangular_solve<'c>(step: &Step<'_, '_, 'c>, a: Value<'c>, b: Value<'c>) -> Result<Value<'c>> {
+    check_square(a)?;
+    let [is_left, lower, unit_diagonal] =
+        ["left_side", "lower", "unit_diagonal"].map(|name| step.attr(name)?.flag());
+    let forms = [None, Some((false, false)), Some((true, false)), Some((true, true))];
+    let form = step.attr("transpose_a")?.case("transpose", &forms)?;
+    let ((transposes, conjugates), is_left) =
+        (form.ok_or_else(|| invalid!("`transpose_a` is not valid"))?, is_left?);
+    let flips = transposes == is_left;
+    let a = if conjugates && a.dtype().is_complex() { a.conj() } else { a };
+    let (matrix, right) = (if flips { transposed(a)? } else { a }, if is_left { b } else { transposed(b)? });
+    let fits = right.dtype() == a.dtype()
+        && right.dims().split_last().map(|it| it.1) == a.dims().split_last().map(|it| it.1);
+    ensure!(fits, "{b} does not fit {a}");
+    let solve = Hlo::TriangularSolve { matrix, right, lower: lower? != flips, unit_diagonal: unit_diagonal? };
+    let x = step.b.op1(solve, right.ty().clone())?;
+    if is_left { Ok(x) } else { transposed(x) }
+}
+
 /// The real transforms keep only the first half of the last axis of the spectrum.
 fn fft<'c>(step: &Step<'_, '_, 'c>, x: Value<'c>) -> Result<Value<'c>> {
-    let (kind, lengths) = (step.attr("fft_type")?.case(7, FftKind::ALL)?, step.list("fft_length")?);
+    let (kind, lengths) = (step.attr("fft_type")?.case("fft_type", FftKind::ALL)?, step.list("fft_length")?);
     let (mut half, dtype) = (lengths.clone(), step.result_dtype()?);
     if let Some(last @ 1..) = half.last_mut() {
         *last = *last / 2 + 1;

@@ -5,19 +5,15 @@
 
 use rustc_hash::FxHashMap;
 
+use super::codes::section::*;
+use super::codes::{BYTECODE_VERSION, MAGIC};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 
-const MAGIC: &[u8] = b"ML\xefR";
-const NEWEST_VERSION: u64 = 6;
 const MAX_NESTING: usize = 100;
 
-// The sections.
-const STRINGS: u8 = 0;
-const DIALECTS: u8 = 1;
-const ENTRIES: u8 = 2;
-const ENTRY_SIZES: u8 = 3;
-const IR: u8 = 4;
-const PROPERTIES: u8 = 8;
+pub fn is_bytecode(file: &[u8]) -> bool {
+    file.starts_with(MAGIC)
+}
 
 pub fn malformed() -> Error {
     invalid!("the bytecode is malformed")
@@ -122,8 +118,8 @@ pub struct Tables<'m> {
 pub fn read(bytes: &[u8]) -> Result<(Tables<'_>, Node<'_>)> {
     let mut file = Reader(bytes.strip_prefix(MAGIC).ok_or_else(|| invalid!("it is not MLIR bytecode"))?);
     let (origin, version) = (bytes.as_ptr().addr(), file.number()?);
-    if version > NEWEST_VERSION {
-        return Err(unsupported!("its bytecode has version {version}, expected up to {NEWEST_VERSION}"));
+    if version > BYTECODE_VERSION {
+        return Err(unsupported!("its bytecode has version {version}, expected up to {BYTECODE_VERSION}"));
     }
     // The name of what wrote it.
     while file.byte()? != 0 {}
