@@ -21,8 +21,6 @@ import ml_dtypes
 import numpy as np
 from jaxlib import _hlo, xla_client
 
-# The families of ops that need the host, and so are not one HLO module.
-ON_HOST = {"host", "parse", "text"}
 FIXTURES = Path(__file__).parent / "fixtures"
 # In the order of PJRT_Buffer_Type, which starts at 1.
 DTYPES = [
@@ -45,6 +43,10 @@ SLOTS = {
 
 class XlaError(Exception):
     pass
+
+
+class NeedsHostError(Exception):
+    """The graph is not one HLO module."""
 
 
 class Plugin:
@@ -136,6 +138,8 @@ class Checker:
             command + (["--inputs", inputs] if inputs else []), capture_output=True, text=True
         )
         assert done.returncode in (0, 1) and "HLO" not in done.stderr, done.stderr
+        if "put such ops on the host" in done.stderr:
+            raise NeedsHostError
         if done.returncode:
             return None
         text = path.read_text()
@@ -162,6 +166,8 @@ class Checker:
 
     def case(self, folder, options):
         case = json.loads((folder / "case.json").read_text())
+        if "string_inputs" in case or "expected_strings" in case:
+            raise NeedsHostError
         outputs = self.run(
             folder / "graph.pb", [*options, "--fetch", *case["fetches"]], folder / "inputs.npz"
         )
@@ -219,10 +225,9 @@ def checks(checker, options):
         if re.search(options.only, name := f"constants/{spelling}"):
             yield name, checker.constants, (np.dtype(code), spelling)
     for folder in sorted((FIXTURES / "models").iterdir()):
-        if folder.name != "clusters" and re.search(options.only, name := f"models/{folder.name}"):
+        if (folder / "inputs.npz").exists() and re.search(options.only, name := f"models/{folder.name}"):
             yield name, checker.model, (folder, flags())
-    families = sorted(path for path in (FIXTURES / "ops").glob("*.zip") if path.stem not in ON_HOST)
-    for archive in map(zipfile.ZipFile, families):
+    for archive in map(zipfile.ZipFile, sorted((FIXTURES / "ops").glob("*.zip"))):
         found = (
             name.removesuffix("/case.json") for name in archive.namelist() if name.endswith("/case.json")
         )
@@ -239,7 +244,7 @@ def main():
     parser.add_argument("binary")
     parser.add_argument("--only", default="", help="just the checks whose name matches")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=100, help="how many of the recorded cases to draw")
+    parser.add_argument("--count", type=int, default=140, help="how many of the recorded cases to draw")
     options, counts = parser.parse_args(), Counter()
     with tempfile.TemporaryDirectory() as scratch:
         checker = Checker(options.binary, Path(scratch))
@@ -247,11 +252,13 @@ def main():
             try:
                 check(*arguments)
                 counts["passed"] += 1
+            except NeedsHostError:
+                counts["on the host"] += 1
             except (AssertionError, RuntimeError, XlaError) as error:
                 print(f"{name}: {str(error)[:500]}", flush=True)
                 counts["failed"] += 1
     print(f"opcodes: {' '.join(sorted(checker.opcodes))}")
-    print(f"{counts['passed']} passed, {counts['failed']} failed")
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['on the host']} need the host")
     return int(counts["failed"] > 0 or counts["passed"] == 0)
 
 

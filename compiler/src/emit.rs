@@ -35,6 +35,13 @@ pub enum Purpose {
     Export { embed_weights: bool },
 }
 
+impl Purpose {
+    /// A safetensors file cannot hold complex128.
+    fn embeds(self, weight: &Tensor) -> bool {
+        matches!(self, Self::Export { embed_weights } if embed_weights || weight.dtype() == DType::C128)
+    }
+}
+
 /// Makes the builder's function a module of its own, without the arguments that it does not use.
 /// The program's text is that of `stage`, and what it has from the signature is left empty.
 pub fn program<'c>(
@@ -58,7 +65,7 @@ pub fn program<'c>(
         let mut attrs = Vec::new();
         let name = match &mut argument {
             Argument::Input { name } => name.clone(),
-            Argument::Weight { value, .. } if purpose == (Purpose::Export { embed_weights: true }) => {
+            Argument::Weight { value, .. } if purpose.embeds(value) => {
                 old.replace_with(constant(body, Cursor::End(body), Opcode::Constant.text(), value));
                 continue;
             }

@@ -49,13 +49,22 @@ fn message(json: &Json, mut write: impl FnMut(&str, &Json, &mut Vec<u8>) -> Resu
     Ok(out)
 }
 
+/// Appends one value of a list, unless it is of another type.
+type Write = fn(&Json, &mut Vec<u8>) -> Option<()>;
+
 fn feature(json: &Json) -> Result<Vec<u8>> {
     message(json, |kind, list, out| {
         ensure!(out.is_empty(), "a feature has two lists");
-        let (number, write): (_, fn(&Json, &mut Vec<u8>) -> Option<()>) = match kind {
-            "bytesList" | "bytes_list" => (1, |value, out| Some(bytes::encode(1, &to_bytes(value)?, out))),
-            "floatList" | "float_list" => (2, |value, out| Some(float::encode(1, &to_float(value)?, out))),
-            "int64List" | "int64_list" => (3, |value, out| Some(int64::encode(1, &to_int(value)?, out))),
+        let (number, write): (_, Write) = match kind {
+            "bytesList" | "bytes_list" => {
+                (1, |value, out| to_bytes(value).map(|it| bytes::encode(1, &it, out)))
+            }
+            "floatList" | "float_list" => {
+                (2, |value, out| to_float(value).map(|it| float::encode(1, &it, out)))
+            }
+            "int64List" | "int64_list" => {
+                (3, |value, out| to_int(value).map(|it| int64::encode(1, &it, out)))
+            }
             _ => return Err(invalid!("a feature has no field `{kind}`")),
         };
         let list = message(list, |name, values, out| {
