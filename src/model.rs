@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use tf2hlo_compiler::Summary;
+use tf2hlo_compiler::{Summary, Verdict};
 use tf2hlo_program::Plan;
 use tf2hlo_runtime::Backend;
 
@@ -13,6 +13,8 @@ use crate::{
     Bundle, Device, Error, LoadOptions, LoadedModel, Port, Request, Result, Selection, Signature, Stage,
     Target, Tensors, bundling, ranges,
 };
+
+const ONE_PROGRAM: &str = "help: text holds one program, and `run` and bundles put such ops on the host";
 
 /// A SavedModel, a GraphDef, TF-dialect MLIR or a bundle.
 ///
@@ -115,11 +117,16 @@ impl Model {
             request.open = Some(ranges::with_sample(model, &request, region)?.0);
         }
         let request = &request;
-        model.emit(request, stage, embed_weights).map_err(|error| match model.plan(request, Vec::new()) {
-            Ok(Some(plan)) if matches!(error, tf2hlo_compiler::Error::Nodes { .. }) => {
-                tf2hlo_compiler::Error::Unsupported(format!("{error}\n{}", how_to_feed(&plan))).into()
+        let help = || match model.plan(request, Vec::new()).ok()? {
+            Some(plan) => Some(how_to_feed(&plan)),
+            None => matches!(model.try_whole(request, None), Ok(Verdict::Split(_)))
+                .then(|| ONE_PROGRAM.to_owned()),
+        };
+        model.emit(request, stage, embed_weights).map_err(|error| {
+            match matches!(error, tf2hlo_compiler::Error::Nodes { .. }).then(help).flatten() {
+                Some(help) => tf2hlo_compiler::Error::Unsupported(format!("{error}\n{help}")).into(),
+                None => error.into(),
             }
-            _ => error.into(),
         })
     }
 
@@ -192,8 +199,5 @@ fn how_to_feed(plan: &Plan) -> String {
         let inputs = cluster.signature.inputs.iter().map(|port| format!("`{}`", port.name)).join(", ");
         format!("\n  --cluster {index} prints {} ops, which are fed {inputs}", cluster.ops)
     });
-    format!(
-        "help: text holds one program, and `run` and bundles put such ops on the host{}",
-        clusters.format("")
-    )
+    format!("{ONE_PROGRAM}{}", clusters.format(""))
 }

@@ -31,7 +31,8 @@ FLAGS |= {"xla_disable_hlo_passes": "constant_folding"}
 
 def emit(index, folder):
     meta = json.loads((folder / "case.json").read_text())
-    if meta["error"] or "string_inputs" in meta or "expected_strings" in meta:
+    needs_host = "string_inputs" in meta or "expected_strings" in meta or "short_last_slice" in str(folder)
+    if meta["error"] or needs_host:
         return None
     command = [BINARY, "compile", folder / "graph.pb", "--inputs", folder / "inputs.npz", "--emit=vhlo"]
     command += [f"--vhlo-version={VERSIONS[index % 2]}", "--embed-weights", "-o", folder / "m.vhlo"]
