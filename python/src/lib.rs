@@ -193,5 +193,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Loaded>()?;
     module.add_function(wrap_pyfunction!(compile, module)?)?;
     module.add_function(wrap_pyfunction!(ops::register_op, module)?)?;
+    py.import("atexit")?.call_method1("register", (wrap_pyfunction!(ops::stop_ops, module)?,))?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

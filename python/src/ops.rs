@@ -1,7 +1,11 @@
 //! Ops whose kernels are Python functions.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
 
+use parking_lot::RwLock;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -10,6 +14,22 @@ use tf2hlo::{Attribute, Tensor};
 use crate::arrays;
 use crate::errors::{Error, keep_cause};
 
+/// How long the interpreter waits at its exit for the functions that are running.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Each running function holds this for reading.
+static RUNNING: RwLock<()> = RwLock::new(());
+/// The thread that is ending the interpreter.
+static ENDING: OnceLock<ThreadId> = OnceLock::new();
+
+/// For `atexit`. Python then kills any daemon thread that runs its code, and that aborts the process if our
+/// frames are on the thread's stack.
+#[pyfunction]
+pub fn stop_ops(py: Python) {
+    ENDING.get_or_init(|| thread::current().id());
+    py.detach(|| drop(RUNNING.try_write_for(PATIENCE)));
+}
+
 /// A call has released the interpreter's lock, so the kernel takes it again for as long as it runs.
 #[pyfunction]
 pub fn register_op(name: &str, results: Vec<(String, String)>, function: Py<PyAny>) -> PyResult<()> {
@@ -17,6 +37,13 @@ pub fn register_op(name: &str, results: Vec<(String, String)>, function: Py<PyAn
     let types: Result<Vec<_>, serde::de::value::Error> = types.collect();
     let types = types.map_err(|error| Error::new_err(error.to_string()))?;
     tf2hlo::register_op(name, &types, move |inputs, attributes| {
+        let running = RUNNING.read_recursive();
+        if ENDING.get().is_some_and(|&ending| ending != thread::current().id()) {
+            drop(running);
+            loop {
+                thread::park();
+            }
+        }
         let outcome = Python::try_attach(|py| {
             call(function.bind(py), inputs, attributes).map_err(|error| {
                 let message = format!("its registered function raised {error}");
