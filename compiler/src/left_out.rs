@@ -33,7 +33,7 @@ pub const REASONS: &[Reason] = &[
         why: "serves only training",
         patterns: "*Accumulator* *CandidateSampler *Grad *GradV2 *SampleDistortedBoundingBox* *SparseApply* \
             CTCLoss* ComputeAccidentalHits KMC2ChainInitialization KmeansPlusPlusInitialization NegTrain \
-            RaggedTensorToVariantGradient RandomIndexShuffle Sdca* Skipgram SymbolicGradient",
+            RaggedTensorToVariantGradient RandomIndexShuffle Sdca* Skipgram",
     },
     Reason {
         why: "records summaries or debugging data",

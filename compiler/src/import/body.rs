@@ -232,6 +232,11 @@ impl<'c, 'p> Body<'c, 'p> {
                 attrs.into_iter().find(|(name, _)| *name == "value").map_or(Attr::Unit, |(_, value)| value);
             return Ok(vec![("output", constant(&mut importer.constants, at, location, value)?)]);
         }
+        if node.op == "SymbolicGradient" && importer.has_own_gradients {
+            return Err(unsupported!(
+                "SymbolicGradient is not supported where functions have gradients of their own"
+            ));
+        }
         if node.op == "SentencepieceOp" {
             // Nothing changes this resource, so the bytes of its model can stand for its handle.
             let model = match attrs.iter().find(|(name, _)| *name == "model") {

@@ -35,6 +35,8 @@ pub struct Cut<'p> {
 pub struct Importer<'c, 'p> {
     pub context: &'c Context,
     pub library: FxHashMap<&'p str, (&'p proto::OpDef, &'p proto::Function)>,
+    /// Whether the library names a function as the gradient of another.
+    pub has_own_gradients: bool,
     pub definitions: Definitions<'p>,
     /// The functions that imported nodes refer to.
     reached: IndexSet<String>,
@@ -48,6 +50,7 @@ pub fn import<'c>(context: &'c Context, graph: &proto::Graph, cut: Cut) -> Resul
     let mut importer = Importer {
         context,
         library,
+        has_own_gradients: graph.library.iter().any(|library| !library.gradient.is_empty()),
         definitions: Definitions::new(graph, cut.ops),
         reached: IndexSet::new(),
         constants: Tensors::new(),

@@ -8,12 +8,14 @@ pub mod devices;
 pub mod executor;
 pub mod formation;
 mod forward;
+mod gradients;
 pub mod inline;
 mod list_init;
 pub mod outlining;
 mod replication;
 pub mod to_regions;
 mod unused_results;
+mod writer;
 
 use crate::error::Result;
 use crate::ir::Module;
@@ -37,6 +39,7 @@ pub const PIPELINE: &[Pass] = &[
     Pass { name: "tf-tpu-cluster-formation", run: replication::run },
     Pass { name: "tf-functional-control-flow-to-regions", run: to_regions::run },
     Pass { name: "inline", run: inline::run },
+    Pass { name: "tf-expand-gradients", run: gradients::run },
     Pass { name: "tf-inline-device-regions", run: devices::run },
     Pass { name: "tf-forward-values", run: forward::run },
     Pass { name: "tf-lower-datasets", run: datasets::run },

@@ -21,6 +21,7 @@ pub const REWRITTEN: Rules = &[
     no_rule("StatelessIf").calls_functions(),
     no_rule("StatelessWhile").calls_functions(),
     no_rule("Switch"),
+    no_rule("SymbolicGradient"),
     no_rule("TPUReplicateMetadata"),
     no_rule("TPUReplicatedInput"),
     no_rule("TPUReplicatedOutput"),

@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn numbers_of_every_length_are_read_back() {
-        for number in (0..64).flat_map(|bits| [1 << bits, (1 << bits) - 1]).chain([i64::MAX, -1]) {
+        for number in (0..64).flat_map(|bits| [1 << bits, !(-1 << bits)]).chain([-1_i64]) {
             let bytes = Bytes::of([number as u64, zigzag(number)]);
             let mut reader = Reader(&bytes.0);
             assert_eq!((reader.number().unwrap(), reader.signed().unwrap()), (number as u64, number));

@@ -1,8 +1,9 @@
-"""Maps, batches of lists, composite tensors, temporary variables, anonymous tables and batched functions."""
+"""Maps, batches of lists, composite tensors, short-lived resources, and ops that take a function."""
 
 import numpy as np
 import tensorflow as tf
 from draw import INDICES, generator
+from tensorflow.python.framework import function
 from tensorflow.python.ops import composite_tensor_ops, list_ops, map_ops
 
 ops = tf.raw_ops
@@ -79,3 +80,31 @@ def batched_function(d):
         return tf.tanh(x @ weights)
 
     return layer(d.input([d.between(1, 8), 3], tf.float32, special=False))
+
+
+@generator
+def symbolic_gradient(d):
+    unary = [
+        tf.negative,
+        tf.abs,
+        tf.square,
+        tf.sin,
+        tf.cos,
+        tf.tanh,
+        tf.sigmoid,
+        tf.nn.relu,
+        tf.stop_gradient,
+    ]
+    first, second = d.choice([*unary, tf.exp]), d.choice([*unary, lambda x: tf.math.log(x * x + 1)])
+    join = d.choice([tf.add, tf.subtract, tf.multiply, lambda a, b: a / (b * b + 1)])
+    flips, axis = {"transpose_a": d.chance(), "transpose_b": d.chance()}, d.between(0, 1)
+
+    @function.Defun(*[tf.float64] * 4)
+    def model(a, b, row, unused):
+        product = ops.MatMul(a=first(a), b=b, **flips)
+        return tf.reduce_sum(second(join(product, tf.reshape(row, [1, 3]))), axis), a
+
+    inputs = [d.input(shape, tf.float64, -1, 1, False) for shape in ([3, 3], [3, 3], [3], [2])]
+    seeds = [d.input(shape, tf.float64, special=False) for shape in ([3], [3, 3])]
+    model.add_to_graph(tf.compat.v1.get_default_graph())
+    return ops.SymbolicGradient(input=inputs + seeds, Tout=[tf.float64] * 4, f=model)

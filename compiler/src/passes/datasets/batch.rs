@@ -2,9 +2,9 @@
 
 use itertools::{Itertools, izip};
 
-use super::writer::Writer;
 use crate::error::Result;
 use crate::ir::{Attr, Element, Value};
+use crate::passes::writer::Writer;
 
 /// How one component of the elements is padded.
 pub struct Padding<'c> {

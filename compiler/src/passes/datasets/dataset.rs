@@ -4,11 +4,11 @@ use itertools::{Itertools, izip};
 use tf2hlo_tensor::DType;
 
 use super::batch::{self, Padding};
-use super::writer::{Writer, element_of};
 use super::{check_attrs, refuse};
 use crate::error::Result;
 use crate::ir::{Attr, Cursor, Element, Function, Operation, Value};
 use crate::passes::calls::Callees;
+use crate::passes::writer::{Writer, element_of};
 use crate::resources::has_effects;
 
 /// The most dataset ops behind one result. One that is zipped twice counts twice.

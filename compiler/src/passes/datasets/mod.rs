@@ -5,17 +5,16 @@
 
 mod batch;
 mod dataset;
-mod writer;
 
 use itertools::{Itertools, izip};
 
 use super::calls::{Callees, check_elements};
+use super::writer::Writer;
 use super::{dead_code, forward, inline};
 use crate::error::{Error, Refusal, Result, unsupported};
 use crate::ir::{Attr, Cursor, Function, Module, Operation, Value};
 use crate::legalize::check_unread;
 use dataset::{Dataset, Reader};
-use writer::Writer;
 
 /// The attributes that are read here, or that change only how fast TensorFlow is.
 const KNOWN_ATTRS: &str = "f output_shapes output_types metadata algorithm buffer_size_min cpu_budget \

@@ -1,4 +1,4 @@
-//! Making the `tf.*` ops that do a dataset's work. Counts and indices are `i64` scalars.
+//! Making the `tf.*` ops that do a node's work. Counts and indices are `i64` scalars.
 
 use itertools::Itertools;
 use tf2hlo_tensor::{DType, Tensor};
@@ -44,6 +44,12 @@ impl<'c> Writer<'c> {
     /// An op whose result has the element type of its first operand.
     pub fn op(self, name: &str, operands: &[Value<'c>]) -> Value<'c> {
         self.op_with(name, operands, &[])
+    }
+
+    /// An op with a result like each of its operands.
+    pub fn ops(self, name: &str, operands: &[Value<'c>]) -> Vec<Value<'c>> {
+        let results = &operands.iter().copied().map(like).collect_vec();
+        self.create(NewOp { name, operands, results, ..NewOp::default() })
     }
 
     pub fn op_with(self, name: &str, operands: &[Value<'c>], attrs: &[(&str, Attr)]) -> Value<'c> {
