@@ -47,7 +47,9 @@ def emit(index, folder):
 def names(code):
     """Of the arguments, and of the results."""
     with mlir.make_ir_context() as context:
-        main = stablehlo.deserialize_portable_artifact(context, code).body.operations[0]
+        # Its ops are freed with it, so it needs a name.
+        module = stablehlo.deserialize_portable_artifact(context, code)
+        main = module.body.operations[0]
         sides = [
             main.attributes[side] if side in main.attributes else [] for side in ("arg_attrs", "res_attrs")
         ]
