@@ -139,6 +139,17 @@ def false_identities(d):
 
 
 @generator
+def bounded_twice(d):
+    """The first bound lets NaN through, and the second takes it out."""
+    x = d.feed(np.tile(np.array(SPECIALS, d.choice(WIDE_FLOATS).as_numpy_dtype), 4))
+    floored, capped = tf.where(x < 0, tf.zeros_like(x), x), tf.where(x > 1, tf.ones_like(x), x)
+    moved = tf.where(-x < 0, tf.zeros_like(x), -x)[::-1]
+    clipped = ops.ClipByValue(t=x, clip_value_min=0, clip_value_max=5)
+    above = [tf.where(y > 0, y, tf.zeros_like(x)) for y in (floored, moved, clipped)]
+    return [*above, tf.compat.v1.where(capped < 1, capped, tf.ones_like(x))]
+
+
+@generator
 def large_integer_power(d):
     dtype = d.choice(SIGNED)
     return ops.Pow(x=d.input([3, 1], dtype, special=False), y=d.input([4], dtype, 60, 5000, special=False))

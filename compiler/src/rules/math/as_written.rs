@@ -4,7 +4,10 @@
 //! spells one operation so that a rewrite which would change the answer does not match.
 
 use crate::builder::same_sizes;
-use crate::ir::hlo::Elementwise::{self, Exp, Pow};
+use crate::ir;
+use crate::ir::hlo::Elementwise::{self, Exp, Greater, Less, Pow, Select};
+use crate::ir::hlo::Hlo;
+use crate::ir::hlo::Opcode::{Broadcast, Reshape, Reverse, Slice, Transpose};
 use crate::rules::prelude::*;
 
 fn comes_from(x: Value, kinds: &[Elementwise]) -> bool {
@@ -60,6 +63,33 @@ pub fn abs(x: Value) -> Value {
 pub fn at_least<'c>(x: Value<'c>, y: Value<'c>) -> Value<'c> {
     let is_zero = || y.known().is_some_and(|y| !y.scalars().any(|y| y.is_nonzero()));
     if x.dtype().is_float() && is_zero() { x.ge(y) & x.eq(x) } else { x.ge(y) }
+}
+
+/// `yes` or `no`. Of `y = x < 0 ? 0 : x` and then `y > 0 ? y : 0`, XLA's code generator drops the
+/// second, though it takes the NaNs out. It keeps `y > 0 ? max(y, 0) : 0`.
+pub fn choice<'c>(condition: Value<'c>, yes: Value<'c>, no: Value<'c>) -> Value<'c> {
+    let (Hlo::Elementwise { kind, operands } | Hlo::Broadcasting { kind, operands, .. }) = condition.view()
+    else {
+        return condition.select(yes, no);
+    };
+    let is_at_risk = |x: Value| x.raw() == yes.raw() && x.dtype().is_float() && is_chosen(x.raw());
+    let yes = match (kind, &operands[..]) {
+        (Greater, &[high, low]) | (Less, &[low, high]) if is_at_risk(high) => high.max(low),
+        (Greater, &[high, low]) | (Less, &[low, high]) if is_at_risk(low) => low.min(high),
+        _ => yes,
+    };
+    condition.select(yes, no)
+}
+
+/// Whether a `select` made these elements, however they were moved since.
+fn is_chosen(mut x: ir::Value) -> bool {
+    while let Some(op) = x.producer() {
+        match op.opcode() {
+            Some(Broadcast | Reshape | Reverse | Slice | Transpose) => x = op.operands()[0],
+            _ => return op.elementwise() == Some(Select),
+        }
+    }
+    false
 }
 
 /// Truth values as floats. XLA makes a product with them a choice, and so `NaN * 0` zero.

@@ -26,12 +26,12 @@ fn select(op: &Op) -> Lowered {
         || condition.rank() <= 1 && yes.sizes().starts_with(&condition.sizes());
     ensure!(fits, "the condition {condition} does not fit the choices {yes}");
     let condition = condition.broadcast_in_dim(yes.sizes(), &(0..condition.rank()).collect_vec())?;
-    op.result(condition.select(yes, no))
+    op.result(as_written::choice(condition, yes, no))
 }
 
 fn select_v2(op: &Op) -> Lowered {
     let [condition, yes, no] = op.inputs()?;
-    op.result(condition.select(yes, no))
+    op.result(as_written::choice(condition, yes, no))
 }
 
 /// A NaN stays, a NaN bound is no bound, and the lower bound wins over the upper.
