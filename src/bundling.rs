@@ -4,10 +4,11 @@ use itertools::Itertools;
 use tf2hlo_compiler::{Model as Source, Open, Verdict};
 use tf2hlo_program::{Expr, Ranges, Region, Symbol, capacity_for};
 use tf2hlo_runtime::Backend;
+use tf2hlo_targets::Platform;
 
 use crate::cluster_inputs::{self, Reached, Survey, with_inputs};
 use crate::frontend::Clusters;
-use crate::{Bundle, Device, Request, Result, Target, Tensor, Tensors, ranges};
+use crate::{Bundle, Device, Request, Result, Tensor, Tensors, ranges};
 
 /// The most sets of capacities for the ranges that the user gives, and for those that a loop is seen to have.
 const CAPACITIES: usize = 18;
@@ -142,7 +143,10 @@ impl<'a> Bundler<'a> {
     }
 
     fn cpu(&self) -> Option<&'a Device> {
-        self.backends.iter().find(|backend| *backend.target() == Target::Cpu).and_then(Backend::device)
+        self.backends
+            .iter()
+            .find(|backend| backend.target().platform() == Platform::Cpu)
+            .and_then(Backend::device)
     }
 
     /// The host's ops decide the sizes that reach a cluster, so it is compiled for all sizes between those

@@ -8,7 +8,7 @@ use tf2hlo_targets::{Compilation, Platform, Target};
 use crate::device::{Code, check_platform, note_caveat};
 use crate::entry::{Convolutions, StoredCode};
 use crate::machine::Machine;
-use crate::{Device, Entry, Error, Result, pjrt};
+use crate::{Device, Entry, Error, Result, cpu_code, pjrt};
 
 /// A plugin that is ready to compile for one target.
 pub struct Backend {
@@ -82,7 +82,7 @@ impl Backend {
 
     /// With no GPU to time them on, XLA names no engine of cuDNN's, and such a convolution fails at its launch.
     fn options_without_device(&self, devices: Vec<i64>, partitions: usize) -> Vec<u8> {
-        let how = Compilation { devices, partitions, is_small: false, avoids_cudnn: true };
+        let how = Compilation { devices, partitions, avoids_cudnn: true, ..Compilation::default() };
         self.target.platform().compile_options(&how)
     }
 
@@ -92,12 +92,30 @@ impl Backend {
         let _running = crate::exit::delay();
         note_caveat(self.target.platform(), &program);
         let Code { bytes, memory } = self.machine_code(&program)?;
-        let (target, machine) = (self.target.to_string(), self.machine.clone());
+        let (target, machine) = (self.target.to_string(), self.machine_for(&program, &bytes));
         let is_absent_gpu = self.target.platform() == Platform::Cuda && self.device().is_none();
         let lacks_cudnn = is_absent_gpu && program.needs.convolves;
         let convolutions = if lacks_cudnn { Convolutions::Slow } else { Convolutions::Usual };
         let code = StoredCode { target, machine, memory, convolutions, executable: bytes.into() };
         Ok(Entry { code: Some(code), ..program.into() })
+    }
+
+    /// What the code needs of a machine. For a level of CPU, that is read from its instructions.
+    fn machine_for(&self, program: &Program, code: &[u8]) -> Machine {
+        let mut machine = self.machine.clone();
+        if let Some(level) = self.target.baseline() {
+            let is_used = cpu_code::extensions_used(code);
+            machine
+                .features
+                .retain(|name| level.has(name) || is_used.as_ref().is_none_or(|is_used| is_used(name)));
+            for name in machine.features.iter().filter(|name| !level.has(name)) {
+                tracing::warn!(
+                    "XLA's code for `{}` also needs {name}, so a processor without that compiles it when it is loaded",
+                    program.signature
+                );
+            }
+        }
+        machine
     }
 
     fn machine_code(&self, program: &Program) -> Result<Code> {
@@ -109,7 +127,9 @@ impl Backend {
                     "`{device}` cannot save machine code, so it makes no bundles"
                 )));
             }
-            Means::Device(device) => device.compile(program).and_then(|code| device.engine.serialize(&code)),
+            Means::Device(device) => {
+                device.compile(program, target.baseline()).and_then(|code| device.engine.serialize(&code))
+            }
             Means::Topology(plugin, topology) => {
                 let _span = tracing::info_span!("PJRT compile").entered();
                 match &program.mesh {

@@ -10,6 +10,7 @@
 
 mod backend;
 mod bundle;
+mod cpu_code;
 mod device;
 mod entry;
 mod environment;

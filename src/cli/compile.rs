@@ -32,8 +32,8 @@ pub struct Compile {
     /// Example inputs, which give shapes, and values where ops need them. Each file adds a program
     #[arg(long, value_name = "FILE")]
     inputs: Vec<PathBuf>,
-    /// What to compile for: cpu, a GPU such as cuda:h100 or cuda:l4, or a TPU slice such as tpu:v5e:2x2.
-    /// Repeat it for several [default: cpu for a bundle, and no target's tuning for text]
+    /// What to compile for: cpu, a level such as cpu:x86-64-v3, a GPU such as cuda:h100, or a TPU slice such as
+    /// tpu:v5e:2x2. Repeat it for several [default: cpu for a bundle, and no target's tuning for text]
     #[arg(long)]
     target: Vec<String>,
     /// Compile for the NVIDIA GPU that this GpuTargetConfigProto, as text, describes
@@ -153,7 +153,11 @@ impl Compile {
             "a bundle cannot be printed; name a file, or pass --emit stablehlo"
         );
         ensure!(self.cluster.is_none(), "a bundle holds every cluster, so --cluster needs --emit");
-        let targets = if targets.is_empty() { &[Target::Cpu] } else { targets };
+        let targets = if targets.is_empty() {
+            &[Target::Cpu.with_precision(self.precision.precision)]
+        } else {
+            targets
+        };
         let bundle = model.compile_for(targets, requests, self.plugin.plugin.as_deref())?;
         bundle.write(&self.output)?;
         writeln!(

@@ -19,22 +19,51 @@ pub const TUNING: Tuning = Tuning {
     ungroup_convolutions: true,
     pointwise_as_dot: true,
     call_kernels: true,
-    // The CPU keeps f32 anyway, but an accelerator may have to compile a bundle made for the CPU.
+    // XLA keeps f32 on the CPU anyway, but an accelerator may have to compile a bundle made for the CPU.
     precision: Some(Precision::F32),
+    kernel_precision: Precision::F32,
 };
 
-/// By default XLA loses NaN in minima and maxima, and skips roundings to narrow floats.
-/// Its constant folding keeps subnormal numbers and transposes some gathers, and we do our own.
-pub const FLAGS: &[(&str, Flag)] = &[
-    ("xla_cpu_enable_fast_min_max", Flag::Off),
-    ("xla_allow_excess_precision", Flag::Off),
-    ("xla_disable_hlo_passes", Flag::Text("constant_folding")),
-];
+/// By default XLA loses NaN in minima and maxima.
+pub const KEEP_NAN: (&str, Flag) = ("xla_cpu_enable_fast_min_max", Flag::Off);
 
-/// In place of the last of those. XLA would share ops of a few thousand elements among its threads, and
-/// waking them takes longer than such an op.
-pub const ON_ONE_THREAD: (&str, Flag) =
-    ("xla_disable_hlo_passes", Flag::Text("constant_folding,cpu-parallel-task-assigner"));
+/// This pass shares ops of a few thousand elements among XLA's threads, and waking them takes longer than
+/// such an op.
+pub const THREADING_PASS: &str = "cpu-parallel-task-assigner";
+
+/// A level of x86-64, which every processor of the last years reaches or passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Baseline {
+    V3,
+    V4,
+}
+
+impl Baseline {
+    pub(crate) fn parse(name: &str) -> Result<Self, String> {
+        let level = [Self::V3, Self::V4].into_iter().find(|level| level.name() == name.replace('_', "-"));
+        let level = level.ok_or("expected cpu, cpu:x86-64-v3 or cpu:x86-64-v4")?;
+        cfg!(target_arch = "x86_64").then_some(level).ok_or("XLA compiles only for this architecture".into())
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::V3 => "x86-64-v3",
+            Self::V4 => "x86-64-v4",
+        }
+    }
+
+    /// It limits the vectors. XLA may still use other extensions that this processor has.
+    pub(crate) fn flag(self) -> (&'static str, Flag<'static>) {
+        ("xla_cpu_max_isa", Flag::Text(if self == Self::V3 { "AVX2" } else { "AVX512" }))
+    }
+
+    /// Whether the level has one of [`features`].
+    pub fn has(self, feature: &str) -> bool {
+        let v3 = "x86_64 sse3 ssse3 sse4.1 sse4.2 popcnt lzcnt movbe bmi1 bmi2 f16c fma avx avx2";
+        let v4 = if self == Self::V4 { "avx512f avx512cd avx512bw avx512dq avx512vl" } else { "" };
+        v3.split(' ').chain(v4.split(' ')).any(|known| known == feature)
+    }
+}
 
 macro_rules! detected {
     ($detect:ident: $($feature:tt)*) => {

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use crate::options::Flag;
 use crate::{Setting, Topology, Wheels};
 
 pub const WHEELS: Wheels = Wheels {
@@ -29,8 +28,8 @@ pub const WHEELS: Wheels = Wheels {
 pub const ABSENT: &str = "this machine has no NVIDIA GPU with a driver (no /dev/nvidiactl)\n\
                           help: `tf2hlo compile --target cuda:h100` needs none";
 
-/// XLA then writes a loop of its own for each convolution.
-pub const WITHOUT_CUDNN: (&str, Flag) = ("xla_disable_hlo_passes", Flag::Text("conv-rewriter"));
+/// Without this pass, XLA writes a loop of its own for each convolution.
+pub const CUDNN_PASS: &str = "conv-rewriter";
 
 /// The driver's control device, or its counterpart under WSL.
 pub fn is_present() -> bool {

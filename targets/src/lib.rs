@@ -9,10 +9,11 @@ mod plugin;
 mod target;
 mod tpu;
 
+pub use cpu::Baseline;
 pub use options::{Compilation, Setting, Settings};
 pub use platform::Platform;
 pub use plugin::{Wheels, search_packages};
-pub use target::{Accelerator, Precision, Target, Topology, Tuning};
+pub use target::{Accelerator, Precision, Processor, Target, Topology, Tuning};
 
 /// Why a target or its plugin cannot be used.
 #[derive(Debug, thiserror::Error)]

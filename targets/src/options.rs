@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use crate::Baseline;
+
 /// The value of an option for a client or a topology.
 pub enum Setting {
     Text(String),
@@ -24,6 +26,7 @@ pub struct Compilation {
     /// All its tensors are small.
     pub is_small: bool,
     pub avoids_cudnn: bool,
+    pub baseline: Option<Baseline>,
 }
 
 #[derive(Message)]
@@ -77,9 +80,9 @@ struct Override {
 
 /// A value for one of XLA's flags.
 #[derive(Clone, Copy)]
-pub enum Flag {
+pub enum Flag<'a> {
     Off,
-    Text(&'static str),
+    Text(&'a str),
 }
 
 pub fn encode(devices: &[i64], partitions: usize, flags: &[(&str, Flag)]) -> Vec<u8> {

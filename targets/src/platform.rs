@@ -5,7 +5,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::{Compilation, Error, Result, Setting, Settings, Wheels, cpu, cuda, options, tpu};
+use crate::options::{self, Flag};
+use crate::{Baseline, Compilation, Error, Result, Setting, Settings, Wheels, cpu, cuda, tpu};
+
+/// By default XLA skips roundings to narrow floats.
+const KEEP_ROUNDING: (&str, Flag) = ("xla_allow_excess_precision", Flag::Off);
+const DISABLE_PASSES: &str = "xla_disable_hlo_passes";
+/// One evaluator folds constants for all platforms. It keeps subnormal numbers and transposes some gathers,
+/// and we fold constants ourselves.
+const FOLDING_PASS: &str = "constant_folding";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Platform {
@@ -106,29 +114,30 @@ impl Platform {
 
     /// A serialized `CompileOptionsProto`.
     pub fn compile_options(self, how: &Compilation) -> Vec<u8> {
-        let mut flags = match self {
-            Self::Cpu => cpu::FLAGS.to_vec(),
-            // By default XLA skips roundings to narrow floats.
-            Self::Cuda | Self::Tpu => vec![("xla_allow_excess_precision", options::Flag::Off)],
-            Self::Other => Vec::new(),
-        };
+        let (mut flags, mut disabled) = (vec![KEEP_ROUNDING], vec![FOLDING_PASS]);
         match self {
             // XNNPACK waits for XLA's threads, of which all others may be waiting in a collective.
-            Self::Cpu if how.devices.len() > 1 => flags.push(("xla_cpu_use_xnnpack", options::Flag::Off)),
-            Self::Cpu if how.is_small => flags.push(cpu::ON_ONE_THREAD),
-            Self::Cuda if how.avoids_cudnn => flags.push(cuda::WITHOUT_CUDNN),
+            Self::Cpu if how.devices.len() > 1 => flags.push(("xla_cpu_use_xnnpack", Flag::Off)),
+            Self::Cpu if how.is_small => disabled.push(cpu::THREADING_PASS),
+            Self::Cuda if how.avoids_cudnn => disabled.push(cuda::CUDNN_PASS),
             _ => {}
         }
-        options::encode(&how.devices, how.partitions, &flags)
+        if self == Self::Cpu {
+            flags.push(cpu::KEEP_NAN);
+            flags.extend(how.baseline.map(Baseline::flag));
+        }
+        let disabled = disabled.join(",");
+        flags.push((DISABLE_PASSES, Flag::Text(&disabled)));
+        options::encode(&how.devices, how.partitions, if self == Self::Other { &[] } else { &flags })
     }
 
     /// The CPU's flags, which include those of the others, as they are written in `XLA_FLAGS`.
     pub fn xla_flags() -> String {
-        let text = |&(name, value): &(&str, _)| match value {
-            options::Flag::Off => format!(" --{name}=false"),
-            options::Flag::Text(text) => format!(" --{name}={text}"),
+        let text = |(name, value)| match value {
+            Flag::Off => format!(" --{name}=false"),
+            Flag::Text(text) => format!(" --{name}={text}"),
         };
-        cpu::FLAGS.iter().map(text).collect()
+        [cpu::KEEP_NAN, KEEP_ROUNDING, (DISABLE_PASSES, Flag::Text(FOLDING_PASS))].map(text).concat()
     }
 
     /// How the answers of a program that computes in f64 differ here from what its types promise.

@@ -4,9 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use crate::{Error, Platform, Result, Settings, cpu, cuda, tpu};
+use crate::{Baseline, Error, Platform, Result, Settings, cpu, cuda, tpu};
 
-/// A kind of machine to compile for, parsed from a name such as `cpu`, `cuda:h100` or `tpu:v5e:2x2`.
+/// A kind of machine to compile for, parsed from a name such as `cpu`, `cpu:x86-64-v3`, `cuda:h100` or
+/// `tpu:v5e:2x2`.
 ///
 /// `cuda` and `tpu` alone mean this machine's own device, and `plugin` that of any other plugin.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,6 +16,14 @@ pub enum Target {
     #[default]
     Cpu,
     Accelerator(Accelerator),
+    Processor(Processor),
+}
+
+/// A CPU that is named by its level, or that multiplies with less accuracy than f32.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Processor {
+    baseline: Option<Baseline>,
+    precision: Precision,
 }
 
 /// Any target but the CPU.
@@ -32,7 +41,7 @@ struct Model {
     spec: Option<String>,
 }
 
-/// The least accuracy with which an accelerator may multiply f32 matrices and convolve.
+/// The least accuracy with which a device may multiply f32 matrices and convolve.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Precision {
@@ -42,20 +51,25 @@ pub enum Precision {
     Tf32,
     /// Operands are rounded to bf16, and sums stay f32.
     Bf16,
+    /// On the CPU, operands are scaled and rounded to 8 bits: weights for each channel, and the other
+    /// factor for each row of each call.
+    Int8,
 }
 
 impl Precision {
     #[doc(hidden)]
-    pub const NAMES: [(&str, Self); 3] = [("f32", Self::F32), ("tf32", Self::Tf32), ("bf16", Self::Bf16)];
+    pub const NAMES: [(&str, Self); 4] =
+        [("f32", Self::F32), ("tf32", Self::Tf32), ("bf16", Self::Bf16), ("int8", Self::Int8)];
 }
 
-/// Parses `f32`, `tf32` or `bf16`.
+/// Parses `f32`, `tf32`, `bf16` or `int8`.
 impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let found = Self::NAMES.into_iter().find_map(|(name, precision)| (name == text).then_some(precision));
-        found.ok_or_else(|| Error(format!("there is no precision `{text}`; expected f32, tf32 or bf16")))
+        found
+            .ok_or_else(|| Error(format!("there is no precision `{text}`; expected f32, tf32, bf16 or int8")))
     }
 }
 
@@ -83,6 +97,8 @@ pub struct Tuning {
     pub call_kernels: bool,
     /// State this precision on each matrix product and convolution.
     pub precision: Option<Precision>,
+    /// What the kernels multiply weights in.
+    pub kernel_precision: Precision,
 }
 
 /// The arguments from which a plugin describes devices that are not here.
@@ -101,11 +117,25 @@ impl Target {
         Ok(Self::new(Platform::Cuda, Some(Model { name, spec: Some(spec) })))
     }
 
-    /// The same machine, allowed to multiply with less accuracy. The CPU always keeps f32.
+    /// The same machine, allowed to multiply with less accuracy. A machine that lacks the precision takes
+    /// the next higher one, and a warning is logged.
     pub fn with_precision(self, precision: Precision) -> Self {
+        let honoured = self.honoured(precision);
+        if honoured != precision {
+            tracing::warn!("`{}` has no {precision}, so it multiplies in {honoured}", self.platform());
+        }
         match self {
-            Self::Cpu => self,
-            Self::Accelerator(accelerator) => Self::Accelerator(Accelerator { precision, ..accelerator }),
+            Self::Accelerator(accelerator) => {
+                Self::Accelerator(Accelerator { precision: honoured, ..accelerator })
+            }
+            _ => Self::processor(self.baseline(), honoured),
+        }
+    }
+
+    fn processor(baseline: Option<Baseline>, precision: Precision) -> Self {
+        match (baseline, precision) {
+            (None, Precision::F32) => Self::Cpu,
+            _ => Self::Processor(Processor { baseline, precision }),
         }
     }
 
@@ -126,14 +156,35 @@ impl Target {
 
     pub fn platform(&self) -> Platform {
         match self {
-            Self::Cpu => Platform::Cpu,
+            Self::Cpu | Self::Processor(_) => Platform::Cpu,
             Self::Accelerator(accelerator) => accelerator.platform,
+        }
+    }
+
+    pub fn baseline(&self) -> Option<Baseline> {
+        if let Self::Processor(processor) = self { processor.baseline } else { None }
+    }
+
+    pub fn precision(&self) -> Precision {
+        match *self {
+            Self::Cpu => Precision::F32,
+            Self::Accelerator(Accelerator { precision, .. })
+            | Self::Processor(Processor { precision, .. }) => precision,
+        }
+    }
+
+    /// What this machine multiplies in when it is allowed a precision.
+    pub fn honoured(&self, precision: Precision) -> Precision {
+        match (self.platform() == Platform::Cpu, precision) {
+            (true, Precision::Tf32) => Precision::F32,
+            (false, Precision::Int8) => Precision::Bf16,
+            _ => precision,
         }
     }
 
     pub fn tuning(&self) -> Tuning {
         match self {
-            Self::Cpu => cpu::TUNING,
+            Self::Cpu | Self::Processor(_) => Tuning { kernel_precision: self.precision(), ..cpu::TUNING },
             Self::Accelerator(Accelerator { precision, .. }) => Tuning {
                 save_work: true,
                 prepare_weights: true,
@@ -171,7 +222,10 @@ impl FromStr for Target {
         let spec = match platform {
             Platform::Cuda => Some(cuda::spec(name).map_err(unknown)?),
             Platform::Tpu => tpu::check_name(name).map(|()| None).map_err(unknown)?,
-            Platform::Cpu | Platform::Other => return Err(unknown(format!("expected just `{platform}`"))),
+            Platform::Cpu => {
+                return Ok(Self::processor(Some(Baseline::parse(name).map_err(unknown)?), Precision::F32));
+            }
+            Platform::Other => return Err(unknown(format!("expected just `{platform}`"))),
         };
         Ok(Self::new(platform, Some(Model { name: name.to_owned(), spec })))
     }
@@ -180,10 +234,10 @@ impl FromStr for Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.platform())?;
-        let Self::Accelerator(Accelerator { model, precision, .. }) = self else { return Ok(()) };
-        if let Some(model) = model {
+        if let Self::Accelerator(Accelerator { model: Some(model), .. }) = self {
             write!(f, ":{}", model.name)?;
         }
-        if *precision == Precision::F32 { Ok(()) } else { write!(f, " in {precision}") }
+        self.baseline().map_or(Ok(()), |level| write!(f, ":{}", level.name()))?;
+        if self.precision() == Precision::F32 { Ok(()) } else { write!(f, " in {}", self.precision()) }
     }
 }

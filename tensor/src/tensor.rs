@@ -1,7 +1,10 @@
 //! The host tensor.
 
+use std::any::Any;
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::panic::{AssertUnwindSafe, RefUnwindSafe};
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -39,6 +42,30 @@ pub struct Tensor {
 enum Data {
     Numbers(Bytes),
     Strings(Arc<Vec<Vec<u8>>>),
+    OnDevice(Handle),
+}
+
+/// What keeps a tensor as safe to share and to unwind past as its other kinds of data do.
+trait Array: Any + Send + Sync + RefUnwindSafe {}
+
+impl<T: Any + Send + Sync + RefUnwindSafe> Array for T {}
+
+/// Equal only to its clones.
+#[derive(Clone)]
+struct Handle(Arc<dyn Array>);
+
+impl PartialEq for Handle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Handle {}
+
+impl Hash for Handle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).addr().hash(state);
+    }
 }
 
 impl Tensor {
@@ -105,6 +132,19 @@ impl Tensor {
         Ok(Self { ty, data })
     }
 
+    /// A tensor without elements, which stands for an array on a device. It never leaves the runtime.
+    #[doc(hidden)]
+    pub fn on_device(ty: TensorType, array: impl Any + Send + Sync) -> Self {
+        Self { ty, data: Data::OnDevice(Handle(Arc::new(AssertUnwindSafe(array)))) }
+    }
+
+    /// What [`Self::on_device`] was given.
+    #[doc(hidden)]
+    pub fn device_array<T: Any>(&self) -> Option<&T> {
+        let Data::OnDevice(Handle(array)) = &self.data else { return None };
+        (&**array as &dyn Any).downcast_ref::<AssertUnwindSafe<T>>().map(|array| &array.0)
+    }
+
     pub fn ty(&self) -> &TensorType {
         &self.ty
     }
@@ -126,15 +166,15 @@ impl Tensor {
     pub fn bytes(&self) -> &[u8] {
         match &self.data {
             Data::Numbers(bytes) => bytes,
-            Data::Strings(_) => &[],
+            _ => &[],
         }
     }
 
     /// The elements of a string tensor; none for numbers.
     pub fn strings(&self) -> &[Vec<u8>] {
         match &self.data {
-            Data::Numbers(_) => &[],
             Data::Strings(strings) => strings,
+            _ => &[],
         }
     }
 
@@ -160,6 +200,7 @@ impl Tensor {
         match &self.data {
             Data::Numbers(bytes) => !bytes.is_unique(),
             Data::Strings(strings) => Arc::strong_count(strings) > 1,
+            Data::OnDevice(_) => true,
         }
     }
 

@@ -52,6 +52,16 @@ fn bundles_keep_their_weights_state_and_checks() {
     }
 }
 
+/// They were compiled on processors with extensions that this one may lack, and that their code does not use.
+#[test]
+fn xla_has_nothing_to_say_about_bundles_from_other_processors() {
+    for format in formats() {
+        let (bundle, inputs) = (format.join("counter.hlopkg"), fixture("models/counter/inputs.npz"));
+        let said = tf2hlo(&[&"run", &bundle, &"--inputs", &inputs]).stderr;
+        assert!(said.lines().all(|line| line.contains("compiling the bundle's StableHLO")), "{said}");
+    }
+}
+
 #[test]
 fn bundles_keep_their_fixed_inputs() {
     for format in formats() {
@@ -160,6 +170,36 @@ fn bundles_keep_their_host_loops_and_tables() {
     let ran =
         tf2hlo(&[&"run", &tables, &"--signature=looked_up", &"--inputs", &inputs, &"--load-state", &state]);
     assert_eq!(ran.succeeds(), "counts: i64[5] 11 20 1 0 0\n");
+}
+
+/// `portable.hlopkg` is `models/cnn` for `cpu:x86-64-v3` with `--portable`. Another device compiles its VHLO.
+#[test]
+fn bundles_keep_their_vhlo_and_their_code_for_a_level_of_cpu() {
+    let bundle = fixture("formats/3/portable.hlopkg");
+    assert!(Model::open(&bundle).unwrap().bundle().unwrap().programs().all(|it| !it.program.vhlo.is_empty()));
+    let [inputs, expected] = ["inputs", "expected"].map(|name| fixture(&format!("models/cnn/{name}.npz")));
+    let plugin = tf2hlo_targets::Platform::Cpu.plugin_to_run(None).unwrap();
+    for device in ["cpu", "plugin"] {
+        let ended = tf2hlo(&[
+            &"compare",
+            &bundle,
+            &"--inputs",
+            &inputs,
+            &"--expected",
+            &expected,
+            &"--device",
+            &device,
+            &"--plugin",
+            &plugin,
+        ]);
+        assert_eq!(
+            ended.stderr.is_empty(),
+            device == "cpu" && cfg!(target_arch = "x86_64"),
+            "{}",
+            ended.stderr
+        );
+        ended.succeeds();
+    }
 }
 
 #[test]

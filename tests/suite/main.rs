@@ -1,5 +1,6 @@
 //! Every test that needs the compiler, in one binary, since each binary links MLIR.
 
+mod accelerator;
 mod bench;
 mod cli;
 mod clusters;

@@ -186,6 +186,36 @@ fn an_accelerators_programs_give_tensorflows_answers() {
 }
 
 #[test]
+fn clusters_on_an_accelerator_give_tensorflows_answers() {
+    let plugin = Platform::Cpu.plugin_to_run(None).unwrap();
+    let device = tf2hlo::Device::open_with("plugin", Some(&plugin)).unwrap();
+    for (folder, names) in
+        [("clusters", ["masked", "centered", "longest"]), ("loops", ["decoded", "chunked", "stopped"])]
+    {
+        let folder = crate::support::fixture("models").join(folder);
+        let model = tf2hlo::Model::open(folder.join("model")).unwrap().load(&device);
+        names.iter().chain(&names).for_each(|name| crate::clusters::check_in(&folder, &model, name));
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_bundle_for_a_level_of_cpu_needs_no_more_than_that() {
+    let folder = Folder::with("cnn");
+    let compiled = folder.run("compile model --inputs inputs.npz --target cpu:x86-64-v3 -o m.hlopkg");
+    assert_eq!(compiled.stderr, "");
+    assert!(compiled.succeeds().contains("for cpu:x86-64-v3"));
+    let bundle = String::from_utf8_lossy(&fs::read(folder.path("m.hlopkg")).unwrap()).into_owned();
+    let needs = bundle.rsplit_once(r#""features":["#).unwrap().1.split_once(']').unwrap().0;
+    let level = "cpu:x86-64-v3".parse::<tf2hlo::Target>().unwrap().baseline().unwrap();
+    assert!(needs.split(',').all(|name| level.has(name.trim_matches('"'))), "{needs}");
+    let ran = folder.run("run m.hlopkg --inputs inputs.npz --timings");
+    assert!(ran.stderr.contains("PJRT load") && !ran.stderr.contains("PJRT compile"), "{}", ran.stderr);
+    folder.gives_expected("m.hlopkg");
+    folder.run("compile model --target cpu:pentium -o m.hlopkg").is_refused(&["cpu:x86-64-v3"]);
+}
+
+#[test]
 fn a_bundle_picks_the_program_for_its_device() {
     let folder = Folder::with("cnn").with_other_plugin();
     let compile = "compile model --inputs inputs.npz --plugin other.so";

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use tf2hlo_program::{Language, Program};
+use tf2hlo_targets::Baseline;
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use crate::{Error, Result};
@@ -88,6 +89,11 @@ pub trait Engine: Send + Sync {
 
     /// Compiles a program to run on all of the devices together.
     fn compile(&self, program: &Program) -> Result<Object>;
+
+    /// Like [`Self::compile`], with no wider vectors than this level of CPU has.
+    fn compile_for(&self, _program: &Program, _baseline: Baseline) -> Result<Object> {
+        Err(Error::Device("this back end compiles only for its own device".into()))
+    }
 
     /// Takes the arguments of the first device, then those of the second, and so on, and gives the
     /// results in the same way. No argument is changed or donated.

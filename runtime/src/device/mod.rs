@@ -3,17 +3,19 @@
 mod cache;
 mod engine;
 
+use std::cell::LazyCell;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use once_map::OnceMap;
 use tf2hlo_program::{Language, Program};
-use tf2hlo_targets::{Platform, Target};
+use tf2hlo_targets::{Baseline, Platform, Target};
 
 use crate::entry::{Convolutions, StoredCode};
 use crate::machine::Machine;
-use crate::{Entry, Error, Result, pjrt};
+use crate::{Entry, Error, Result, cpu_code, pjrt};
 use cache::{DiskCache, Key};
 pub use engine::{Code, Description, Engine, Object};
 
@@ -144,24 +146,20 @@ impl Device {
         let engine = self.engine_for(program)?;
         let deserialize =
             |bytes: &[u8]| tracing::info_span!("PJRT load").in_scope(|| engine.deserialize(program, bytes));
-        let place = || {
+        let place = LazyCell::new(|| {
             let Description { kind, architecture, memory } = &self.description;
             let device = format!("{}\n{kind}\n{architecture}\n{memory:?}", self.machine.plugin);
             let (cache, settings) = self.cache.as_ref().zip(engine.code_settings(program))?;
             Some((cache, Key::new(&[program.stablehlo.as_bytes(), &settings, device.as_bytes()])))
-        };
-        let cached = || place().and_then(|(cache, key)| deserialize(&cache.get(&key)?).ok());
+        });
+        let cached = || place.as_ref().and_then(|(cache, key)| deserialize(&cache.get(key)?).ok());
         let is_slow = |code: &StoredCode| code.convolutions == Convolutions::Slow;
         if let Some(executable) = code.as_ref().filter(|code| is_slow(code)).and_then(|_| cached()) {
             return Ok(executable);
         }
         let tunes = || std::env::var_os("TF2HLO_TUNE").is_some_and(|value| value == "1");
         if let Some(code) = code.as_ref().filter(|code| !(is_slow(code) && tunes())) {
-            let is_broken = code.convolutions == Convolutions::Broken;
-            let misfit = code.machine.misfit(&self.machine);
-            let misfit =
-                misfit.or_else(|| is_broken.then(|| "its convolutions name no engine of cuDNN's".into()));
-            match misfit.map_or_else(|| deserialize(&code.executable).map_err(|error| error.to_string()), Err)
+            match self.fitting(code).and_then(|bytes| deserialize(&bytes).map_err(|error| error.to_string()))
             {
                 Ok(executable) if is_slow(code) => {
                     tracing::warn!(
@@ -182,24 +180,39 @@ impl Device {
         if let Some(executable) = cached() {
             return Ok(executable);
         }
-        let Some((cache, key)) = place() else { return self.compile(program) };
-        let executable = self.compile(program)?;
-        let _span = tracing::info_span!("write cache").entered();
-        // A plugin need not be able to save its code.
-        if let Ok(code) = engine.serialize(&executable) {
-            cache.put(&key, &code.bytes);
+        let executable = self.compile(program, None)?;
+        if let Some((cache, key)) = &*place {
+            let _span = tracing::info_span!("write cache").entered();
+            // A plugin need not be able to save its code.
+            engine.serialize(&executable).iter().for_each(|code| cache.put(key, &code.bytes));
         }
         Ok(executable)
     }
 
-    pub(crate) fn compile(&self, program: &Program) -> Result<Object> {
+    /// A bundle's machine code as this device is to load it, or why it cannot.
+    fn fitting(&self, code: &StoredCode) -> Result<Bytes, String> {
+        match code.machine.misfit(&self.machine) {
+            Some(why) => Err(why),
+            None if code.convolutions == Convolutions::Broken => {
+                Err("its convolutions name no engine of cuDNN's".into())
+            }
+            None if self.target.platform() == Platform::Cpu => {
+                Ok(cpu_code::without_checked_features(&code.executable)
+                    .map_or(code.executable.clone(), Bytes::from))
+            }
+            None => Ok(code.executable.clone()),
+        }
+    }
+
+    pub(crate) fn compile(&self, program: &Program, baseline: Option<Baseline>) -> Result<Object> {
         let _span = tracing::info_span!("PJRT compile").entered();
         if self.language() != program.language {
             return Err(Error::Device(format!(
                 "`{self}` takes HLO text, and a bundle holds StableHLO\nhelp: run the model itself there"
             )));
         }
-        self.engine_for(program)?.compile(program)
+        let engine = self.engine_for(program)?;
+        baseline.map_or_else(|| engine.compile(program), |level| engine.compile_for(program, level))
     }
 }
 

@@ -14,9 +14,10 @@ use std::time::Instant;
 use itertools::Itertools;
 use once_map::OnceMap;
 use tf2hlo_program::{Check, Cluster, Plan, Port, Ranges, Signature};
+use tf2hlo_targets::Platform;
 use tf2hlo_tensor::Tensors;
 
-use crate::session::Transaction;
+use crate::session::{Transaction, resident};
 use crate::{Bundle, Device, Entry, Error, Session};
 use background::Background;
 pub use background::poll_for_interrupts;
@@ -213,7 +214,7 @@ impl<C: Compiler> Instance<C> {
             self.call(Callee { signature, cluster: Some((plan, index)), device }, inputs, transaction)
         })?;
         tables.into_iter().for_each(|table| table.close(transaction));
-        Ok(outputs)
+        Ok(if callee.cluster.is_none() { resident::fetch_all(&outputs)? } else { outputs })
     }
 
     fn launcher(&self, callee: Callee, inputs: &Tensors) -> Result<&Option<Launcher>, C::Error> {
@@ -245,7 +246,8 @@ impl<C: Compiler> Instance<C> {
         let Callee { signature: Signature { name, .. }, cluster, device } = callee;
         let wanted = |fit| {
             let cluster = cluster.map(|(plan, index)| (plan.clone(), index));
-            Wanted { name: name.to_owned(), cluster, device: device.clone(), inputs: inputs.clone(), fit }
+            let (name, device) = (name.to_owned(), device.clone());
+            resident::fetch_all(inputs).map(|inputs| Wanted { name, cluster, device, inputs, fit })
         };
         let programs = self.programs_of(name);
         if let Some(launcher) = programs.find_split(name, inputs) {
@@ -257,24 +259,29 @@ impl<C: Compiler> Instance<C> {
                 transaction.let_others_write();
                 slot
             }
+            // The compiler may need the values, and so may a program that is specialized on them.
+            None if inputs.values().any(resident::is_on_device) => {
+                return self.launch(callee, &resident::fetch_all(inputs)?, transaction);
+            }
             None => {
                 transaction.let_others_write();
-                if let Some(launcher) = self.split(&wanted(Fit::Roomy), None)? {
+                if let Some(launcher) = self.split(&wanted(Fit::Roomy)?, None)? {
                     return self.follow(&launcher, callee, inputs, transaction);
                 }
                 if let Some(background) = &self.background {
-                    let wanted = wanted(Fit::Roomy);
+                    let wanted = wanted(Fit::Roomy)?;
                     background.run_ahead(move |this| drop(this.find_or_compile(wanted)))?;
                 }
-                let slot = self.find_or_compile(wanted(Fit::Roomy))?;
+                let slot = self.find_or_compile(wanted(Fit::Roomy)?)?;
                 slot.ok_or_else(|| self.not_compiled(name, programs, inputs, cluster.is_some()))?
             }
         };
         let (executable, start) = (slot.load(&self.session, device)?, Instant::now());
-        let outputs = match transaction.call(executable, inputs) {
+        let keeps = cluster.is_some() && device.target().platform() != Platform::Cpu;
+        let outputs = match transaction.call_keeping(executable, inputs, keeps) {
             Ok(outputs) => outputs,
             Err(error) => {
-                let split = slot.limit_behind(&error).map(|it| self.split(&wanted(Fit::Exact), Some(it)));
+                let split = slot.limit_behind(&error).map(|it| self.split(&wanted(Fit::Exact)?, Some(it)));
                 let launcher = split.transpose()?.flatten().ok_or(error)?;
                 return self.follow(&launcher, callee, inputs, transaction);
             }
@@ -282,7 +289,7 @@ impl<C: Compiler> Instance<C> {
         let Some(background) = &self.background else { return Ok(outputs) };
         let in_loop = cluster.is_some_and(|(plan, _)| plan.has_loop());
         programs.count_call(&slot, inputs, start.elapsed(), in_loop, |fit| {
-            let wanted = wanted(fit);
+            let Ok(wanted) = wanted(fit) else { return false };
             // If this fails, calls go on with the program that they have.
             background.start(move |this| {
                 if let Ok(Some(slot)) = this.compile(&wanted) {

@@ -8,6 +8,7 @@ use tf2hlo_program::{Action, Body, Constant, HostOp, Operand, Plan, Step};
 use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use super::tables::{OpenTable, SavedTable};
+use crate::session::resident;
 use crate::{Error, Result};
 
 /// Far more values than any graph has. Each call makes room for all of a plan's.
@@ -129,6 +130,13 @@ impl<E: From<Error>> Call<'_, '_, E> {
         let mut operands = self.load(&step.operands)?;
         match &step.action {
             Action::Op(op) => {
+                for operand in &mut operands {
+                    if let Value::Tensor(x) = operand
+                        && resident::is_on_device(x)
+                    {
+                        *x = resident::fetch(x)?;
+                    }
+                }
                 let results =
                     kernels.ops[&index](Inputs(&operands)).map_err(|error| match self.iteration {
                         Some(row) => failure(op, format!("at row {row} of its loop: {error}")),
@@ -200,7 +208,7 @@ fn tensor(value: Value) -> Result<Tensor> {
 
 /// The index of the body that a condition or a Case's index chooses.
 fn choice(node: &str, values: Vec<Value>) -> Result<usize> {
-    let selector = tensor(values.into_iter().next().ok_or_else(damaged)?)?;
+    let selector = resident::fetch(&tensor(values.into_iter().next().ok_or_else(damaged)?)?)?;
     match (selector.scalars().next(), selector.count()) {
         (Some(flag), 1) if selector.dtype() == DType::Bool => Ok(usize::from(!flag.is_nonzero())),
         (Some(index), 1) => Ok(index.to_i128().try_into().unwrap_or(usize::MAX)),

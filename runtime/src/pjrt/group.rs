@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use once_cell::sync::OnceCell;
 use tf2hlo_program::{Needs, Program};
-use tf2hlo_targets::{Compilation, Platform};
+use tf2hlo_targets::{Baseline, Compilation, Platform};
 use tf2hlo_tensor::{Tensor, TensorType};
 
 use super::{Buffer, Client, Executable, Plugin, Shared};
@@ -39,15 +39,21 @@ impl Group {
         self.in_child.get_or_try_init(|| Self::open(plugin, platform, &self.ordinals).map(Box::new))?.here()
     }
 
-    fn options(&self, program: &Program) -> Result<Vec<u8>> {
+    fn options(&self, program: &Program, baseline: Option<Baseline>) -> Result<Vec<u8>> {
         let Needs { one_thread, convolves_unusually, .. } = program.needs;
         let mut how =
             Compilation { is_small: one_thread, avoids_cudnn: convolves_unusually, ..Compilation::default() };
+        how.baseline = baseline;
         if let Some(mesh) = &program.mesh {
             how.devices = self.devices.iter().map(|&device| self.client.id(device)).try_collect()?;
             how.partitions = mesh.partitions;
         }
         Ok(self.client.platform.compile_options(&how))
+    }
+
+    fn compile_with(&self, program: &Program, baseline: Option<Baseline>) -> Result<Object> {
+        let here = self.here()?;
+        here.assigned(Executable::compile(&here.client, program, &self.options(program, baseline)?)?)
     }
 
     fn assigned(&self, executable: Executable) -> Result<Object> {
@@ -104,8 +110,11 @@ impl Engine for Group {
     }
 
     fn compile(&self, program: &Program) -> Result<Object> {
-        let here = self.here()?;
-        here.assigned(Executable::compile(&here.client, program, &self.options(program)?)?)
+        self.compile_with(program, None)
+    }
+
+    fn compile_for(&self, program: &Program, baseline: Baseline) -> Result<Object> {
+        self.compile_with(program, Some(baseline))
     }
 
     fn execute(&self, executable: &Object, arguments: &[&Object]) -> Result<Vec<Object>> {
@@ -118,7 +127,7 @@ impl Engine for Group {
         let Client { plugin, platform, .. } = *self.client;
         // On a GPU, the version is that of CUDA.
         let versions = format!("{platform}\n{}\n{}\n", plugin.build, self.client.platform_version().ok()?);
-        Some([versions.into_bytes(), self.options(program).ok()?].concat())
+        Some([versions.into_bytes(), self.options(program, None).ok()?].concat())
     }
 
     fn host_memory(&self, executable: &Object) -> Option<u64> {
@@ -134,7 +143,7 @@ impl Engine for Group {
     }
 
     fn deserialize(&self, program: &Program, bytes: &[u8]) -> Result<Object> {
-        let options = if program.mesh.is_some() { self.options(program)? } else { Vec::new() };
+        let options = if program.mesh.is_some() { self.options(program, None)? } else { Vec::new() };
         let here = self.here()?;
         here.assigned(Executable::deserialize(&here.client, program, bytes, &options)?)
     }

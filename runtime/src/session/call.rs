@@ -9,6 +9,7 @@ use tf2hlo_tensor::strided;
 use tf2hlo_tensor::{Tensor, Tensors};
 
 use super::array::{self, Array, Parts};
+use super::resident::{self, resized};
 use super::{Executable, Transaction};
 use crate::device::Object;
 use crate::{Error, Result};
@@ -19,24 +20,34 @@ static COLLECTIVES: Mutex<()> = Mutex::new(());
 impl Transaction<'_> {
     /// Runs a program on inputs that it accepts.
     pub fn call(&mut self, executable: &Executable, inputs: &Tensors) -> Result<Tensors> {
+        self.call_keeping(executable, inputs, false)
+    }
+
+    /// If `keeps`, the outputs of one device stay there, as [`resident`] describes.
+    pub(crate) fn call_keeping(
+        &mut self,
+        executable: &Executable,
+        inputs: &Tensors,
+        keeps: bool,
+    ) -> Result<Tensors> {
         let program = &executable.program;
         if !program.accepts(inputs) {
             let expected = program.describe_inputs();
             return Err(Error::Input(format!("the program was compiled for {expected}")));
         }
         if let Some(open) = &program.open {
-            return self.call_padded(executable, open, inputs);
+            return self.call_padded(executable, open, inputs, keeps);
         }
         let counted = program.rows.as_ref().and_then(|rows| Some((rows, rows.count(inputs)?)));
         let Some((rows, count)) = counted.filter(|(rows, count)| *count < rows.capacity) else {
-            return self.call_exactly(executable, inputs, &[]);
+            return self.call_exactly(executable, inputs, &[], keeps);
         };
         let mut padded = inputs.clone();
         for name in &rows.inputs {
             // Zeros could fail a check that the real rows pass.
-            padded[name] = strided::repeat_last_row(&inputs[name], rows.capacity)?;
+            padded[name] = strided::repeat_last_row(&resident::fetch(&inputs[name])?, rows.capacity)?;
         }
-        let mut outputs = self.call_exactly(executable, &padded, &[])?;
+        let mut outputs = self.call_exactly(executable, &padded, &[], false)?;
         for place in &rows.outputs {
             let Some(output) = outputs.get_mut(&place.output) else { continue };
             let mut dims = output.dims().to_vec();
@@ -52,17 +63,14 @@ impl Transaction<'_> {
         executable: &Executable,
         open: &OpenSizes,
         inputs: &Tensors,
+        keeps: bool,
     ) -> Result<Tensors> {
         let unfit = || Error::Input("the inputs' sizes do not fit the program".to_owned());
-        let resized = |x: &Tensor, dims: &[i64]| match x.dims() == dims {
-            true => Ok(x.clone()),
-            false => strided::block(x, &vec![0; dims.len()], dims),
-        };
         let (symbols, mut padded) = (open.region.bind(inputs).ok_or_else(unfit)?, Tensors::new());
         for Input { name, ty, .. } in &executable.program.inputs {
             padded.insert(name.clone(), resized(inputs.get(name).ok_or_else(unfit)?, &ty.dims)?);
         }
-        let mut outputs = self.call_exactly(executable, &padded, &symbols)?;
+        let mut outputs = self.call_exactly(executable, &padded, &symbols, keeps)?;
         for (name, sizes) in &open.outputs {
             let dims: Option<Vec<_>> = sizes.iter().map(|size| size.evaluate(&symbols)).collect();
             let (output, dims) = outputs.get_mut(name).zip(dims).ok_or_else(unfit)?;
@@ -76,6 +84,7 @@ impl Transaction<'_> {
         executable: &Executable,
         inputs: &Tensors,
         symbols: &[i64],
+        keeps: bool,
     ) -> Result<Tensors> {
         let Executable { program, mesh, engine, .. } = executable;
         if program.results.iter().any(|(outcome, _)| matches!(outcome, Outcome::State(_))) {
@@ -89,14 +98,17 @@ impl Transaction<'_> {
         let (width, mut outputs) = (executable.arity[1], Tensors::new());
         for ((outcome, ty), (position, layout)) in program.results.iter().zip(&mesh.results) {
             let only_part = results.get_mut(*position).filter(|_| mesh.devices.len() == 1);
+            let array =
+                |parts| Array { engine: engine.clone(), ty: ty.clone(), layout: layout.clone(), parts };
+            let stays = keeps && *outcome != Outcome::Status && resident::is_worth_keeping(ty);
             let tensor = match (outcome, only_part) {
                 (Outcome::State(name), _) => {
                     let parts = results.iter_mut().skip(*position).step_by(width).map(Option::take).collect();
-                    let (engine, ty, layout) = (engine.clone(), ty.clone(), layout.clone());
-                    self.write(name, Arc::new(Array { engine, ty, layout, parts }));
+                    self.write(name, Arc::new(array(parts)));
                     continue;
                 }
                 (_, part) => match part.and_then(Option::take) {
+                    Some(result) if stays => resident::keep(array(vec![Some(result)])),
                     Some(result) => engine.take(result, ty)?,
                     None => array::gather(&**engine, ty, layout, |device| {
                         results.get(device * width + position)?.as_ref()
@@ -134,7 +146,11 @@ impl Transaction<'_> {
         for (argument, (_, layout)) in program.arguments.iter().zip(&mesh.arguments) {
             arrays.push(match argument {
                 Argument::Input { name } => {
-                    Array::new(engine, inputs.get(name).ok_or_else(missing)?, layout)?
+                    let input = inputs.get(name).ok_or_else(missing)?;
+                    match resident::array_of(input).filter(|array| array.is_laid_out(engine, layout)) {
+                        Some(array) => array.clone(),
+                        None => Array::new(engine, &resident::fetch(input)?, layout)?,
+                    }
                 }
                 Argument::Seed => {
                     let seed = Tensor::new(&[], &[self.session.seed.load(Ordering::Relaxed)])?;

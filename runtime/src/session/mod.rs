@@ -2,6 +2,7 @@
 
 mod array;
 mod call;
+pub mod resident;
 mod variables;
 
 use std::collections::HashMap;
