@@ -215,6 +215,36 @@ fn a_bundle_for_a_level_of_cpu_needs_no_more_than_that() {
     folder.run("compile model --target cpu:pentium -o m.hlopkg").is_refused(&["cpu:x86-64-v3"]);
 }
 
+/// XLA's evaluator, which folds constants for every platform, transposes this gather. Our own folding is turned
+/// off here, as it is for a large tensor.
+#[test]
+fn xla_folds_no_constants_on_any_known_platform() {
+    let folder = Folder::with("counter").with_other_plugin();
+    folder.write(
+        "gather.mlir",
+        r#"!T = tensor<2x3xi32>
+        func.func @main() -> !T {
+          %table = "tf.Const"() {value = dense<[[0, 1, 2], [3, 4, 5]]> : !T} : () -> !T
+          %places = "tf.Const"() {value = dense<[2, 1, 0]> : tensor<3xi32>} : () -> tensor<3xi32>
+          %one = "tf.Const"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
+          %taken = "tf.GatherV2"(%table, %places, %one) : (!T, tensor<3xi32>, tensor<i32>) -> !T
+          %y = "tf.AddV2"(%taken, %one) : (!T, tensor<i32>) -> !T
+          return %y : !T
+        }"#,
+    );
+    let run = |device| {
+        let mut command = binary();
+        command.current_dir(folder.path("")).env("TF2HLO_DISABLE_PASSES", "precompute");
+        Ended::of(command.args(["run", "gather.mlir", "--plugin", "other.so", "--device", device])).succeeds()
+    };
+    assert_eq!(run("cpu"), "result0: i32[2,3] 3 2 1 6 5 4\n");
+    assert_ne!(run("plugin"), run("cpu"), "XLA's folding is mended, so it may be turned on");
+    for platform in [Platform::Cuda, Platform::Tpu] {
+        let options = platform.compile_options(&Default::default());
+        assert!(String::from_utf8_lossy(&options).contains("constant_folding"), "{platform}");
+    }
+}
+
 #[test]
 fn a_bundle_picks_the_program_for_its_device() {
     let folder = Folder::with("cnn").with_other_plugin();
