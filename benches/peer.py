@@ -17,11 +17,28 @@ Arrays = dict[str, Any]
 Call = Callable[[Arrays], Arrays]
 
 
+def as_tensor(array: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.convert_to_tensor(array)
+
+
+def timed(call: Callable[[], object], seconds: float) -> list[float]:
+    """The milliseconds of each call, for at least so long."""
+    times: list[float] = []
+    while sum(times) <= 1e3 * seconds:
+        start = time.perf_counter()
+        call()
+        times.append(1e3 * (time.perf_counter() - start))
+    return times
+
+
 def tensorflow(path: str, signature: str, threads: int) -> dict[bool, Call]:
     import tensorflow as tf
 
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(threads)
+    if threads:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(threads)
     model = tf.saved_model.load(path)
 
     def plain(**inputs: Any) -> Any:
@@ -29,7 +46,7 @@ def tensorflow(path: str, signature: str, threads: int) -> dict[bool, Call]:
 
     def on_arrays(function: Callable[..., Any]) -> Call:
         def call(inputs: Arrays) -> Arrays:
-            outputs = function(**{name: tf.constant(array) for name, array in inputs.items()})
+            outputs = function(**{name: as_tensor(array) for name, array in inputs.items()})
             return {name: tensor.numpy() for name, tensor in outputs.items()}
 
         return call

@@ -25,6 +25,8 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 Arrays = dict[str, Any]
+# Idle threads spin for a while, and would take a core from whoever is next.
+PAUSE_SECONDS = 0.05
 
 # A process inherits the peak memory of the one that starts it, so a small one stands between.
 MEASURE_PEAK = """

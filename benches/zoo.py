@@ -10,12 +10,10 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from workers import Arrays, Refused, Setup, Worker, agree
+from workers import PAUSE_SECONDS, Arrays, Refused, Setup, Worker, agree
 
 CONVERTED = ["mobilenet_v2", "efficientnet_b0", "resnet50", "unet", "minilm", "t5_small", "lstm_tagger"]
 BATCHES = [1, 8]
-# Idle threads spin for a while, and would take a core from whoever is next.
-PAUSE_SECONDS = 0.05
 
 
 def repeated(inputs: Path, batch: int, folder: Path) -> Path:

@@ -35,7 +35,8 @@ impl Compiler for Frontend {
     fn compile(&self, wanted: &Wanted) -> Result<Option<Entry>> {
         let Some(source) = self.source(wanted)? else { return Ok(None) };
         let mut request = self.options.request(&wanted.name, &wanted.inputs);
-        request.target = Some(wanted.device.target().clone().with_precision(self.options.precision));
+        let target = wanted.device.target();
+        request.target = Some(target.clone().with_precision(target.honoured(self.options.precision)));
         lower(source, request, wanted, &self.seen)
     }
 

@@ -28,7 +28,9 @@ pub use loaded::{LoadOptions, LoadedModel};
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};
 pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};
-pub use tf2hlo_runtime::{Attribute, Bundle, Compiled, Device, ErrorKind, LoadedBundle, register_op};
+pub use tf2hlo_runtime::{
+    Attribute, Bundle, Compiled, Device, ErrorKind, LoadedBundle, register_op, set_threads,
+};
 pub use tf2hlo_targets::{Precision, Target};
 pub use tf2hlo_tensor::{DType, Shape, Tensor, TensorType, Tensors, io};
 

@@ -15,8 +15,10 @@ pub struct LoadOptions {
     pub unchecked: bool,
     /// Makes the random ops that have no seed of their own repeatable.
     pub seed: Option<u64>,
-    /// Lets an accelerator multiply with less accuracy. A bundle keeps what it was compiled with.
+    /// Lets the device multiply with less accuracy. A bundle keeps what it was compiled with.
     pub precision: Precision,
+    /// Nodes whose names contain one of these texts stay in f32, whatever the precision.
+    pub keep_f32: Vec<String>,
     /// The device for each of TensorFlow's that the model names, such as `GPU:0`. Without any, the
     /// model's placements are ignored.
     pub device_map: Vec<(String, Device)>,
@@ -24,6 +26,8 @@ pub struct LoadOptions {
     pub replicas: usize,
     /// Shards the weights over this many devices. Zero means the same as for `replicas`.
     pub partitions: usize,
+    /// Programs time their parts.
+    pub(crate) profiled: bool,
 }
 
 impl LoadOptions {
@@ -33,6 +37,7 @@ impl LoadOptions {
         (request.signature, request.inputs) = (Some(signature.to_owned()), inputs.clone());
         (request.replicas, request.partitions) = (self.replicas, self.partitions);
         (request.unchecked, request.is_call) = (self.unchecked, true);
+        (request.keep_f32, request.profiled) = (self.keep_f32.clone(), self.profiled);
         request
     }
 
@@ -56,9 +61,16 @@ pub struct LoadedModel(Arc<Instance<Frontend>>);
 impl LoadedModel {
     pub(crate) fn new(model: Model, device: &Device, options: &LoadOptions) -> Self {
         let (variables, bundle) = (model.variables().to_vec(), model.bundle().cloned());
+        let precision = device.target().clone().with_precision(options.precision).precision();
+        let is_other = |it: &crate::Compiled| {
+            precision != Precision::F32 && !it.target.ends_with(&format!(" in {precision}"))
+        };
+        if let Some(other) = bundle.iter().flat_map(|bundle| bundle.programs()).find(is_other) {
+            tracing::warn!("the bundle is compiled for `{}`, and cannot change to {precision}", other.target);
+        }
         let frontend = Frontend {
             model,
-            options: options.clone(),
+            options: LoadOptions { precision, ..options.clone() },
             clusters: Default::default(),
             seen: Default::default(),
         };

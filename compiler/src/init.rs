@@ -61,6 +61,7 @@ impl Initial {
             assets: &self.assets,
             checked: true,
             platform: None,
+            allowance: Default::default(),
             mode: Default::default(),
             open: None,
         }

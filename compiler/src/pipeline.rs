@@ -9,16 +9,17 @@ use rustc_hash::FxHashMap;
 use tf2hlo_program::{
     Argument, Guard, Input, OpenShape, OpenSizes, Outcome, Plan, Port, Program, Region, Signature,
 };
-use tf2hlo_targets::Target;
+use tf2hlo_targets::{Precision, Target, Tuning};
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
 
-use crate::builder::Builder;
+use crate::builder::{Allowance, Builder, Library, names_node};
 use crate::emit::{self, Purpose, Stage};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::independence::{self, Independence};
 use crate::ir::{Context, MAIN};
 use crate::legalize::{self, Job, Open};
 use crate::model::{Model, Prepared};
+use crate::rules::has_precision;
 use crate::spread::Spread;
 use crate::{dynamic, optimize, padding, rewrite, split};
 
@@ -42,6 +43,8 @@ pub struct Request {
     pub unchecked: bool,
     /// Call none of the CPU's kernels, so that a bundle for the CPU also runs on any other device.
     pub portable: bool,
+    /// Nodes whose names contain one of these texts stay in f32, whatever precision the target allows.
+    pub keep_f32: Vec<String>,
     /// Splits the batch over this many devices. Zero means one.
     pub replicas: usize,
     /// Shards the weights, and what XlaSharding annotates, over this many devices. Zero means one.
@@ -58,6 +61,9 @@ pub struct Request {
     /// The device has the kernels of `tf2hlo-kernels`, so the program may call them.
     #[doc(hidden)]
     pub kernels: bool,
+    /// The program times its parts, if it can call the kernels and runs on one device.
+    #[doc(hidden)]
+    pub profiled: bool,
     /// `inputs` are all that a call gives, even if there are none.
     #[doc(hidden)]
     pub is_call: bool,
@@ -69,6 +75,13 @@ impl Request {
     pub fn input_type(&self, signature: &Signature, name: &str) -> Result<TensorType> {
         Ok(Bound::new(signature, self)?.input(signature.input(name)?)?.1)
     }
+
+    /// The rewrites for the target, as far as the device and the other options allow them.
+    fn tuning(&self) -> Tuning {
+        let mut tuning = self.target.as_ref().map(Target::tuning).unwrap_or_default();
+        tuning.call_kernels &= self.kernels && !self.portable && self.partitions <= 1 && !self.unoptimized;
+        tuning
+    }
 }
 
 impl Model {
@@ -76,8 +89,29 @@ impl Model {
     /// each of TensorFlow's, and without it their placements are ignored.
     pub fn plan(&self, request: &Request, device_map: Vec<(String, String)>) -> Result<Option<Arc<Plan>>> {
         let signature = self.signature(request.signature.as_deref())?;
+        self.note_unknown_nodes(signature, request)?;
         let options = split::Options { unchecked: request.unchecked, device_map, refused: Vec::new() };
         self.plan_of(signature, self.prepared_for(signature, request)?, options)
+    }
+
+    fn note_unknown_nodes(&self, signature: &Signature, request: &Request) -> Result<()> {
+        if request.keep_f32.is_empty() {
+            return Ok(());
+        }
+        let context = Context::new();
+        let ops = self.prepared_for(signature, request)?.module.load(&context)?.module.body.walk();
+        let nodes = ops
+            .iter()
+            .filter(|op| has_precision(op.name()))
+            .map(|op| op.location().to_string())
+            .collect_vec();
+        for text in request.keep_f32.iter().filter(|text| !nodes.iter().any(|node| names_node(text, node))) {
+            let name = &signature.name;
+            tracing::warn!(
+                "`{text}` keeps nothing in f32: it names no product, convolution or gather of `{name}`"
+            );
+        }
+        Ok(())
     }
 
     /// Compiles a signature to a program for the runtime.
@@ -189,7 +223,15 @@ impl Model {
         exported.map_or(Ok(()), |_| check_dynamic(request, stage))?;
         let devices = [request.replicas, request.partitions];
         let spread = Spread::new(devices, signature, &mut job, purpose == Purpose::Run)?;
-        let job = Job { open: spread.open.as_ref().or(job.open), ..job };
+        let mut tuning = request.tuning();
+        let library = match tuning {
+            _ if request.unoptimized || stage == Stage::Chlo || exported.is_some() => Library::Never,
+            Tuning { call_kernels: true, .. } if request.replicas <= 1 => Library::Always,
+            Tuning { prepare_weights: true, .. } => Library::ForWeights,
+            _ => Library::Never,
+        };
+        let allowance = Allowance { library, keep_f32: request.keep_f32.clone() };
+        let job = Job { open: spread.open.as_ref().or(job.open), allowance, ..job };
         legalize::signature(&job, |b, mut draft| {
             b.share_weights(&self.weights);
             rewrite::remove_dead(b.entry());
@@ -200,13 +242,22 @@ impl Model {
             }
             let open = job.open.map(|open| pad(b, open, &draft.outcomes)).transpose()?;
             if stage != Stage::Chlo {
-                let mut tuning = request.target.as_ref().map(Target::tuning).unwrap_or_default();
-                tuning.call_kernels &= request.kernels && !request.portable && !spread.is_partitioned(&draft);
+                tuning.call_kernels &= !spread.is_partitioned(&draft);
+                if let (Precision::Bf16 | Precision::Int8, false) =
+                    (tuning.kernel_precision, tuning.call_kernels)
+                {
+                    let (name, asked) = (&signature.name, tuning.kernel_precision);
+                    tracing::warn!(
+                        "`{name}` multiplies in f32: {asked} needs the CPU's kernels, which it cannot call"
+                    );
+                }
                 optimize::run(b, (!request.unoptimized).then_some(tuning))?;
             } else {
                 optimize::write_masks(b)?;
             }
             let placed = spread.place(b, &draft)?;
+            let has_ticks = request.profiled && tuning.call_kernels && placed.is_none();
+            let parts = if has_ticks { optimize::add_ticks(b)? } else { Vec::new() };
             // An input with open sizes now has the type of its capacities.
             let input = |argument| match b.meaning(argument)? {
                 Argument::Input { name } => {
@@ -217,7 +268,8 @@ impl Model {
             let is_own = |input: &Input| job.inputs.iter().flatten().any(|(name, _)| *name == input.name);
             let inputs = b.entry().arguments().into_iter().filter_map(input).filter(is_own);
             let inputs = inputs.unique_by(|input| input.name.clone()).collect();
-            Ok(Program { inputs, open, ..emit::program(b, draft, placed, stage, purpose)? })
+            let parts = parts.into_iter().map(Arc::new).collect();
+            Ok(Program { inputs, open, parts, ..emit::program(b, draft, placed, stage, purpose)? })
         })
     }
 }

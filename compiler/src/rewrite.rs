@@ -14,7 +14,7 @@ pub fn apply<'c>(
     b: &'c Builder<'c>,
     block: Block<'c>,
     wanted: fn(Operation) -> bool,
-    pattern: fn(Value<'c>) -> Rewritten<'c>,
+    pattern: impl Fn(Value<'c>) -> Rewritten<'c> + Copy,
 ) -> Result<()> {
     let mut next = block.first();
     while let Some(op) = next {

@@ -90,6 +90,13 @@ pub fn clamp<S: Simd, V: Floats<S>>(simd: S, x: V, [low, high]: [f32; 2]) -> V {
     V::splat(simd, high).min(V::splat(simd, low).max(x))
 }
 
+/// Like [`clamp`], for one number and any bounds that there are.
+pub fn clamp_one(x: f32, bounds: Option<[f32; 2]>) -> f32 {
+    let [low, high] = bounds.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+    let x = if low > x { low } else { x };
+    if high < x { high } else { x }
+}
+
 #[inline(always)]
 fn polynomial<S: Simd, const N: usize>(x: Line<S>, coefficients: [f32; N]) -> Line<S> {
     let mut sum = Line::splat(x.simd, coefficients[N - 1]);

@@ -2,7 +2,8 @@
 
 use crate::pixels::{Pixels, true_sizes};
 use crate::{
-    Activation, Axis, Kernel, Method, PANEL, dense, depthwise, gradient, interleave, pooling, winograd,
+    Activation, Axis, Format, Kernel, Method, PANEL, dense, depthwise, gradient, interleave, narrow, pooling,
+    winograd,
 };
 
 /// A row-major array.
@@ -76,6 +77,7 @@ impl Kernel {
         })?;
         match self.method {
             _ if call.pixels.count() == 0 => {}
+            Method::Dense if self.format != Format::F32 => narrow::run(&call),
             Method::Dense => dense::run(&call),
             Method::Winograd(side) if !sizes.is_empty() && !winograd::pays(side, call.pixels.sizes) => {
                 dense::run(&call)
@@ -132,6 +134,11 @@ impl Kernel {
         let panels = outputs.div_ceil(PANEL);
         let packed = [[panels, rows.taps * columns.taps, channels, PANEL], [1, 1, panels, PANEL]].map(Some);
         let (fits, [weights, bias], transformed) = match self.method {
+            Method::Dense if self.format != Format::F32 => {
+                let depth = (rows.taps * columns.taps).checked_mul(channels)?;
+                let fits = (!self.gate || is_pointwise) && depth <= Format::MAX_DEPTH;
+                (fits, [Some([panels, 1, self.format.lines(depth), PANEL]), packed[1]], None)
+            }
             Method::Dense => (!self.gate || is_pointwise, packed, None),
             Method::Winograd(side @ (2 | 4)) => {
                 let is_plain =

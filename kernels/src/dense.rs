@@ -50,7 +50,7 @@ pub fn run(call: &Call) {
 }
 
 /// The terms of each sum.
-fn depth(call: &Call) -> usize {
+pub fn depth(call: &Call) -> usize {
     call.kernel.axes[0].taps * call.kernel.axes[1].taps * call.channels
 }
 
@@ -104,14 +104,32 @@ pub unsafe fn block(call: &Call, pixels: Range<usize>, columns: Range<usize>) {
     if reads_in_place(call) {
         return multiply(&call.parts[0].data[first * depth..(last + 1) * depth], depth, places);
     }
+    with_patches(call, pixels.clone(), |patches, left_stride| multiply(patches, left_stride, null()));
+}
+
+/// Lends the left factor's rows for some true pixels, by their number among those.
+pub fn with_rows(
+    call: &Call,
+    pixels: Range<usize>,
+    work: impl for<'a> FnOnce(&'a dyn Fn(usize) -> &'a [f32]),
+) {
+    let (depth, first) = (depth(call), pixels.start);
+    match reads_in_place(call) {
+        true => work(&|row| &call.parts[0].data[call.pixels.place(first + row) * depth..][..depth]),
+        false => with_patches(call, pixels, |patches, stride| work(&|row| &patches[row * stride..][..depth])),
+    }
+}
+
+/// Lends a copy of the left factor's rows for some true pixels, with their stride.
+fn with_patches(call: &Call, pixels: Range<usize>, work: impl FnOnce(&[f32], usize)) {
     // The spare line takes what `copy` spills, and keeps the rows out of each other's cache sets.
-    let left_stride = depth + PANEL;
-    with_scratch(pixels.len() * left_stride, |patches| {
+    let stride = depth(call) + PANEL;
+    with_scratch(pixels.len() * stride, |patches| {
         match call.gate {
-            [] => vectorized!(simd => gather(simd, call, pixels.clone(), patches, left_stride)),
-            _ => vectorized!(_simd => gate(call, pixels.start, patches, left_stride)),
+            [] => vectorized!(simd => gather(simd, call, pixels, patches, stride)),
+            _ => vectorized!(_simd => gate(call, pixels.start, patches, stride)),
         }
-        multiply(patches, left_stride, null());
+        work(patches, stride);
     });
 }
 

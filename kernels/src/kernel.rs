@@ -1,6 +1,6 @@
 //! What a custom call computes, and its form as a list of integers.
 
-use crate::Activation;
+use crate::{Activation, Format};
 
 /// A window that slides over an image `[batch, height, width, channels]`. A matrix product is a
 /// convolution of one row of pixels with one tap.
@@ -23,6 +23,8 @@ pub struct Kernel {
     /// Whether an operand `[batch, 1, 1, channels]` multiplies the image of a 1x1 convolution first.
     pub gate: bool,
     pub activation: Activation,
+    /// Only [`Method::Dense`] has others than f32. Its weights are then from [`Format::narrow`].
+    pub format: Format,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,13 +96,14 @@ impl Kernel {
 
     /// A kernel with one part and nothing fused.
     pub fn new(method: Method, axes: [Axis; 2]) -> Self {
-        Self { method, axes, parts: 1, residual: false, gate: false, activation: Activation::Identity }
+        let (activation, format) = (Activation::Identity, Format::F32);
+        Self { method, axes, parts: 1, residual: false, gate: false, activation, format }
     }
 
     /// Five integers each for the method, the activation and the two axes, and then the operands.
     pub fn encode(&self) -> Vec<i64> {
         let method = match self.method {
-            Method::Dense => (0, [0.0; 4]),
+            Method::Dense => (0, [f32::from(self.format as u8), 0.0, 0.0, 0.0]),
             Method::Winograd(side) => (1, [side as f32, 0.0, 0.0, 0.0]),
             Method::Depthwise => (2, [0.0; 4]),
             Method::Max { floor, fill } => (3, [floor, fill, 0.0, 0.0]),
@@ -131,6 +134,11 @@ impl Kernel {
             return None;
         };
         let tagged = |[tag, numbers @ ..]: [i64; 5]| (tag, numbers.map(|bits| f32::from_bits(bits as u32)));
+        let format = if let (0, [index, ..]) = tagged(method) {
+            *Format::ALL.get(index as usize)?
+        } else {
+            Format::F32
+        };
         let method = match tagged(method) {
             (0, _) => Method::Dense,
             (1, [side, ..]) => Method::Winograd(side as usize),
@@ -151,6 +159,6 @@ impl Kernel {
             _ => return None,
         };
         let (axes, parts) = ([Axis::decode(rows)?, Axis::decode(columns)?], parts.try_into().ok()?);
-        Some(Self { method, axes, parts, residual: residual != 0, gate: gate != 0, activation })
+        Some(Self { method, axes, parts, residual: residual != 0, gate: gate != 0, activation, format })
     }
 }

@@ -1,4 +1,4 @@
-//! Vectorized f32 kernels that programs for the CPU reach through one custom call.
+//! Vectorized kernels that programs for the CPU reach through one custom call.
 //!
 //! The compiler describes a [`Kernel`] and packs its weights; the runtime hands [`execute`] the
 //! buffers. Bundles store both the description and the packed weights, so neither depends on the
@@ -20,14 +20,16 @@ mod gradient;
 mod interleave;
 mod kernel;
 mod layer;
+mod narrow;
 mod pack;
 mod pixels;
 mod pooling;
 mod product;
+mod routine;
 mod simd;
 #[cfg(test)]
 mod tests;
-mod threads;
+pub mod threads;
 mod winograd;
 
 pub use activation::Activation;
@@ -35,7 +37,9 @@ pub use call::Operand;
 pub use chain::Chain;
 pub use kernel::{Axis, Kernel, Method};
 pub use layer::{Action, Attention, Centering, Change, Instruction, Layer, Place, Recurrence, View};
+pub use narrow::Format;
 pub use pack::{Matrix, PANEL};
+pub use routine::{Array, Elements, Factorization, Routine};
 pub use winograd::{pays as winograd_pays, transform_weights};
 
 /// The name of the custom call.

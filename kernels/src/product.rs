@@ -8,7 +8,7 @@ use std::ptr::null;
 use fearless_simd::f32x8;
 
 use crate::PANEL;
-use crate::activation::clamp;
+use crate::activation::{clamp, clamp_one};
 use crate::simd::*;
 
 /// The rows of a full tile.
@@ -240,11 +240,9 @@ impl Product {
     /// Stores one row of a tile that overhangs the columns.
     #[inline(never)]
     unsafe fn finish_edge(&self, row: usize, sums: &[f32]) {
-        let [low, high] = self.bounds.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
         for (at, &sum) in (row * self.out_stride..).zip(sums) {
             let sum = if self.addend.is_null() { sum } else { sum + unsafe { *self.addend.add(at) } };
-            let sum = if low > sum { low } else { sum };
-            unsafe { *self.out.add(at) = if high < sum { high } else { sum } };
+            unsafe { *self.out.add(at) = clamp_one(sum, self.bounds) };
         }
     }
 }

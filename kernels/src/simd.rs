@@ -16,12 +16,23 @@ impl<S: Simd, V: SimdFloat<S, Element = f32>> Floats<S> for V {}
 pub type Line<S> = fearless_simd::f32x16<S>;
 
 pub fn level() -> Level {
-    static LEVEL: LazyLock<Level> = LazyLock::new(Level::new);
+    static LEVEL: LazyLock<Level> = LazyLock::new(|| match std::env::var("TF2HLO_KERNELS").as_deref() {
+        Ok("avx2") => without_avx512(),
+        _ => Level::new(),
+    });
     #[cfg(test)]
-    if crate::tests::BASELINE.load(std::sync::atomic::Ordering::Relaxed) {
-        return Level::baseline();
+    if let Some(level) = *crate::tests::LEVEL.lock() {
+        return level;
     }
     *LEVEL
+}
+
+pub fn without_avx512() -> Level {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = Level::new().as_avx2() {
+        return Level::Avx2(avx2);
+    }
+    Level::new()
 }
 
 /// Evaluates an expression that is compiled for each instruction set. Only what is inlined into it

@@ -5,16 +5,19 @@
 //! works too and takes whatever tasks are left, so a helper that comes late delays nothing.
 
 use std::cell::Cell;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+/// The environment variable that holds the default of [`limit`].
+pub const VARIABLE: &str = "TF2HLO_THREADS";
 /// How long a helper without work stays awake.
 const LINGER: Duration = Duration::from_micros(200);
 /// How often a waiting thread looks before it offers its core to others.
@@ -22,7 +25,7 @@ const SPINS: usize = 256;
 /// The multiplications that make one more thread worth its hand-off.
 const WORK_PER_THREAD: usize = 1 << 18;
 
-static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+static LIMIT: OnceLock<usize> = OnceLock::new();
 /// One job for each caller that is in a kernel now.
 static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the changes to `JOBS` that may give a helper work.
@@ -30,10 +33,23 @@ static CHANGES: AtomicUsize = AtomicUsize::new(0);
 /// They start inside a kernel, and so inherit XLA's flushing of subnormal numbers.
 static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
     let spawn = |seat| thread::Builder::new().name("tf2hlo-kernels".into()).spawn(move || help(seat)).ok();
-    (1..*CORES).map_while(spawn).map(|helper| helper.thread().clone()).collect()
+    (1..limit()).map_while(spawn).map(|helper| helper.thread().clone()).collect()
 });
 
 thread_local!(static IN_TASK: Cell<bool> = const { Cell::new(false) });
+
+/// How many threads may work at once. Unless it was set before, that is `TF2HLO_THREADS`, or else the cores
+/// that the process may use within its container's quota.
+pub fn limit() -> usize {
+    let asked = || std::env::var(VARIABLE).ok()?.parse().ok();
+    *LIMIT.get_or_init(|| asked().or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get))
+}
+
+/// Fails with the limit that is in force, if that is another.
+pub fn set_limit(threads: NonZeroUsize) -> Result<(), usize> {
+    let limit = *LIMIT.get_or_init(|| threads.get());
+    if limit == threads.get() { Ok(()) } else { Err(limit) }
+}
 
 struct Job {
     /// Valid only while some task is unfinished.
@@ -93,7 +109,7 @@ fn help(seat: usize) {
             seen = CHANGES.load(Relaxed);
             // Each caller takes up a core.
             let open = |jobs: &[Arc<Job>]| {
-                jobs.iter().find(|job| seat + jobs.len() <= *CORES && job.wants(seat)).cloned()
+                jobs.iter().find(|job| seat + jobs.len() <= limit() && job.wants(seat)).cloned()
             };
             let job = open(&JOBS.lock());
             if let Some(job) = job {
@@ -111,7 +127,7 @@ fn help(seat: usize) {
 
 /// How many threads should share this many multiplications. A task does not share its own.
 pub fn count_for(work: usize) -> usize {
-    if IN_TASK.get() { 1 } else { (work / WORK_PER_THREAD).clamp(1, *CORES) }
+    if IN_TASK.get() { 1 } else { (work / WORK_PER_THREAD).clamp(1, limit()) }
 }
 
 /// One of `count` nearly equal pieces of `0..total`, which start at multiples of `unit`.
@@ -143,7 +159,7 @@ pub fn run(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
     let helpers = &*HELPERS;
     let announce = |callers: usize| {
         CHANGES.fetch_add(1, Relaxed);
-        helpers.iter().take(CORES.saturating_sub(callers).min(threads - 1)).for_each(Thread::unpark);
+        helpers.iter().take(limit().saturating_sub(callers).min(threads - 1)).for_each(Thread::unpark);
     };
     let change = |change: &dyn Fn(&mut Vec<Arc<Job>>)| {
         let mut jobs = JOBS.lock();

@@ -18,7 +18,7 @@ pub use host_op::{Attribute, HostOp};
 pub use mesh::{Layout, Mesh};
 pub use open_sizes::{Guard, OpenSizes, Region, Relation, Symbol, capacity_for};
 pub use plan::{Action, Body, Cluster, Constant, MutableTable, Operand, Plan, Step};
-pub use program::{Argument, Check, Input, Language, Needs, Outcome, Program, RANDOM_STATE};
+pub use program::{Argument, Check, Input, Language, Needs, Outcome, Part, Program, RANDOM_STATE};
 pub use rows::{RowAxis, Rows};
 pub use shapes::{Dim, InputShapes, OpenShape, Ranges};
 pub use signature::{Port, Signature, SignatureError, choose_signature};

@@ -28,6 +28,10 @@ pub struct Program<T = Tensor> {
     #[doc(hidden)]
     #[serde(skip)]
     pub needs: Needs,
+    /// What its ticks stand for, if it was compiled to be profiled.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub parts: Vec<Arc<Part>>,
     /// The inputs that the program was compiled for.
     pub inputs: Vec<Input<T>>,
     /// The inputs whose defaults were compiled in, and that must not be given.
@@ -60,6 +64,27 @@ pub enum Language {
     StableHlo,
     /// XLA's HLO text.
     Hlo,
+}
+
+/// Some ops that are timed together.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// The TensorFlow nodes, from the last one back.
+    pub nodes: Vec<String>,
+    /// What it does, in a word or two.
+    pub kind: String,
+    /// The additions and multiplications of one run, where they are counted.
+    pub operations: f64,
+}
+
+impl Part {
+    /// The kind of a program that does not time its own parts.
+    pub const WHOLE_PROGRAM: &str = "whole program";
+
+    /// Starting a program, and taking its results.
+    pub fn launch() -> Self {
+        Self { nodes: Vec::new(), kind: "launch".into(), operations: 0.0 }
+    }
 }
 
 /// What a program asks of a device, and of its compiler.
@@ -142,6 +167,7 @@ impl<T> Default for Program<T> {
             vhlo: Arc::default(),
             language: Language::default(),
             needs: Needs::default(),
+            parts: Vec::new(),
             inputs: Vec::new(),
             defaulted: Vec::new(),
             arguments: Vec::new(),
@@ -254,6 +280,7 @@ impl<T> Program<T> {
             vhlo: self.vhlo.clone(),
             language: self.language,
             needs: self.needs,
+            parts: self.parts.clone(),
             inputs,
             defaulted: self.defaulted.clone(),
             arguments,

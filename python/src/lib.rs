@@ -39,6 +39,7 @@ struct Options {
     device_map: Vec<(String, String)>,
     plugin: Option<PathBuf>,
     precision: String,
+    keep_f32: Vec<String>,
     seed: Option<u64>,
     replicas: usize,
     partitions: usize,
@@ -60,6 +61,7 @@ impl Loaded {
         (options.precision, options.seed, options.unchecked) =
             (precision(&given.precision)?, given.seed, given.unchecked);
         (options.replicas, options.partitions) = (given.replicas, given.partitions);
+        options.keep_f32 = given.keep_f32;
         detached(py, || {
             let (model, open) = (source.open()?, |name| Device::open_with(name, given.plugin.as_deref()));
             for (from, to) in &given.device_map {
@@ -109,6 +111,7 @@ struct Build {
     partitions: usize,
     plugin: Option<PathBuf>,
     precision: String,
+    keep_f32: Vec<String>,
     unchecked: bool,
     portable: bool,
     emit: String,
@@ -145,6 +148,7 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
         request.ranges = ranges.map(|(name, (least, most))| (name.clone(), *least..=*most)).collect();
         (request.unchecked, request.portable) = (build.unchecked, build.portable);
         (request.replicas, request.partitions) = (build.replicas, build.partitions);
+        request.keep_f32.clone_from(&build.keep_f32);
         requests.push(request);
     }
     let precision = precision(&build.precision)?;
@@ -174,6 +178,14 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
     detached(py, || tf2hlo::write_with_weights(&output, &code, &weights))
 }
 
+/// Bounds the threads that compute at once in this process. Call it before a model is loaded.
+#[pyfunction]
+fn set_threads(py: Python, count: i64) -> PyResult<()> {
+    let count =
+        count.try_into().map_err(|_| Error::new_err(format!("`count` is {count}, expected 1 or more")))?;
+    detached(py, || Ok(tf2hlo::set_threads(count)?))
+}
+
 #[pyfunction]
 fn main(py: Python, arguments: Vec<OsString>) -> u8 {
     py.detach(|| tf2hlo::cli::main(arguments))
@@ -192,6 +204,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("CheckError", py.get_type::<CheckError>())?;
     module.add_class::<Loaded>()?;
     module.add_function(wrap_pyfunction!(compile, module)?)?;
+    module.add_function(wrap_pyfunction!(set_threads, module)?)?;
     module.add_function(wrap_pyfunction!(ops::register_op, module)?)?;
     py.import("atexit")?.call_method1("register", (wrap_pyfunction!(ops::stop_ops, module)?,))?;
     module.add_function(wrap_pyfunction!(main, module)?)

@@ -9,7 +9,7 @@ import os
 from ._arrays import Port
 from ._compile import compile
 from ._model import InputShapes, Model, Signature, load
-from ._native import VERSION, CheckError, Error
+from ._native import VERSION, CheckError, Error, set_threads
 from ._ops import register_op
 
 # XLA's plugins otherwise log notices that are meant for their own developers.
@@ -26,4 +26,5 @@ __all__ = [
     "compile",
     "load",
     "register_op",
+    "set_threads",
 ]

@@ -12,7 +12,7 @@ from . import _native
 from ._arrays import DTYPES, Array, Given, Port, arrays, given, shape
 
 Path = str | PathLike[str]
-Precision = Literal["f32", "tf32", "bf16"]
+Precision = Literal["f32", "tf32", "bf16", "int8"]
 
 
 def names(value: str | Sequence[str]) -> list[str]:
@@ -135,6 +135,7 @@ def load(
     device_map: Mapping[str, str] | None = None,
     plugin: Path | None = None,
     precision: Precision = "f32",
+    keep_f32: str | Sequence[str] = (),
     seed: int | None = None,
     replicas: int = 0,
     partitions: int = 0,
@@ -149,6 +150,7 @@ def load(
         "device_map": list((device_map or {}).items()),
         "plugin": plugin,
         "precision": precision,
+        "keep_f32": names(keep_f32),
         "seed": seed,
         "replicas": replicas,
         "partitions": partitions,

@@ -20,7 +20,10 @@ mod fork;
 mod instance;
 mod machine;
 mod pjrt;
+#[doc(hidden)]
+pub mod profile;
 mod session;
+mod threads;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
 
@@ -31,6 +34,7 @@ pub use error::{Error, ErrorKind};
 pub use tf2hlo_host::{Attribute, register_op};
 pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};
 pub use tf2hlo_tensor::{DType, Tensor, Tensors, io};
+pub use threads::set_threads;
 #[doc(hidden)]
 pub use {
     backend::Backend,

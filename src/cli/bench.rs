@@ -12,7 +12,8 @@ use super::report;
 use crate::harness::bench::{self, Calls, Timing};
 use crate::harness::inputs::{self, Recipe};
 use crate::harness::side::{DeviceName, ModelFile, Setup};
-use crate::harness::{html, text, trace};
+use crate::harness::{html, profile, text, trace};
+use crate::io::Format;
 use crate::{Shape, Tensors, io};
 
 pub const WARM_UP_CALLS: u64 = 3;
@@ -36,6 +37,12 @@ pub struct Bench {
     /// Write the stages and the calls as a trace for Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Also time each node, or fused group of nodes, and each host op
+    #[arg(long)]
+    profile: bool,
+    /// Profile, and show which nodes are slower than in another model, or in the output of --profile --json
+    #[arg(long, value_name = "MODEL|FILE.json")]
+    against: Option<PathBuf>,
 }
 
 /// The options of both `bench` and `compare`.
@@ -116,11 +123,30 @@ impl Bench {
     pub fn run(self, out: &mut impl Write) -> Result<()> {
         let (file, setup, mut timings) = (self.shared.file(), self.shared.setup()?, Vec::new());
         let calls = Calls { warm_up: self.warm_up, timed: self.iterations };
+        let is_json = |path: &&PathBuf| Format::of(path).is_ok_and(|format| format == Format::Json);
+        let saved =
+            self.against.as_ref().filter(is_json).map(|path| profile::read_saved(path)).transpose()?;
         for batch in self.batch.iter().copied().map(Some).pad_using(1, |_| None) {
             let inputs = self.shared.inputs(batch, [1, 1])?;
             let mut group: Vec<_> =
                 self.device.iter().map(|device| time(&file, device, &setup, &inputs, calls)).try_collect()?;
             bench::relate(&mut group);
+            let is_profiled =
+                |device: &DeviceName| (self.profile || self.against.is_some()) && !device.is_tensorflow();
+            for (device, timing) in
+                self.device.iter().zip(&mut group).filter(|(device, _)| is_profiled(device))
+            {
+                let measure = |file: &ModelFile| profile::measure(file, device, &setup, &inputs, calls);
+                let (mut profile, spans) = measure(&file)?;
+                match (&saved, self.against.clone().map(|path| ModelFile { path, ..file.clone() }).as_ref()) {
+                    (Some(saved), _) => profile.compare_with(profile::counterpart(saved, timing)?),
+                    (_, Some(other)) => profile
+                        .compare_with(&measure(other).with_context(|| other.path.display().to_string())?.0),
+                    _ => {}
+                }
+                timing.spans.extend(spans);
+                timing.profile = Some(profile);
+            }
             timings.extend(group);
         }
         // The figures are printed even if a file cannot be written.

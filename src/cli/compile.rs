@@ -218,6 +218,7 @@ impl Compile {
             for index in 0..count {
                 let mut request = Request::default();
                 (request.signature, request.unchecked) = (Some(signature.name.clone()), self.unchecked);
+                request.keep_f32.clone_from(&self.precision.keep_f32);
                 request.portable = self.portable;
                 (request.replicas, request.partitions) = self.spread.get();
                 for (&name, shapes) in &shapes {

@@ -27,6 +27,9 @@ struct Cli {
     /// Print how long each stage took
     #[arg(long, global = true)]
     timings: bool,
+    /// The most threads that compute at once [default: the cores, within a container's quota]
+    #[arg(long, global = true, env = "TF2HLO_THREADS", value_name = "N")]
+    threads: Option<usize>,
     /// End an error's message with a line that names its kind, for tests
     #[arg(long, global = true, hide = true)]
     error_kind: bool,
@@ -77,7 +80,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = parse(&Vec::from_iter(arguments)).unwrap_or_else(|error| error.exit());
     report::install(cli.timings);
     let out = &mut io::stdout().lock();
-    let outcome = match cli.command {
+    let bounded = cli.threads.map_or(Ok(()), crate::set_threads).map_err(anyhow::Error::from);
+    let outcome = bounded.and_then(|()| match cli.command {
         Command::Inspect(command) => command.run(out),
         Command::Compile(command) => command.run(out),
         Command::Run(command) => command.run(out),
@@ -91,7 +95,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             clap_complete::generate(shell, &mut Cli::command(), "tf2hlo", &mut script);
             out.write_all(&script).map_err(Into::into)
         }
-    };
+    });
     match outcome {
         Ok(()) => 0,
         Err(error) if error.is::<compare::Differs>() => 3,

@@ -12,7 +12,7 @@ use crate::{
 };
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 
 #[derive(Args)]
 pub struct ModelOptions {
@@ -57,9 +57,12 @@ impl PluginOption {
 
 #[derive(Args)]
 pub struct PrecisionOption {
-    /// The least accuracy of f32 matrix products and convolutions on a GPU or TPU
+    /// The least accuracy of f32 matrix products and convolutions. The CPU has no tf32, and only it has int8
     #[arg(long, default_value_t, value_parser = precision_parser())]
     pub precision: Precision,
+    /// Keep the nodes whose names contain one of these texts in f32, whatever the precision
+    #[arg(long, num_args = 1.., value_parser = NonEmptyStringValueParser::new(), value_name = "NODE")]
+    pub keep_f32: Vec<String>,
 }
 
 /// It lists the names in the help and in completions.
@@ -114,7 +117,7 @@ impl CallOptions {
     pub fn load_options(&self) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
         (options.unchecked, options.seed) = (self.unchecked, self.seed);
-        options.precision = self.precision.precision;
+        (options.precision, options.keep_f32) = (self.precision.precision, self.precision.keep_f32.clone());
         (options.replicas, options.partitions) = self.spread.get();
         for (from, to) in &self.device_map {
             let device = self.plugin.open(to).with_context(|| format!("cannot map `{from}`"))?;

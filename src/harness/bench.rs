@@ -8,10 +8,11 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::inputs::batch_size;
+use super::profile::Profile;
 use super::side::{DeviceName, ModelFile, Setup};
 use super::tensorflow::{Build, Mode, Worker};
 use super::trace::{self, Span};
-use crate::{LoadedModel, Precision, Target, Tensors};
+use crate::{LoadedModel, Tensors};
 
 /// The most spans of one timing that a trace shows.
 const MAX_SPANS: usize = 100_000;
@@ -50,6 +51,8 @@ pub struct Timing {
     pub peak_memory_bytes: Option<u64>,
     /// The median of TensorFlow, or else of the first device, over this one's, at the same batch.
     pub speedup: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
     /// Each timed call, in order.
     #[serde(skip)]
     pub calls_ms: Vec<f64>,
@@ -91,7 +94,7 @@ impl Runner<'_> {
     }
 }
 
-fn milliseconds(duration: Duration) -> f64 {
+pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }
 
@@ -115,9 +118,6 @@ pub fn time(
             (Runner::TensorFlow(worker), Instant::now() - duration, duration)
         } else {
             let (device, options) = setup.open(name)?;
-            if options.precision != Precision::F32 && *device.target() == Target::Cpu {
-                tracing::warn!("`{name}` is timed in f32, since the CPU has no lower precision");
-            }
             let model = Box::new(model.load_with(&device.without_cache(), &options));
             (Runner::Ours(model, signature.name.clone(), inputs), start, start.elapsed())
         };
@@ -173,6 +173,7 @@ pub fn time(
         examples_per_second: 1e3 / mean_ms * batch.unwrap_or(1) as f64,
         peak_memory_bytes: peak_memory(process),
         speedup: 1.0,
+        profile: None,
         calls_ms,
         spans,
     })

@@ -34,6 +34,8 @@ pub struct Difference {
     pub nan_in_both: usize,
     /// The share of rows whose greatest element along the last axis is at the same place.
     pub top1_agreement: Option<f64>,
+    /// The cosine of the angle between two tensors of floats, taken as vectors.
+    pub cosine: Option<f64>,
     /// The largest error, as a share of its tolerance.
     #[serde(skip)]
     pub tolerance_used: f64,
@@ -129,6 +131,7 @@ impl Difference {
         found.first_out_of_tolerance = first.map(element);
         found.share_out_of_tolerance = found.out_of_tolerance as f64 / elements.max(1) as f64;
         found.top1_agreement = top1_agreement(actual, expected);
+        found.cosine = cosine(actual, expected);
         Self { passed: found.out_of_tolerance == 0, ..found }
     }
 }
@@ -161,6 +164,14 @@ fn top1_agreement(actual: &Tensor, expected: &Tensor) -> Option<f64> {
         let (ours, theirs) = (winners(actual), winners(expected));
         ours.iter().zip(&theirs).filter(|(a, b)| a == b).count() as f64 / ours.len() as f64
     })
+}
+
+fn cosine(actual: &Tensor, expected: &Tensor) -> Option<f64> {
+    let dot = |a: &Tensor, b: &Tensor| {
+        a.scalars().zip(b.scalars()).map(|(a, b)| a.to_f64() * b.to_f64()).sum::<f64>()
+    };
+    let cosine = || dot(actual, expected) / dot(actual, actual).sqrt() / dot(expected, expected).sqrt();
+    (actual.dtype().is_float() && actual.count() > 1).then(cosine).filter(|cosine| cosine.is_finite())
 }
 
 fn unravel(mut position: usize, dims: &[i64]) -> Vec<i64> {

@@ -40,7 +40,16 @@ fn list(lines: &[String]) -> String {
 fn speed(timings: &[Timing]) -> String {
     let plots = plot::latencies(timings) + &plot::calls(timings);
     let figures = table(&text::timings(timings)) + &list(&text::timed_builds(timings));
-    format!("<h2>Speed</h2>\n{figures}<div class='plots'>{plots}</div>\n")
+    let mut body = format!("<h2>Speed</h2>\n{figures}<div class='plots'>{plots}</div>\n");
+    for timing in timings {
+        let mut plot = timing.profile.as_ref().map(plot::parts);
+        for (headline, parts) in text::profile(timing, usize::MAX) {
+            let plot =
+                plot.take().map(|plot| format!("<div class='plots'>{plot}</div>\n")).unwrap_or_default();
+            body += &format!("<h2>{}</h2>\n{plot}{}", escape(&headline), table(&parts));
+        }
+    }
+    body
 }
 
 pub fn bench(model: &str, timings: &[Timing]) -> String {

@@ -1,5 +1,6 @@
 //! Finding the first node whose value differs, and what there is to say about it.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -31,6 +32,8 @@ pub struct Finding {
     pub operands_tolerance_used: f64,
     /// The node agrees once its operands are outputs too.
     pub only_when_fused: bool,
+    /// The nearest product, convolution or gather that has a lower precision and leads to the node, or is it.
+    pub low_precision_node: Option<String>,
     pub probes: usize,
     pub reproducer: Option<Reproducer>,
 }
@@ -102,6 +105,11 @@ fn describe(mut search: Search, (tensor, found): Differing, folder: Option<&Path
     let it = &graph.tensors[tensor];
     let user = graph.tensors.iter().find(|later| later.operands.contains(&tensor));
     let loops = graph.stops.iter().map(|it| Iteration { node: it.path.join("/"), iteration: it.iterations });
+    // Each tensor comes after its sources, so the last that leads here is the nearest.
+    let mut leading = BTreeSet::from([tensor]);
+    let low =
+        std::iter::from_fn(|| leading.pop_last().inspect(|&it| leading.extend(graph.tensors[it].sources())))
+            .find(|&it| ours.has_low_precision(it));
     Ok(Finding {
         node: it.name(),
         op: it.op.clone(),
@@ -112,6 +120,7 @@ fn describe(mut search: Search, (tensor, found): Differing, folder: Option<&Path
         used_by: user.filter(|_| it.is_weight).map(|user| user.name()),
         operands_tolerance_used: used,
         only_when_fused,
+        low_precision_node: low.map(|tensor| graph.tensors[tensor].name()),
         probes: search.goal.probes.get(),
         reproducer: folder.and_then(|folder| reproduce(folder).inspect_err(warn).ok()),
         difference,

@@ -10,6 +10,7 @@ mod iteration;
 mod locate;
 mod pairing;
 mod plot;
+pub mod profile;
 pub mod reference;
 mod reproducer;
 mod search;

@@ -5,7 +5,8 @@ use itertools::Itertools;
 
 use super::bench::Timing;
 use super::difference::{DECADES, Difference};
-use super::text::figure;
+use super::profile::Profile;
+use super::text::{SHOWN_PARTS, figure};
 
 /// The most points that one line of calls is drawn with.
 const MAX_POINTS: usize = 600;
@@ -99,6 +100,22 @@ pub fn calls(timings: &[Timing]) -> String {
     }
     body += &(label(70.0, 186.0, "start", "first") + &label(530.0, 186.0, "end", "last"));
     svg(540.0, 192.0, "Time of each call, in the colours of the bars", &body)
+}
+
+/// A bar for each of the slowest parts, in a colour for its kind.
+pub fn parts(profile: &Profile) -> String {
+    /// Of a name, whose end says most.
+    const LETTERS: usize = 56;
+    let shown = &profile.parts[..SHOWN_PARTS.min(profile.parts.len())];
+    let kinds = shown.iter().map(|it| &it.kind).unique().collect_vec();
+    let (mut body, longest) = (String::new(), shown.iter().map(|it| it.ms).fold(f64::MIN_POSITIVE, f64::max));
+    for (row, it) in shown.iter().enumerate() {
+        let (y, name) = (16.0 + 28.0 * row as f64, String::from_iter(it.name().chars().tail(LETTERS)));
+        let colour = series(kinds.iter().position(|kind| **kind == it.kind).unwrap_or(0));
+        body += &label(10.0, y - 3.0, "start", &format!("{name}: {} ms, {}", figure(it.ms), it.kind));
+        body += &bar(&colour, [10.0, y, 520.0 * it.ms / longest, 9.0]);
+    }
+    svg(540.0, 28.0 * shown.len() as f64 + 4.0, "The slowest parts of a call", &body)
 }
 
 fn series(row: usize) -> String {

@@ -138,7 +138,12 @@ impl Side {
             // So that random ops draw alike on every side.
             options.seed.get_or_insert(0);
             let precision = options.precision;
-            let emulates = precision != Precision::F32 && *device.target() == Target::Cpu;
+            // These are how a GPU rounds. The CPU's own bf16 is for products with weights alone.
+            let emulates = precision == Precision::Tf32 && *device.target() == Target::Cpu
+                || precision == Precision::Bf16 && device.is_reference();
+            if emulates {
+                options.precision = Precision::F32;
+            }
             (Place::Device(device, options), precision, emulates)
         };
         if emulates {
@@ -183,6 +188,12 @@ impl Side {
             Precision::F32 => self.name.device.clone(),
             precision => format!("{}@{precision}", self.name.device),
         }
+    }
+
+    /// Whether `--keep-f32` would change how this side computes an op.
+    pub fn has_low_precision(&self, tensor: usize) -> bool {
+        let multiplies = self.graph.as_ref().is_some_and(|graph| graph.tensors[tensor].has_precision());
+        multiplies && self.precision != Precision::F32 && !self.emulates
     }
 
     pub fn graph(&self) -> Result<&Graph> {

@@ -8,6 +8,10 @@ use super::bench::Timing;
 use super::compare::{Comparison, Report};
 use super::difference::{Difference, Element, Worst};
 use super::locate::Finding;
+use super::profile::{Change, Profile, Timed};
+
+/// How many parts of a profile the terminal and the plot show.
+pub const SHOWN_PARTS: usize = 25;
 
 /// The first row has the headings. The first `words` columns are text, and the rest numbers.
 pub struct Table {
@@ -131,7 +135,51 @@ pub fn timed_builds(timings: &[Timing]) -> Vec<String> {
 
 /// The table of timings and its notes, for the terminal.
 pub fn speed(all: &[Timing]) -> String {
-    timings(all).to_string() + &timed_builds(all).iter().map(|line| printable(line) + "\n").join("")
+    let mut text =
+        timings(all).to_string() + &timed_builds(all).iter().map(|line| printable(line) + "\n").join("");
+    for (headline, table) in all.iter().flat_map(|timing| profile(timing, SHOWN_PARTS)) {
+        text += &format!("\n{}\n{table}", printable(&headline));
+    }
+    text
+}
+
+/// The tables of a timing's profile with their headlines. Past `most` rows, the rest are summed up.
+pub fn profile(timing: &Timing, most: usize) -> Vec<(String, Table)> {
+    let Some(Profile { parts, total_ms, changes }) = &timing.profile else { return Vec::new() };
+    let (shown, rest) = parts.split_at(most.min(parts.len()));
+    let row = |it: &Timed| {
+        let more =
+            if it.nodes.len() > 1 { format!(" and {} more", it.nodes.len() - 1) } else { String::new() };
+        let [name, runs] = [or_dash(it.nodes.first().cloned()) + &more, it.runs.to_string()];
+        [name, it.kind.clone(), runs, figure(it.ms), percent(it.share), or_dash(it.gflops.map(figure))]
+    };
+    let others = (!rest.is_empty()).then(|| {
+        let (ms, dash) = (rest.iter().map(|it| it.ms).sum::<f64>(), || or_dash(None));
+        [format!("{} more parts", rest.len()), dash(), dash(), figure(ms), percent(ms / total_ms), dash()]
+    });
+    let table = Table::new(
+        2,
+        ["node", "kind", "runs", "ms", "share", "GFLOP/s"],
+        shown.iter().map(row).chain(others),
+    );
+    let (label, share) = (timing.label(), percent(total_ms / timing.median_ms));
+    let mut tables = vec![(
+        format!("{label}: the parts take {} ms, which is {share} of a call", figure(*total_ms)),
+        table,
+    )];
+    if !changes.is_empty() {
+        let row = |it: &Change| {
+            let ratio = it.ms.zip(it.before_ms).map(|(now, before)| format!("{}x", figure(now / before)));
+            let [before, now] = [it.before_ms, it.ms].map(|ms| or_dash(ms.map(figure)));
+            [it.node.clone(), before, now, figure(it.gain_ms()), or_dash(ratio)]
+        };
+        let slower = changes.iter().filter(|it| it.gain_ms() > 0.0).take(most);
+        let before = figure(changes.iter().filter_map(|it| it.before_ms).sum());
+        let headline = format!("{label}: the other takes {before} ms, and these parts are slower than there");
+        tables
+            .push((headline, Table::new(1, ["node", "other ms", "ms", "more ms", "ratio"], slower.map(row))));
+    }
+    tables
 }
 
 pub fn differences<'a>(outputs: impl IntoIterator<Item = &'a Difference>) -> Table {
@@ -153,13 +201,14 @@ pub fn differences<'a>(outputs: impl IntoIterator<Item = &'a Difference>) -> Tab
             number(it.nan_mismatches.to_string()),
             number(it.infinity_mismatches.to_string()),
             or_dash(it.top1_agreement.map(percent)),
+            or_dash(it.cosine.map(|cosine| format!("{cosine:.5}"))),
             number(figure(it.tolerance.rtol)),
             number(figure(it.tolerance.atol)),
         ]
     };
     let headings = [
         "output", "type", "result", "max abs", "max rel", "max ULP", "outside", "NaN", "inf", "top-1",
-        "rtol", "atol",
+        "cosine", "rtol", "atol",
     ];
     Table::new(3, headings, outputs.into_iter().map(row))
 }
@@ -211,6 +260,11 @@ pub fn finding(it: &Finding) -> (String, Vec<String>) {
             "it agrees when its operands are outputs too, so the fault is in fusing it with them".to_owned(),
         );
     }
+    lines.extend(
+        it.low_precision_node
+            .iter()
+            .map(|name| format!("`{name}` has a lower precision; --keep-f32 with that name keeps it in f32")),
+    );
     lines.push(format!("found with {} probes of {}", it.probes, it.side));
     lines.extend(
         it.reproducer.iter().map(|it| format!("to reproduce it, run in {}: {}", it.folder, it.command)),

@@ -17,6 +17,8 @@ use crate::ir;
 /// Roughly the number of elements computed for a value that is nice to know, and for one that
 /// must be known.
 const OPTIONAL_WORK: u64 = 1 << 22;
+/// The same for a value that every call would otherwise compute again.
+const WEIGHT_WORK: u64 = 1 << 24;
 const REQUIRED_WORK: u64 = 1 << 31;
 const REMEMBERED_BYTES: usize = 1 << 16;
 
@@ -200,7 +202,8 @@ impl Value<'_> {
 
     /// The value, if constants and weights decide it, with work in proportion to its size.
     pub fn compute(self) -> Option<Tensor> {
-        self.builder.evaluate(self.raw, OPTIONAL_WORK + 16 * self.ty.dims.iter().product::<i64>() as u64).ok()
+        let work = WEIGHT_WORK + 16 * self.ty.dims.iter().product::<i64>() as u64;
+        self.is_fixed().then(|| Evaluator::multiplying(self.builder, work).evaluate(self.raw).ok())?
     }
 
     /// A likely upper bound on a count that a loop gives, where the data decide the count itself.

@@ -5,6 +5,7 @@
 //! stand-in. Ops that decide a shape return a `Result`. Comments of the form (C1) cite the
 //! constraints of the StableHLO specification.
 
+mod allowance;
 mod constant;
 mod contraction;
 mod elements;
@@ -32,6 +33,7 @@ use crate::error::{Error, Result, invalid};
 use crate::ir::hlo::Hlo;
 pub use crate::ir::hlo::{Convolution, Dot, Gather, Scatter, Window};
 use crate::ir::{self, Block, Context, Cursor, Location, Operation};
+pub use allowance::{Allowance, Library, names_node};
 pub use elementwise::Operand;
 pub use region::types_of;
 pub use size::{Size, SizedType, Sizes, admits, broadcast_sizes, same_sizes};
@@ -53,6 +55,7 @@ pub struct Builder<'c> {
     ops_made: Cell<usize>,
     knowledge: known::Knowledge<'c>,
     symbols: symbols::Symbols<'c>,
+    allowance: RefCell<Allowance>,
     weight_cache: RefCell<Option<std::sync::Arc<WeightCache>>>,
 }
 
@@ -70,6 +73,7 @@ impl<'c> Builder<'c> {
             ops_made: Cell::new(0),
             knowledge: known::Knowledge::new(offered),
             symbols: Default::default(),
+            allowance: RefCell::default(),
             weight_cache: RefCell::default(),
         }
     }
@@ -195,7 +199,7 @@ impl<'c> Builder<'c> {
     }
 
     /// Calls the kernel that `code` describes. Operands and result are f32 of rank 4 at most, but
-    /// for a last operand of true sizes, which is a vector of i32.
+    /// for narrow weights, which are u32, and a last operand of true sizes, which is a vector of i32.
     pub fn call_kernel(&'c self, code: Vec<i64>, operands: &[Value<'c>], dims: &[i64]) -> Result<Value<'c>> {
         self.op1(Hlo::Kernel { operands: operands.to_vec(), code }, TensorType::new(DType::F32, dims))
     }

@@ -82,6 +82,8 @@ pub struct Evaluator<'s, 'c> {
     estimating: bool,
     /// Whether it runs a whole program, and so also what folding leaves to the device.
     whole: bool,
+    /// Whether products count as what they cost, so that large ones are computed too.
+    multiplies: bool,
     /// While estimating, the values that have turned out to be unknown.
     unknown: RefCell<FxHashSet<Value<'c>>>,
 }
@@ -100,8 +102,13 @@ impl<'s, 'c> Evaluator<'s, 'c> {
             work_left: Cell::new(work),
             estimating: false,
             whole: false,
+            multiplies: false,
             unknown: RefCell::default(),
         }
+    }
+
+    pub fn multiplying(source: &'s dyn Source<'c>, work: u64) -> Self {
+        Self { multiplies: true, ..Self::new(source, work) }
     }
 
     /// An evaluator whose answers are not exact; see [`estimate`].
@@ -189,7 +196,7 @@ impl<'s, 'c> Evaluator<'s, 'c> {
             types.push(ty);
         }
         let view = op.view();
-        let work = OP_WORK.saturating_add(step::work(op, &view, self.whole));
+        let work = OP_WORK.saturating_add(step::work(op, &view, self.whole || self.multiplies));
         self.work_left.set(self.work_left.get().checked_sub(work).ok_or(Blocked::TooLarge)?);
         step::run(op, view, operands, &types)
     }

@@ -44,9 +44,9 @@ pub fn is_left_to_device(owner: Operation) -> bool {
 /// How many products of floats take as long as one element of an elementwise op.
 const PRODUCTS_PER_ELEMENT: u64 = 16;
 
-/// Roughly the number of elements that running the op touches. Folding counts each product as one,
-/// so that it leaves large ones to the device; a `whole` program has no such choice.
-pub fn work(op: Operation, view: &Hlo, whole: bool) -> u64 {
+/// Roughly the number of elements that running the op touches. Unless it `multiplies`, each product
+/// counts as one, so that large ones are left to the device.
+pub fn work(op: Operation, view: &Hlo, multiplies: bool) -> u64 {
     let count = |value: &Value| value.tensor_type().and_then(|ty| ty.count().ok()).unwrap_or(0) as u64;
     let operands = op.operands();
     let (produced, read) =
@@ -57,7 +57,7 @@ pub fn work(op: Operation, view: &Hlo, whole: bool) -> u64 {
         windows.iter().fold(places * 4, |work, window| work.saturating_mul(window.size as u64))
     };
     let products = |depth: u64| match produced.saturating_mul(depth) {
-        all if whole && operands[0].ty().dtype().is_some_and(DType::is_float) => {
+        all if multiplies && operands[0].ty().dtype().is_some_and(DType::is_float) => {
             read + produced + all / PRODUCTS_PER_ELEMENT
         }
         all => all,

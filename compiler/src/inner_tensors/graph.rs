@@ -56,6 +56,10 @@ pub struct Place<'c> {
 }
 
 impl Inner {
+    pub fn has_precision(&self) -> bool {
+        crate::rules::has_precision(&format!("tf.{}", self.op))
+    }
+
     /// What [`Self::op`] is for one of the signature's inputs.
     pub const INPUT: &str = "input";
 

@@ -109,7 +109,7 @@ impl Drop for Context {
 }
 
 /// Where an op comes from. It displays as a node's name, as `file:line:column`, or as both.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Location<'c>(pub(super) melior::ir::Location<'c>);
 
 fn text(name: melior::ir::Identifier) -> String {

@@ -31,7 +31,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tf2hlo_program::{Check, Guard, Outcome};
 use tf2hlo_tensor::{DType, TensorType, Tensors};
 
-use crate::builder::Builder;
+use crate::builder::{Allowance, Builder};
 use crate::error::{Error, Refusal, Result, ensure, unsupported};
 use crate::ir::{self, Block, MAIN, Module, Operation};
 pub use array::Array;
@@ -69,6 +69,7 @@ pub struct Job<'c> {
     pub assets: &'c [(PathBuf, Result<bytes::Bytes>)],
     pub checked: bool,
     pub platform: Option<tf2hlo_targets::Platform>,
+    pub allowance: Allowance,
     pub mode: Mode,
     pub open: Option<&'c Open>,
 }
@@ -150,6 +151,7 @@ pub fn init(job: &Job) -> Result<Vec<(String, Contents)>> {
 
 impl<'c> Lowering<'c> {
     fn new(b: &'c Builder<'c>, job: &'c Job<'c>) -> Self {
+        b.allow(job.allowance.clone());
         b.keep_lists_from_data(job.mode.is_trial);
         Self {
             b,

@@ -14,10 +14,11 @@ use crate::rewrite::{self, Rewritten};
 const MAX_TERMS: i64 = 128;
 const MAX_PHASES: i64 = 16;
 
-/// Makes plain convolutions of transposed and grouped ones. Depthwise ones stay, since a kernel takes them.
+/// Makes plain 2-D convolutions of transposed, grouped and 3-D ones. Depthwise ones stay, since a kernel takes them.
 pub fn split<'c>(b: &'c Builder<'c>) -> Result<()> {
     each(b, |sum| match (split_phases(sum)?, parts(sum)) {
         (None, Some((_, kernel, _))) if kernel.trailing::<2>()?.1[0] > 1 => ungrouped(sum),
+        (None, _) => flattened(sum),
         (phases, _) => Ok(phases),
     })
 }
@@ -89,6 +90,25 @@ fn phases<'c>(
         x.convolve(kernel.slice(&starts, kernel.dims(), &strides)?, &how)
     };
     axes.iter().map(|&axis| 0..how.windows[axis].base_dilation).multi_cartesian_product().map(phase).collect()
+}
+
+/// A 3-D convolution is a 2-D one of each plane of the result, whose channels are the planes that its taps meet.
+fn flattened<'c>(sum: Value<'c>) -> Rewritten<'c> {
+    let Some((x, kernel, how)) = parts(sum).filter(|(.., how)| how.feature_groups == 1) else {
+        return Ok(None);
+    };
+    let &[deep @ Window { size: ..=MAX_TERMS, .. }, down, across] = &how.windows[..] else { return Ok(None) };
+    let ([batch, _, height, width, channels], planes) = (x.shape()?, sum.dims()[1]);
+    let windows = [deep, Window::UNIT, Window::UNIT];
+    let padded = pad(Masked::of(x).bare(), &windows)?;
+    let met = |tap| {
+        let dims = [batch, planes, height, width, channels];
+        shifted(padded, &windows, &[tap, 0, 0], &dims)?.reshape(&[batch * planes, height, width, channels])
+    };
+    let image = x.builder().concat(&(0..deep.size).map(met).collect::<Result<Vec<_>>>()?, 3)?;
+    let dims = [down.size, across.size, deep.size * channels, sum.dims()[4]];
+    let kernel = kernel.transpose(&[1, 2, 0, 3, 4])?.reshape(&dims)?;
+    image.convolve(kernel, &Convolution { windows: vec![down, across], ..how })?.reshape(sum.dims()).map(Some)
 }
 
 /// A depthwise convolution becomes a sum over its taps, and any other grouped one a convolution

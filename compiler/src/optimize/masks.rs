@@ -113,6 +113,12 @@ impl<'c> Masked<'c> {
         self.fill.map_or(value, |fill| value.mask(fill, self.extents.clone()))
     }
 
+    /// The whole value in another type, with the mask still last.
+    pub fn converted(&self, dtype: DType) -> Value<'c> {
+        let operand = self.operand.convert(dtype);
+        self.fill.map_or(operand, |fill| operand.mask(fill.convert(dtype), self.extents.clone()))
+    }
+
     fn is_outermost(&self, extent: &Extent<Value>) -> bool {
         extent.stride * extent.capacity == self.whole.dims()[extent.axis]
     }

@@ -7,6 +7,7 @@
 mod convolution;
 mod counters;
 mod dilation;
+mod fusions;
 mod kernels;
 mod layers;
 mod masks;
@@ -14,6 +15,7 @@ mod matching;
 mod narrow;
 mod precision;
 mod precompute;
+mod profile;
 mod recurrence;
 mod repeats;
 mod rounding;
@@ -33,6 +35,7 @@ use crate::ir::hlo::{Hlo, Opcode};
 use crate::ir::{Cursor, Function, Operation};
 use crate::{chlo, rewrite};
 pub use masks::write as write_masks;
+pub use profile::add_ticks;
 pub use repeats::merge as merge_repeats;
 
 /// Names passes to skip, separated by commas.
@@ -63,11 +66,13 @@ pub const PASSES: &[Pass] = &[
     pass("hoist-input-projections", |t| t.save_work, |b, _| recurrence::hoist_projections(b)),
     pass("narrow-to-slices", |t| t.save_work, |b, _| narrow::to_slices(b)),
     pass("merge-repeats", |t| t.save_work, |b, _| repeats::merge(b)),
+    pass("widen-products", |t| t.call_kernels, |b, _| kernels::widen(b)),
     pass("fold-scales", |t| t.prepare_weights, |b, _| scales::fold(b)),
     pass("call-recurrence-kernels", |t| t.call_kernels, |b, _| layers::call_for_loops(b)),
     pass("call-layer-kernels", |t| t.call_kernels, |b, _| layers::call_for_layers(b)),
     pass("split-convolutions", |t| t.call_kernels, |b, _| convolution::split(b)),
-    pass("call-dense-kernels", |t| t.call_kernels, |b, _| kernels::select(b)),
+    pass("call-dense-kernels", |t| t.call_kernels, |b, t| kernels::select(b, t.kernel_precision)),
+    pass("shrink-tables", |t| t.call_kernels, |b, t| kernels::shrink_tables(b, t.kernel_precision)),
     pass("join-kernel-calls", |t| t.call_kernels, |b, _| kernels::join(b)),
     pass("hide-constants", |t| t.hide_constants, |b, _| rounding::hide_constants(b)),
     pass(chlo::PASS, |_| true, |b, _| legalize(b)),
@@ -77,6 +82,7 @@ pub const PASSES: &[Pass] = &[
     pass("precompute", |_| true, |b, t| precompute::run(b, t.prepare_weights)),
     pass("state-precision", |t| t.precision.is_some(), |b, t| precision::state(b, t.precision)),
     pass("merge-repeats", |_| true, |b, _| repeats::merge(b)),
+    pass("bound-fusions", |t| t.bound_fusions, |b, _| fusions::bound(b)),
 ];
 
 pub fn pass_names() -> impl Iterator<Item = &'static str> {

@@ -17,7 +17,7 @@ pub fn state<'c>(b: &'c Builder<'c>, allowed: Option<Precision>) -> Result<()> {
             continue;
         };
         b.build_before(op);
-        match (left.dtype(), allowed) {
+        match (left.dtype(), allowed.map(|allowed| b.precision(allowed))) {
             (DType::F32, Some(Precision::Tf32)) => *precision = Some(hlo::Precision::High),
             (DType::F32, Some(Precision::Bf16)) => {
                 (*left, *right) = (left.convert(DType::BF16), right.convert(DType::BF16));

@@ -190,7 +190,7 @@ fn sources(value: ir::Value) -> Vec<ir::Value> {
             Vec::new()
         }
         Hlo::Dot { .. } | Hlo::Convolution { .. } | Hlo::Fft { .. } => Vec::new(),
-        Hlo::Cholesky(_) | Hlo::TriangularSolve { .. } => Vec::new(),
+        Hlo::Cholesky(_) | Hlo::TriangularSolve { .. } | Hlo::Kernel { .. } => Vec::new(),
         _ => op.operands(),
     }
 }

@@ -82,3 +82,8 @@ fn families() -> impl Iterator<Item = Family> {
 fn rows() -> impl Iterator<Item = &'static OpRow<Rule>> {
     families().flat_map(|(_, rows)| rows).chain(structure::UNLISTED).chain(refused::ROWS)
 }
+
+/// Whether a lower precision may change how an op of this name is computed.
+pub fn has_precision(op: &str) -> bool {
+    !OPS.facts(op).multiplies.is_empty() || op.contains("Gather") || op.ends_with("XlaCallModule")
+}

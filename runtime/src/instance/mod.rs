@@ -286,6 +286,7 @@ impl<C: Compiler> Instance<C> {
                 return self.follow(&launcher, callee, inputs, transaction);
             }
         };
+        crate::profile::program_ended(slot.program(), start);
         let Some(background) = &self.background else { return Ok(outputs) };
         let in_loop = cluster.is_some_and(|(plan, _)| plan.has_loop());
         programs.count_call(&slot, inputs, start.elapsed(), in_loop, |fit| {

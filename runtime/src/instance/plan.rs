@@ -9,7 +9,7 @@ use tf2hlo_tensor::{DType, Tensor, Tensors};
 
 use super::tables::{OpenTable, SavedTable};
 use crate::session::resident;
-use crate::{Error, Result};
+use crate::{Error, Result, profile};
 
 /// Far more values than any graph has. Each call makes room for all of a plan's.
 const MAX_SLOTS: usize = 1 << 24;
@@ -130,6 +130,7 @@ impl<E: From<Error>> Call<'_, '_, E> {
         let mut operands = self.load(&step.operands)?;
         match &step.action {
             Action::Op(op) => {
+                let start = profile::now();
                 for operand in &mut operands {
                     if let Value::Tensor(x) = operand
                         && resident::is_on_device(x)
@@ -142,6 +143,7 @@ impl<E: From<Error>> Call<'_, '_, E> {
                         Some(row) => failure(op, format!("at row {row} of its loop: {error}")),
                         None => failure(op, error),
                     })?;
+                profile::host_op_ended(op, start);
                 let dtypes = results
                     .iter()
                     .map(|value| if let Value::Tensor(x) = value { Some(x.dtype()) } else { None });

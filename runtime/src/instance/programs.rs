@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use once_cell::sync::OnceCell;
 use parking_lot::{Condvar, Mutex};
-use tf2hlo_program::Check;
+use tf2hlo_program::{Check, Program};
 use tf2hlo_tensor::{TensorType, Tensors};
 
 use super::Fit;
@@ -62,6 +62,10 @@ impl Slot {
     pub fn limit_behind(&self, error: &Error) -> Option<&Check> {
         let Error::Check { node, message, .. } = error else { return None };
         self.entry.program.limits.iter().find(|limit| limit.node == *node && limit.message == *message)
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.entry.program
     }
 
     pub fn is_loaded(&self) -> bool {

@@ -38,7 +38,9 @@ impl Client {
     }
 
     fn new(plugin: Plugin, platform: Platform, wanted: Option<Vec<usize>>) -> Result<Arc<Self>> {
-        if platform != Platform::Cpu {
+        if platform == Platform::Cpu {
+            crate::threads::bound_xla()?;
+        } else {
             // An accelerator's driver does not survive a fork at all.
             crate::fork::check()?;
         }

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use once_map::OnceMap;
-use tf2hlo_kernels::{Operand, TARGET};
+use tf2hlo_kernels::{Elements, Operand, Routine, TARGET};
 
 use super::ffi::Handle;
 use super::{Plugin, slice};
@@ -20,7 +20,9 @@ const STAGE_EXECUTE: c_int = 3;
 const ATTRIBUTE_ARRAY: c_int = 1;
 const S32: c_int = 4;
 const S64: c_int = 5;
+const U32: c_int = 8;
 const F32: c_int = 11;
+const F64: c_int = 12;
 const INVALID_ARGUMENT: c_int = 3;
 
 /// In tests of padding, what a kernel skips holds NaN, which the next kernel then meets.
@@ -208,50 +210,91 @@ fn header<T>() -> Header {
 /// # Safety
 /// The frame is live, and its result overlaps no argument, as XLA promises without an alias.
 unsafe fn execute(frame: &CallFrame) -> Result<(), String> {
-    let unfit = || {
-        "expected f32 arrays of rank 4 at most, any sizes as i32, one result, and one array of i64".to_owned()
-    };
     unsafe {
         let Attributes { size, kinds, values, .. } = frame.attributes;
-        if frame.stage != STAGE_EXECUTE
-            || slice(kinds, size as usize) != [ATTRIBUTE_ARRAY]
-            || (**values).dtype != S64
-        {
-            return Err(unfit());
-        }
-        let buffers = |list: &Buffers| slice(list.buffers, list.size as usize);
-        let (arguments, sizes) = match buffers(&frame.arguments) {
-            [rest @ .., last] if (**last).dtype == S32 && (**last).rank == 1 => {
-                (rest, slice((**last).data.cast::<i32>(), *(**last).dims as usize))
-            }
-            all => (all, &[][..]),
+        let buffers = |list: &Buffers| slice(list.buffers.cast::<&Buffer>(), list.size as usize);
+        let has_code = slice(kinds, size as usize) == [ATTRIBUTE_ARRAY] && (**values).dtype == S64;
+        let (STAGE_EXECUTE, true, &[result]) = (frame.stage, has_code, buffers(&frame.results)) else {
+            return Err("expected one result, and one array of i64".into());
         };
-        let operand = |(dims, data, count): (_, *mut f32, _)| Operand { dims, data: slice(data, count) };
-        let operands: Option<Vec<_>> = arguments.iter().map(|&buffer| array(&*buffer).map(operand)).collect();
-        let mut results = buffers(&frame.results).iter().map(|&buffer| array(&*buffer));
-        let (Some(operands), Some(Some((dims, data, count))), None) =
-            (operands, results.next(), results.next())
-        else {
-            return Err(unfit());
+        let (code, arguments) = (slice((**values).data, (**values).size), buffers(&frame.arguments));
+        let outcome = match Routine::decode(code) {
+            Some(routine) => call_routine(routine, arguments, result),
+            None => call_kernel(code, arguments, result),
         };
-        let code = slice((**values).data, (**values).size);
-        let result = std::slice::from_raw_parts_mut(data, count);
-        if !sizes.is_empty() && *TESTS_PADDING {
-            result.fill(f32::NAN);
-        }
-        tf2hlo_kernels::execute(code, &operands, sizes, dims, result)
+        outcome.unwrap_or_else(|| Err("an array is empty, has over 4 axes, or has the wrong type".into()))
     }
 }
 
-/// The sizes, with ones in front to make four, the elements, and their number, which is not zero.
+/// # Safety
+/// The buffers are those of a live frame.
+unsafe fn call_kernel(code: &[i64], arguments: &[&Buffer], result: &Buffer) -> Option<Result<(), String>> {
+    unsafe {
+        let (arguments, sizes) = match arguments {
+            [rest @ .., last] if last.dtype == S32 && last.rank == 1 => {
+                (rest, slice(last.data.cast::<i32>(), *last.dims as usize))
+            }
+            all => (all, &[][..]),
+        };
+        // Narrow weights are words of u32.
+        let operand = |buffer: &&Buffer| {
+            let (dims, count) = shape(buffer).filter(|_| [F32, U32].contains(&buffer.dtype))?;
+            Some(Operand { dims, data: slice(buffer.data, count) })
+        };
+        let operands: Vec<_> = arguments.iter().map(operand).collect::<Option<_>>()?;
+        let (dims, count) = shape(result).filter(|_| result.dtype == F32)?;
+        let result = std::slice::from_raw_parts_mut(result.data, count);
+        if !sizes.is_empty() && *TESTS_PADDING {
+            result.fill(f32::NAN);
+        }
+        Some(tf2hlo_kernels::execute(code, &operands, sizes, dims, result))
+    }
+}
+
+/// # Safety
+/// The buffers are those of a live frame.
+unsafe fn call_routine(
+    routine: Routine,
+    arguments: &[&Buffer],
+    result: &Buffer,
+) -> Option<Result<(), String>> {
+    unsafe {
+        let width = match result.dtype {
+            F32 | S32 => 4,
+            F64 => 8,
+            _ => return None,
+        };
+        let result = std::slice::from_raw_parts_mut(result.data.cast::<u8>(), shape(result)?.1 * width);
+        if let Routine::Tick(part) = routine {
+            crate::profile::tick(part);
+            result.fill(0);
+            return Some(Ok(()));
+        }
+        let array = |buffer: &&Buffer| {
+            let ((dims, count), data) = (shape(buffer)?, buffer.data);
+            Some((
+                dims,
+                match buffer.dtype {
+                    F32 => Elements::F32(slice(data, count)),
+                    F64 => Elements::F64(slice(data.cast(), count)),
+                    S32 => Elements::I32(slice(data.cast(), count)),
+                    S64 => Elements::I64(slice(data.cast(), count)),
+                    _ => return None,
+                },
+            ))
+        };
+        Some(routine.run(&arguments.iter().map(array).collect::<Option<Vec<_>>>()?, result))
+    }
+}
+
+/// The sizes, with ones in front to make four, and the number of elements, which is not zero.
 ///
 /// # Safety
 /// The buffer is live.
-unsafe fn array(buffer: &Buffer) -> Option<([usize; 4], *mut f32, usize)> {
+unsafe fn shape(buffer: &Buffer) -> Option<([usize; 4], usize)> {
     let (given, mut dims) = (unsafe { slice(buffer.dims, buffer.rank as usize) }, [1; 4]);
     for (size, &given) in dims[4_usize.checked_sub(given.len())?..].iter_mut().zip(given) {
         *size = given as usize;
     }
-    let count = dims.iter().product();
-    (buffer.dtype == F32 && count > 0).then_some((dims, buffer.data, count))
+    Some((dims, dims.iter().product())).filter(|&(_, count)| count > 0)
 }

@@ -45,7 +45,10 @@ fn joined(result: Value) -> Rewritten {
         [None, None] => Vec::new(),
         _ => return Ok(None),
     };
-    result.builder().call_kernel(code, &[&earlier[..], &operands[1..], &sizes].concat(), dims).map(Some)
+    let b = result.builder();
+    let first = between.producer().map_or(b.location(), |op| op.location());
+    b.set_location(b.context().node_location(&format!("{first} + {}", b.location())));
+    b.call_kernel(code, &[&earlier[..], &operands[1..], &sizes].concat(), dims).map(Some)
 }
 
 /// The kernels and operands of a call that could be part of a chain.

@@ -1,12 +1,13 @@
 //! Convolutions and matrix products.
 
-use tf2hlo_kernels::{Axis, Kernel, Method, PANEL, winograd_pays};
+use tf2hlo_kernels::{Axis, Format, Kernel, Method, PANEL, winograd_pays};
+use tf2hlo_targets::Precision;
 use tf2hlo_tensor::Tensor;
 
-use super::MIN_WORK;
 use super::epilogue::Epilogue;
 use super::image::Image;
 use super::weights::{Cache, Weights, packed_bias};
+use super::{MIN_WORK, format};
 use crate::builder::Value;
 use crate::error::Result;
 use crate::ir::hlo::{Convolution, Dot, Hlo};
@@ -28,7 +29,7 @@ fn is_large(rows: i64, weights: Value) -> bool {
     rows.saturating_mul(weights.count()) >= if rows == 1 { 2 * MIN_WORK } else { MIN_WORK }
 }
 
-pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
+pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>, allowed: Precision) -> Result<()> {
     let Hlo::Convolution { input: x, kernel: filter, how, .. } = sum.view() else { return Ok(()) };
     if sum.count() == 0 || filter.count() == 0 {
         return Ok(());
@@ -62,14 +63,14 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
             .then_some(Method::Winograd(OPEN_SIDE)),
         false => winograd(batch, height, width),
     };
-    let method = tiled.filter(|_| is_wide && is_plain).unwrap_or(Method::Dense);
-    let Some(packed) = cache.get(Weights { value: filter, taps, columns, transposed: false }, method)? else {
-        return Ok(());
-    };
-    let (kernel, epilogue) = (
-        Kernel { parts: operands.len(), ..Kernel::new(method, image.axes) },
-        Epilogue::after(sum, columns, true)?,
-    );
+    let format = format::choose(x, filter, taps * inputs, allowed);
+    // Winograd's method in f32 is as fast as bf16's instructions, which not every processor has.
+    let method = tiled.filter(|_| is_wide && is_plain && format != Format::Int8).unwrap_or(Method::Dense);
+    let format = if method == Method::Dense { format } else { Format::F32 };
+    let weights = Weights { value: filter, taps, columns, transposed: false };
+    let Some((format, packed)) = cache.get_in(format, weights, method)? else { return Ok(()) };
+    let kernel = Kernel { parts: operands.len(), format, ..Kernel::new(method, image.axes) };
+    let epilogue = Epilogue::after(sum, columns, true)?;
     operands.extend([packed[0], packed_bias(sum.builder(), &epilogue.bias)?].iter().chain(&packed[1..]));
     epilogue.replace(kernel, operands, gate, image.sizes_operand()?, sum.dims())
 }
@@ -116,7 +117,7 @@ fn filter_gradient<'c>([x, gradient]: [Value<'c>; 2], sum: Value<'c>, how: &Conv
     Ok(())
 }
 
-pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
+pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>, allowed: Precision) -> Result<()> {
     let Hlo::Dot { left: x, right: factor, how: Dot { batch, contract }, .. } = sum.view() else {
         return Ok(());
     };
@@ -133,9 +134,9 @@ pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
     let free = factor.other_axes(&contract[1]);
     let transposed = [&free[..], &contract[1]].concat().is_sorted();
     let value = if transposed { factor } else { factor.transpose(&[&contract[1][..], &free].concat())? };
-    let Some(packed) = cache.get(Weights { value, taps: 1, columns, transposed }, Method::Dense)? else {
-        return Ok(());
-    };
+    let (format, weights) =
+        (format::choose(x, factor, depth, allowed), Weights { value, taps: 1, columns, transposed });
+    let Some((format, packed)) = cache.get_in(format, weights, Method::Dense)? else { return Ok(()) };
     let left = masked.bare().transpose(&[&own[..], &contract[0]].concat())?;
     let ([batch, height, width], [images, down, across]) = masked.rows(&own);
     let sizes = sizes_operand(sum.builder(), &[images, down, across, down, across])?;
@@ -146,5 +147,5 @@ pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>) -> Result<()> {
         packed_bias(sum.builder(), &epilogue.bias)?,
     ];
     let kernel = Kernel::new(Method::Dense, [height, width].map(|size| Axis::unit(size as usize)));
-    epilogue.replace(kernel, operands, None, sizes, &[batch, height, width, columns])
+    epilogue.replace(Kernel { format, ..kernel }, operands, None, sizes, &[batch, height, width, columns])
 }

@@ -1,7 +1,7 @@
 //! Fixed weights, packed for the kernels.
 
 use rustc_hash::FxHashMap;
-use tf2hlo_kernels::{Matrix, Method, PANEL, transform_weights};
+use tf2hlo_kernels::{Format, Matrix, Method, PANEL, transform_weights};
 use tf2hlo_tensor::{DType, Tensor, TensorType};
 
 use super::epilogue::per_column;
@@ -21,14 +21,36 @@ pub struct Weights<'c> {
 
 /// Ops that share weights share their packed form too.
 #[derive(Default)]
-pub struct Cache<'c>(FxHashMap<(ir::Value<'c>, [i64; 2], bool, usize), Vec<Value<'c>>>);
+pub struct Cache<'c>(FxHashMap<(ir::Value<'c>, [i64; 2], bool, usize, Format), Vec<Value<'c>>>);
 
 impl<'c> Cache<'c> {
+    /// Like [`Self::get`], with the format that they have. Weights with NaN or infinity stay in f32.
+    pub fn get_in(
+        &mut self,
+        format: Format,
+        weights: Weights<'c>,
+        method: Method,
+    ) -> Result<Option<(Format, Vec<Value<'c>>)>> {
+        let key = (weights.value.raw(), [weights.taps, weights.columns], weights.transposed, 0, format);
+        if format != Format::F32 && !self.0.contains_key(&key) {
+            let narrow = || tracing::info_span!("prepare weights").in_scope(|| weights.narrow(format));
+            if let Some(words) = weights.value.derive((format, key.1, key.2), narrow)? {
+                let b = weights.value.builder();
+                self.0.insert(key, vec![b.weight(format!("{}/packed", b.location()), &words)]);
+            }
+        }
+        match self.0.get(&key).filter(|_| format != Format::F32) {
+            Some(values) => Ok(Some((format, values.clone()))),
+            None => Ok(self.get(weights, method)?.map(|values| (Format::F32, values))),
+        }
+    }
+
     /// The packed weights, and then the transformed ones if the method has any. Nothing is returned
     /// if the weights cannot be computed now.
     pub fn get(&mut self, weights: Weights<'c>, method: Method) -> Result<Option<Vec<Value<'c>>>> {
         let side = if let Method::Winograd(side) = method { side } else { 0 };
-        let key = (weights.value.raw(), [weights.taps, weights.columns], weights.transposed, side);
+        let key =
+            (weights.value.raw(), [weights.taps, weights.columns], weights.transposed, side, Format::F32);
         if let Some(values) = self.0.get(&key) {
             return Ok(Some(values.clone()));
         }
@@ -55,6 +77,18 @@ impl<'c> Cache<'c> {
 }
 
 impl Weights<'_> {
+    fn narrow(self, format: Format) -> Result<Option<Tensor>> {
+        let Some(packed) = self.pack()? else { return Ok(None) };
+        let (numbers, depth) = (packed.values::<f32>()?, (self.value.count() / self.columns) as usize);
+        let ty =
+            TensorType::new(DType::U32, [panels(self.columns), 1, format.lines(depth) as i64, PANEL as i64]);
+        let fill = |bytes: &mut [u8]| {
+            format.narrow(&numbers, depth, bytemuck::cast_slice_mut(bytes));
+            Ok(())
+        };
+        numbers.iter().fold(true, |all, x| all & x.is_finite()).then(|| Tensor::build(ty, fill)).transpose()
+    }
+
     /// Scaling and transposing are done on the way, which saves the evaluator a pass over the weights.
     fn pack(self) -> Result<Option<Tensor>> {
         let Self { mut value, taps, columns, mut transposed } = self;

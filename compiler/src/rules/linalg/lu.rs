@@ -1,5 +1,8 @@
 //! LU factorization with partial pivoting, and the inverses, solutions and determinants it gives.
 
+use tf2hlo_kernels::Factorization;
+
+use super::library::factorize;
 use super::matrix::*;
 use super::triangular::{Triangle, solve_triangle};
 use crate::rules::prelude::*;
@@ -22,7 +25,23 @@ fn pivot_row<'c>(column: Value<'c>, k: Value<'c>) -> Result<Value<'c>> {
 }
 
 impl<'c> Lu<'c> {
+    /// The library rounds in its own way, so a matrix that may be singular is left to the loop.
     fn of(a: Value<'c>) -> Result<Self> {
+        let parts = match factorize(Factorization::Lu, &[a])? {
+            Some(parts) => {
+                let pivots = diagonal(parts[0])?.abs();
+                let columns = a.abs().reduce_max(&[ROWS])?.expand_dims(ROWS)?;
+                let sound = pivots.gt(columns * (4.0 * epsilon(a))) & pivots.is_finite();
+                or_recompute(&[parts[0], parts[1].convert(DType::I32), parts[2]], sound, || {
+                    Self::by_columns(a)
+                })?
+            }
+            None => Self::by_columns(a)?,
+        };
+        Ok(Self { packed: parts[0], order: parts[1], parity: parts[2] })
+    }
+
+    fn by_columns(a: Value<'c>) -> Result<Vec<Value<'c>>> {
         let (b, [batch, n, _]) = (a.builder(), a.shape()?);
         let (i, j) = (positions(a, ROWS)?, positions(a, COLUMNS)?);
         let mut state = vec![a, i.broadcast_to(&[batch, n, 1])?, b.full(a.dtype(), &[batch, 1, 1], 1)?];
@@ -47,7 +66,7 @@ impl<'c> Lu<'c> {
                 ])
             })?;
         }
-        Ok(Self { packed: state[0], order: state[1], parity: state[2] })
+        Ok(state)
     }
 
     /// TensorFlow asks that the least pivot be positive, and its minimum sees a NaN only in first place.

@@ -1,6 +1,7 @@
 //! What the factorizations share. They work on stacks of shape `[batch, rows, columns]`, and keep
 //! vectors and scalars at that rank, so that they broadcast against the matrices.
 
+use crate::builder::types_of;
 use crate::rules::prelude::*;
 
 pub const ROWS: usize = 1;
@@ -43,6 +44,20 @@ impl<'c> Batch<'c> {
     pub fn restore(&self, x: Value<'c>) -> Result<Value<'c>> {
         self.unflatten(x.convert(self.1))
     }
+}
+
+/// `fast` if all of `sound` is true. Only otherwise does `careful` run.
+pub fn or_recompute<'c>(
+    fast: &[Value<'c>],
+    sound: Value<'c>,
+    careful: impl FnOnce() -> Result<Vec<Value<'c>>>,
+) -> Result<Vec<Value<'c>>> {
+    let (b, types, sound) = (sound.builder(), types_of(fast), sound.all(&[0, ROWS, COLUMNS])?);
+    if sound.compute().is_some_and(|flag| flag.bytes() == [1]) {
+        return Ok(fast.to_vec());
+    }
+    let branches = [b.region(&[], &types, |_| careful())?, b.region(&[], &types, |_| Ok(fast.to_vec()))?];
+    b.case(sound.convert(DType::I32), &branches)
 }
 
 /// The row or column numbers of a stack, with size 1 on the other axes.

@@ -3,6 +3,7 @@
 mod einsum;
 mod fourier;
 mod jacobi;
+mod library;
 mod lu;
 mod matrix;
 mod product;

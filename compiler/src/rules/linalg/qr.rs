@@ -1,5 +1,8 @@
 //! QR factorization by Householder reflections, with Eigen's choice of signs.
 
+use tf2hlo_kernels::Factorization;
+
+use super::library::factorize;
 use super::matrix::*;
 use crate::rules::prelude::*;
 
@@ -26,6 +29,9 @@ pub fn householder(a: Value, full: bool) -> Result<[Value; 2]> {
     let (steps, inner) = (m.min(n), if full { m } else { m.min(n) });
     if a.count() == 0 {
         return Ok([identity(a, m, inner)?, a.slice_axis(ROWS, 0..inner)?]);
+    }
+    if let Some(parts) = factorize(Factorization::Qr { full }, &[a])? {
+        return Ok([parts[0], parts[1]]);
     }
     let (i, j) = (positions(a, ROWS)?, positions(a, COLUMNS)?);
     let initial = [a, b.full(a.dtype(), &[batch, m, steps], 0)?, b.full(a.dtype(), &[batch, 1, steps], 0)?];

@@ -1,6 +1,9 @@
 //! Eigenvalues, singular values and least squares.
 
+use tf2hlo_kernels::Factorization;
+
 use super::jacobi::{diagonalize, orthogonalize};
+use super::library::factorize;
 use super::matrix::*;
 use super::qr::householder;
 use super::triangular::{Triangle, cholesky_factor, solve_triangle};
@@ -19,6 +22,9 @@ fn spectrum<'c>(op: &Op<'c>, batch: &Batch<'c>, parts: &[Value<'c>]) -> Lowered 
 /// Reads the lower triangle.
 fn eigensystem(a: Value, vectors: bool) -> Result<Vec<Value>> {
     let n = a.dim(ROWS)?;
+    if let Some(parts) = factorize(Factorization::Eigen { vectors }, &[a])? {
+        return Ok(parts);
+    }
     if n > 1 && a.count() > 0 {
         return diagonalize(self_adjoint(a)?, vectors);
     }
@@ -53,6 +59,9 @@ fn singular_system(a: Value, vectors: bool, full: bool) -> Result<Vec<Value>> {
         let values = a.builder().full(a.dtype().real(), &[batch, 1, n], 0)?;
         let bases = [identity(a, m, if full { m } else { n })?, identity(a, n, n)?];
         return Ok([&[values][..], if vectors { &bases } else { &[] }].concat());
+    }
+    if let Some(parts) = factorize(Factorization::Singular { vectors, full }, &[a])? {
+        return Ok(parts);
     }
     let mut parts = orthogonalize(a, vectors)?;
     if vectors {

@@ -1,25 +1,15 @@
 //! Cholesky factors and triangular systems.
 //!
-//! StableHLO's ops for these work in blocks, and leave open what a NaN or a bad pivot does. So when
+//! The library and StableHLO's ops for these work in blocks, and leave open what a NaN or a bad pivot does. So when
 //! their result is suspect, a plain loop that behaves as TensorFlow's kernel computes it again.
 
+use tf2hlo_kernels::Factorization;
 use tf2hlo_tensor::axes::broadcast_dims;
 
+use super::library::factorize;
 use super::matrix::*;
 use crate::ir::hlo::Hlo;
 use crate::rules::prelude::*;
-
-/// `fast` if all of `sound` is true. Only otherwise does `careful` run.
-fn or_recompute<'c>(
-    fast: Value<'c>,
-    sound: Value<'c>,
-    careful: impl FnOnce() -> Result<Value<'c>>,
-) -> Result<Value<'c>> {
-    let (b, types) = (fast.builder(), &[fast.sized_type()]);
-    let branches =
-        [b.region(&[], types, |_| Ok(vec![careful()?]))?, b.region(&[], types, |_| Ok(vec![fast]))?];
-    Ok(b.case(sound.all(&[0, ROWS, COLUMNS])?.convert(DType::I32), &branches)?[0])
-}
 
 /// The part of a square matrix that a solver reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,11 +26,14 @@ pub fn solve_triangle<'c>(a: Value<'c>, part: Triangle, rhs: Value<'c>) -> Resul
         return Ok(rhs);
     }
     let (lower, unit_diagonal) = (part != Triangle::Upper, part == Triangle::UnitLower);
-    let x = a
-        .builder()
-        .op1(Hlo::TriangularSolve { matrix: a, right: rhs, lower, unit_diagonal }, rhs.ty().clone())?;
+    let x = match factorize(Factorization::Solve { lower, unit_diagonal }, &[a, rhs])? {
+        Some(solved) => solved[0],
+        None => a
+            .builder()
+            .op1(Hlo::TriangularSolve { matrix: a, right: rhs, lower, unit_diagonal }, rhs.ty().clone())?,
+    };
     let sound = throughout(finite(x))? & throughout(diagonal(a)?.ne(0))?;
-    or_recompute(x, sound, || substitute(a, part, rhs))
+    Ok(or_recompute(&[x], sound, || Ok(vec![substitute(a, part, rhs)?]))?[0])
 }
 
 /// Forward or back substitution, in which a NaN reaches only the unknowns that depend on it.
@@ -93,8 +86,11 @@ fn factor_by_columns(a: Value) -> Result<Value> {
 pub fn cholesky_factor(a: Value) -> Result<(Value, Value)> {
     let mut l = a;
     if a.count() > 0 {
-        let fast = a.builder().op1(Hlo::Cholesky(self_adjoint(a)?), a.ty().clone())?;
-        l = or_recompute(fast, diagonal(fast)?.real().gt(0), || factor_by_columns(a))?;
+        let fast = match factorize(Factorization::Cholesky, &[a])? {
+            Some(factor) => factor[0],
+            None => a.builder().op1(Hlo::Cholesky(self_adjoint(a)?), a.ty().clone())?,
+        };
+        l = or_recompute(&[fast], diagonal(fast)?.real().gt(0), || Ok(vec![factor_by_columns(a)?]))?[0];
     }
     Ok((l, throughout(!diagonal(l)?.real().le(0))?))
 }

@@ -1,0 +1,163 @@
+//! The product of converted rows and narrow weights, on one thread.
+
+use std::ops::Range;
+
+use fearless_simd::i32x16;
+
+use super::rows;
+use super::terms::{Terms, Words};
+use crate::PANEL;
+use crate::activation::{clamp, clamp_one};
+use crate::call::Call;
+use crate::product::ROWS;
+use crate::simd::*;
+
+/// The panels of a tile where there are registers for more than one.
+pub const WIDE: usize = 4;
+
+pub struct Block<'a> {
+    pub call: &'a Call<'a>,
+    /// Converted rows.
+    pub left: &'a [f32],
+    /// The pixel of the result for each of them.
+    pub places: &'a [usize],
+    /// The lines of a panel that hold terms, and all its lines.
+    pub words: usize,
+    pub lines: usize,
+}
+
+impl Block<'_> {
+    /// # Safety
+    /// The block is inside the result, starts at a panel, and is no other thread's.
+    pub unsafe fn multiply<S: Simd, T: Terms<S>>(&self, simd: S, columns: Range<usize>) {
+        let (mut panel, end) = (columns.start / PANEL, columns.end.div_ceil(PANEL));
+        let has_registers = S::f32s::LEN == PANEL;
+        while panel < end {
+            panel += unsafe {
+                match end - panel {
+                    WIDE.. if has_registers => self.strip::<S, T, WIDE>(simd, panel),
+                    2.. if has_registers => self.strip::<S, T, 2>(simd, panel),
+                    _ => self.strip::<S, T, 1>(simd, panel),
+                }
+            };
+        }
+    }
+
+    /// All the rows, for `N` panels. It gives `N`.
+    #[inline(never)]
+    unsafe fn strip<S: Simd, T: Terms<S>, const N: usize>(&self, simd: S, panel: usize) -> usize {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                let (rows, size) = (self.places.len(), self.lines * PANEL);
+                // Between them, the tiles fetch the next strip, or a line of it for each word.
+                let pace = (N * PANEL).div_ceil(rows.div_ceil(ROWS)).min(PANEL);
+                let (mut row, mut ahead) = (0, self.call.weights.as_ptr().wrapping_add((panel + N) * size));
+                while row < rows {
+                    row += unsafe {
+                        match rows - row {
+                            1 => self.tile::<S, T, 1, N>(simd, row, panel, ahead, pace),
+                            ..=4 | 7 | 8 => self.tile::<S, T, 4, N>(simd, row, panel, ahead, pace),
+                            _ => self.tile::<S, T, ROWS, N>(simd, row, panel, ahead, pace),
+                        }
+                    };
+                    ahead = ahead.wrapping_add(self.words * pace);
+                }
+            },
+        );
+        N
+    }
+
+    /// Up to `M` rows from `row` on. It gives `M`.
+    #[inline(always)]
+    unsafe fn tile<S: Simd, T: Terms<S>, const M: usize, const N: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        panel: usize,
+        mut ahead: *const f32,
+        pace: usize,
+    ) -> usize {
+        let (size, stride) = (self.lines * PANEL, rows::length::<S, T>(self.words));
+        let count = M.min(self.places.len() - row);
+        unsafe {
+            let mut weights = self.call.weights.as_ptr().add(panel * size);
+            let mut lefts = [self.left.as_ptr().cast::<u32>(); M];
+            for m in 0..M {
+                lefts[m] = lefts[m].add((row + m.min(count - 1)) * stride);
+            }
+            let mut sums = [[Words::splat(simd, 0); N]; M];
+            for word in 0..self.words {
+                if M > 1 {
+                    prefetch(ahead);
+                    ahead = ahead.wrapping_add(pace);
+                }
+                for part in 0..T::PARTS {
+                    let mut line = sums[0];
+                    for n in 0..N {
+                        line[n] = T::part(load::<S, Line<S>>(simd, weights.add(n * size)).to_bits(), part);
+                    }
+                    let at = word + (word & !(PANEL - 1)) * (T::PARTS - 1) + part * PANEL;
+                    for m in 0..M {
+                        let left = Words::splat(simd, *lefts[m].add(at));
+                        for n in 0..N {
+                            sums[m][n] = T::add(sums[m][n], left, line[n]);
+                        }
+                    }
+                }
+                weights = weights.add(PANEL);
+            }
+
+            let mut spilled = [[[0.0; PANEL]; N]; M];
+            for m in 0..M {
+                for n in 0..N {
+                    store(spilled[m][n].as_mut_ptr(), Line::from_bits(sums[m][n]));
+                }
+            }
+            for m in 0..count {
+                let ending = &self.left[(row + m + 1) * stride - PANEL..][..2];
+                let start = self.places[row + m] * self.call.dims[3];
+                for n in 0..N {
+                    let mut sum = Line::from_slice(simd, &spilled[m][n]);
+                    if T::COUNT == 4 {
+                        let scales: Line<S> = load(simd, weights.add(n * size));
+                        let totals = load::<S, Line<S>>(simd, weights.add(n * size + PANEL)).to_bits();
+                        let exact: i32x16<S> = (sum.to_bits() - totals * ending[1].to_bits()).bitcast();
+                        sum = exact.to_float::<Line<S>>() * ending[0] * scales;
+                    }
+                    self.finish(simd, sum, start, (panel + n) * PANEL);
+                }
+            }
+        }
+        M
+    }
+
+    /// Stores a line of the result, in the pixel that begins at `start`.
+    #[inline(always)]
+    unsafe fn finish<S: Simd>(&self, simd: S, sum: Line<S>, start: usize, column: usize) {
+        let Call { bias, residual, output, dims: [.., columns], kernel, .. } = *self.call;
+        let (at, bounds) = (start + column, kernel.activation.bounds());
+        unsafe {
+            let mut sum = sum + load::<S, Line<S>>(simd, bias.as_ptr().add(column));
+            if column + PANEL > columns {
+                return self.finish_edge(&sum.to_array()[..columns - column], at);
+            }
+            if !residual.is_empty() {
+                sum += load::<S, Line<S>>(simd, residual.as_ptr().add(at));
+            }
+            if let Some(bounds) = bounds {
+                sum = clamp(simd, sum, bounds);
+            }
+            store(output.0.add(at), sum);
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn finish_edge(&self, sums: &[f32], start: usize) {
+        let Call { residual, output, kernel, .. } = self.call;
+        for (at, &sum) in (start..).zip(sums) {
+            let sum = residual.get(at).map_or(sum, |addend| sum + addend);
+            unsafe { *output.0.add(at) = clamp_one(sum, kernel.activation.bounds()) };
+        }
+    }
+}
