@@ -1,6 +1,6 @@
-"""The peers' side of against_peers.py: `peer.py MODEL SIGNATURE THREADS` answers as workers.py describes.
+"""The peers' side of against_peers.py: `peer.py PEER MODEL SIGNATURE THREADS`, as workers.py describes.
 
-MODEL is a SavedModel, for TensorFlow, or an .onnx file, for ONNX Runtime. Only that peer is imported.
+PEER is `tensorflow`, `onnx` or `openvino`, and only that one is imported. The last two take an .onnx file.
 """
 
 import base64
@@ -54,7 +54,7 @@ def tensorflow(path: str, signature: str, threads: int) -> dict[bool, Call]:
     return {False: on_arrays(plain), True: on_arrays(tf.function(plain, jit_compile=True, autograph=False))}
 
 
-def onnx_runtime(path: str, threads: int) -> dict[bool, Call]:
+def onnx_runtime(path: str, _: str, threads: int) -> dict[bool, Call]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -64,6 +64,20 @@ def onnx_runtime(path: str, threads: int) -> dict[bool, Call]:
     return {False: lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))}
 
 
+def openvino(path: str, _: str, threads: int) -> dict[bool, Call]:
+    import openvino as ov
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    compiled = ov.Core().compile_model(path, "CPU", settings)
+    request = compiled.create_infer_request()
+
+    def call(inputs: Arrays) -> Arrays:
+        outputs = request.infer(inputs, share_inputs=True)
+        return {name: array for port, array in outputs.items() for name in port.names}
+
+    return {False: call}
+
+
 def read(path: str) -> Arrays:
     if path.endswith(".npz"):
         return dict(np.load(path))
@@ -71,8 +85,8 @@ def read(path: str) -> Arrays:
     return {name: [base64.b64decode(row["b64"]) for row in rows] for name, rows in request.items()}
 
 
-def main(model: str, signature: str, threads: int) -> None:
-    calls = onnx_runtime(model, threads) if model.endswith(".onnx") else tensorflow(model, signature, threads)
+def main(peer: str, model: str, signature: str, threads: int) -> None:
+    calls = {"tensorflow": tensorflow, "onnx": onnx_runtime, "openvino": openvino}[peer](model, signature, threads)
     latest: list[Arrays] = []
 
     def obey(order: dict[str, Any]) -> list[float]:
@@ -99,4 +113,4 @@ def main(model: str, signature: str, threads: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))

@@ -19,6 +19,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any, Self
 
 import numpy as np
@@ -106,8 +107,17 @@ class Setup:
     def tf2hlo(self, model: Path, signature: str, **variables: str) -> Worker:
         return Worker(self.built / "examples" / "worker", model, signature, **variables)
 
-    def peer(self, model: Path, signature: str) -> Worker:
-        return Worker(sys.executable, HERE / "peer.py", model, signature, len(os.sched_getaffinity(0)))
+    def peer(self, model: Path, signature: str, peer: str = "tensorflow") -> Worker:
+        return Worker(sys.executable, HERE / "peer.py", peer, model, signature, len(os.sched_getaffinity(0)))
+
+    def take_turns(self, workers: dict[str, Worker], inputs: Path) -> dict[str, float]:
+        """For each, the median of its turns' median calls."""
+        times: dict[str, list[float]] = {name: [] for name in workers}
+        for _ in range(self.rounds):
+            for name, worker in workers.items():
+                time.sleep(PAUSE_SECONDS)
+                times[name].append(median(worker.call([inputs], self.seconds, name == "xla")))
+        return {name: median(rounds) for name, rounds in times.items()}
 
     def compile(self, *arguments: object, limit: int = 600) -> dict[str, float]:
         """Runs `tf2hlo compile`, and reads the outermost lines of its --timings."""
@@ -145,4 +155,4 @@ def agree(actual: Arrays, expected: Arrays, rtol: float, atol: float) -> bool:
             return np.array_equal(got, want)
         return got.shape == want.shape and np.allclose(got, want, rtol, atol, equal_nan=True)
 
-    return actual.keys() == expected.keys() and all(close(actual[name], expected[name]) for name in expected)
+    return actual.keys() >= expected.keys() and all(close(actual[name], expected[name]) for name in expected)

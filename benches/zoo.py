@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-import time
+import subprocess
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -10,9 +10,10 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from workers import PAUSE_SECONDS, Arrays, Refused, Setup, Worker, agree
+from workers import Arrays, Refused, Setup, Worker, agree
 
 CONVERTED = ["mobilenet_v2", "efficientnet_b0", "resnet50", "unet", "minilm", "t5_small", "lstm_tagger"]
+CONVERTED += ["vit", "distilgpt2", "dlrm", "tiny_mlp"]
 BATCHES = [1, 8]
 
 
@@ -50,6 +51,7 @@ class Model:
                 self.check(workers, batch, path)
             for batch, path in inputs.items():
                 self.result["latency"][str(batch)] = self.take_turns(workers, batch, path)
+        self.result["operations"] = self.operations(self.inputs)
         return self.result
 
     def first_result(self, name: str, worker: Worker) -> dict[str, float]:
@@ -66,7 +68,7 @@ class Model:
 
         quick = {"bundle": partial(setup.tf2hlo, bundle, signature)}
         if self.onnx:
-            quick["onnx"] = partial(setup.peer, self.onnx, signature)
+            quick["onnx"] = partial(setup.peer, self.onnx, signature, "onnx")
         samples: dict[str, list[dict[str, float]]] = {name: [] for name in quick}
         for _ in range(setup.rounds):
             for name, begin in quick.items():
@@ -88,6 +90,8 @@ class Model:
             workers["xla"].call([self.inputs])
         if "onnx" in quick:
             workers["onnx"] = stack.enter_context(quick["onnx"]())
+        if self.onnx:
+            workers["openvino"] = stack.enter_context(setup.peer(self.onnx, signature, "openvino"))
         return workers
 
     def check(self, workers: dict[str, Worker], batch: int, inputs: Path) -> None:
@@ -98,7 +102,7 @@ class Model:
                 worker.call([inputs], xla=name == "xla")
                 [outputs[name]] = worker.outputs()
             except Refused as why:
-                if name != "xla":
+                if name not in ("xla", "openvino"):
                     raise
                 self.result["refused"][f"{name}, batch {batch}"] = str(why)[:300]
         differing = [
@@ -108,9 +112,11 @@ class Model:
 
     def take_turns(self, workers: dict[str, Worker], batch: int, inputs: Path) -> dict[str, float]:
         able = [name for name in workers if f"{name}, batch {batch}" not in self.result["refused"]]
-        times: dict[str, list[float]] = {name: [] for name in able}
-        for _ in range(self.setup.rounds):
-            for name in able:
-                time.sleep(PAUSE_SECONDS)
-                times[name].append(median(workers[name].call([inputs], self.setup.seconds, name == "xla")))
-        return {name: median(rounds) for name, rounds in times.items()}
+        return self.setup.take_turns({name: workers[name] for name in able}, inputs)
+
+    def operations(self, inputs: Path) -> float:
+        """The additions and multiplications of a call, as the profile counts them."""
+        command = [self.setup.built / "tf2hlo", "bench", self.saved, "--signature", self.signature, "--inputs", inputs]
+        command += ["--profile", "--json", "--iterations=1", "--warm-up=0"]
+        [timing] = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        return float(sum((part["gflops"] or 0) * part["ms"] * 1e6 for part in timing["profile"]["parts"]))

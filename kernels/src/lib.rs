@@ -16,6 +16,7 @@ mod call;
 mod chain;
 mod dense;
 mod depthwise;
+mod float_mode;
 mod gradient;
 mod interleave;
 mod kernel;

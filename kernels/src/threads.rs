@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::float_mode;
+
 /// The environment variable that holds the default of [`limit`].
 pub const VARIABLE: &str = "TF2HLO_THREADS";
 /// How long a helper without work stays awake.
@@ -30,7 +32,6 @@ static LIMIT: OnceLock<usize> = OnceLock::new();
 static JOBS: Mutex<Vec<Arc<Job>>> = Mutex::new(Vec::new());
 /// Counts the changes to `JOBS` that may give a helper work.
 static CHANGES: AtomicUsize = AtomicUsize::new(0);
-/// They start inside a kernel, and so inherit XLA's flushing of subnormal numbers.
 static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
     let spawn = |seat| thread::Builder::new().name("tf2hlo-kernels".into()).spawn(move || help(seat)).ok();
     (1..limit()).map_while(spawn).map(|helper| helper.thread().clone()).collect()
@@ -56,6 +57,8 @@ struct Job {
     task: &'static (dyn Fn(usize) + Sync),
     /// A thread starts with the same share in every job, whose data its cache may still hold.
     shares: Vec<Share>,
+    /// That of the caller, which in a thread of XLA's flushes subnormal numbers.
+    float_mode: usize,
     unfinished: AtomicUsize,
     panicked: AtomicBool,
 }
@@ -113,6 +116,7 @@ fn help(seat: usize) {
             };
             let job = open(&JOBS.lock());
             if let Some(job) = job {
+                float_mode::set(job.float_mode);
                 job.work(seat);
                 idle_since = Instant::now();
                 continue;
@@ -153,6 +157,7 @@ pub fn run(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
             std::mem::transmute::<&(dyn Fn(usize) + Sync), &'static (dyn Fn(usize) + Sync)>(task)
         },
         shares: (0..threads).map(share).collect(),
+        float_mode: float_mode::get(),
         unfinished: count.into(),
         panicked: false.into(),
     });
@@ -174,6 +179,13 @@ pub fn run(threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
         announce(others);
     }
     assert!(!job.panicked.load(Relaxed), "a kernel's task panicked");
+}
+
+/// What `task` gives for each index below `count`. `work` is for all of them, in multiplications.
+pub fn map<T: Send>(work: usize, count: usize, task: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let results = Vec::from_iter((0..count).map(|_| Mutex::new(None)));
+    run(count_for(work), count, &|index| *results[index].lock() = Some(task(index)));
+    results.into_iter().filter_map(Mutex::into_inner).collect()
 }
 
 /// Works through `items` at compile time, on threads of its own if the `size` of it all is large.

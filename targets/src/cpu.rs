@@ -32,6 +32,9 @@ pub const KEEP_NAN: (&str, Flag) = ("xla_cpu_enable_fast_min_max", Flag::Off);
 /// such an op.
 pub const THREADING_PASS: &str = "cpu-parallel-task-assigner";
 
+/// This pass takes the barriers out before the fusions are made, which they are there to end.
+pub const BARRIER_PASS: &str = "cse_barrier_expander";
+
 /// A level of x86-64, which every processor of the last years reaches or passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Baseline {

@@ -123,6 +123,7 @@ impl Platform {
             _ => {}
         }
         if self == Self::Cpu {
+            disabled.push(cpu::BARRIER_PASS);
             flags.push(cpu::KEEP_NAN);
             flags.extend(how.baseline.map(Baseline::flag));
         }

@@ -13,6 +13,7 @@ mod storage;
 #[doc(hidden)]
 pub mod strided;
 mod tensor;
+mod typed;
 #[doc(hidden)]
 pub mod writer;
 

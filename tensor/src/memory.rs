@@ -53,6 +53,7 @@ pub struct Budget {
 
 impl Budget {
     /// Counts bytes that are about to be allocated.
+    #[inline]
     pub fn spend(&mut self, bytes: usize) -> Result<()> {
         let before = self.spent;
         self.spent = before.saturating_add(bytes);
@@ -71,6 +72,7 @@ impl Budget {
     }
 
     /// Makes room for more items in a vector, which grows by doubling.
+    #[inline]
     pub fn grow<T>(&mut self, items: &mut Vec<T>, more: usize) -> Result<()> {
         let needed = items.len().saturating_add(more);
         if needed <= items.capacity() {

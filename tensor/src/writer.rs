@@ -76,6 +76,28 @@ impl<E: From<Error>> Writer<'_, E> {
         Ok(())
     }
 
+    /// Writes the run of `count` elements of `source` at each of `starts`.
+    pub fn push_each(
+        &mut self,
+        source: &Tensor,
+        starts: impl ExactSizeIterator<Item = usize>,
+        count: usize,
+    ) -> Result<(), E> {
+        fn numbers<const N: usize>(out: &mut [u8], source: &[u8], starts: impl Iterator<Item = usize>) {
+            let source = source.as_chunks::<N>().0;
+            out.as_chunks_mut().0.iter_mut().zip(starts).for_each(|(to, start)| *to = source[start]);
+        }
+        self.expect_type(source)?;
+        let (size, runs) = (self.ty.dtype.size(), starts.len());
+        match (count, size) {
+            (1, 4) => numbers::<4>(&mut self.bytes[self.at * size..], source.bytes(), starts),
+            (1, 8) => numbers::<8>(&mut self.bytes[self.at * size..], source.bytes(), starts),
+            _ => return starts.into_iter().try_for_each(|start| self.push(source, start, count)),
+        }
+        self.at += runs;
+        Ok(())
+    }
+
     /// Like [`Self::push`], at element `at`.
     pub fn put(&mut self, at: usize, source: &Tensor, from: usize, count: usize) -> Result<(), E> {
         self.at = at;

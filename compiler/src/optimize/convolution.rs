@@ -17,7 +17,9 @@ const MAX_PHASES: i64 = 16;
 /// Makes plain 2-D convolutions of transposed, grouped and 3-D ones. Depthwise ones stay, since a kernel takes them.
 pub fn split<'c>(b: &'c Builder<'c>) -> Result<()> {
     each(b, |sum| match (split_phases(sum)?, parts(sum)) {
-        (None, Some((_, kernel, _))) if kernel.trailing::<2>()?.1[0] > 1 => ungrouped(sum),
+        (None, Some((_, kernel, how))) if how.feature_groups > 1 && kernel.trailing::<2>()?.1[0] > 1 => {
+            ungrouped(sum)
+        }
         (None, _) => flattened(sum),
         (phases, _) => Ok(phases),
     })

@@ -14,6 +14,7 @@ mod webp;
 mod zlib;
 
 use crate::prelude::*;
+pub use decode::KERNELS as DECODERS;
 use fractional::{Pooling, fractional_pool};
 
 const ENCODERS: Kernels = &[

@@ -15,7 +15,7 @@ use tf2hlo_tensor::Shape;
 use crate::tensor::prelude::*;
 pub use array::Array;
 pub use gradient::zeros_like;
-pub use ops::{pack_variants, unpack_variants};
+pub use ops::{KERNELS as OPS, pack_variants, unpack_variants};
 
 pub const FAMILIES: &[crate::Family] = &[
     ("Tensor lists", ops::KERNELS),

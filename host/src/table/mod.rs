@@ -2,10 +2,10 @@
 
 mod mutable;
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
-use crate::prelude::*;
-use crate::text::column::{Column, element, elements};
+use crate::tensor::prelude::*;
+use crate::text::column::{Column, element, elements, in_pieces};
 pub use mutable::{Entries, MutableTable};
 
 /// One that never changes.
@@ -77,15 +77,21 @@ fn find(_: &Attrs) -> Result<Kernel> {
             "the default is {}, expected a scalar",
             default.ty()
         );
-        let mut found = Column::new(to);
-        for key in elements(keys) {
+        room_for(keys.count(), size_of::<Option<usize>>())?;
+        let look_up = |at| table.positions.get(element(keys, at)).copied();
+        let pieces = in_pieces(keys.count(), 16, |range| range.map(look_up).collect_vec());
+        Ok([assemble(to, keys.dims(), |out| {
             // A static table uses the first default, even if there is one per key.
-            found.push(match table.positions.get(key) {
-                Some(&position) => element(&table.values, position),
-                None => element(default, 0),
-            })?;
-        }
-        Ok([found.finish(keys.dims())?])
+            if let Ok(values) = table.values.values::<i64>() {
+                let missing = default.values::<i64>()?[0];
+                let found = pieces.iter().flatten().map(|found| found.map_or(missing, |at| values[at]));
+                return out.push(&Tensor::from_values(keys.dims(), found)?, 0, keys.count());
+            }
+            pieces.iter().flatten().try_for_each(|found| match *found {
+                Some(position) => out.push(&table.values, position, 1),
+                None => out.push(default, 0, 1),
+            })
+        })?])
     })
 }
 

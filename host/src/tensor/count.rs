@@ -1,5 +1,7 @@
 //! Counting how often each number occurs, in all or in each row.
 
+use tf2hlo_tensor::Element;
+
 use super::prelude::*;
 use super::segment::{Fold, fold};
 use super::sparse::Indices;
@@ -11,12 +13,29 @@ type Layout = (Vec<i64>, Option<(i64, Vec<i64>)>);
 /// Sums the weights in each of `size` bins, or with `binary` marks the bins that are used. No weights
 /// mean ones, and a negative bin drops its weight.
 fn tally(bins: &[i64], size: usize, weights: &Tensor, binary: bool) -> Result<Tensor> {
-    let length = [bins.len() as i64];
-    let weights = match binary || weights.count() == 0 {
-        true => broadcast(&Tensor::from_scalars(TensorType::new(weights.dtype(), []), [1])?, &length)?,
-        false => weights.reshape(&length)?,
+    if !binary && weights.count() > 0 {
+        return fold(&weights.reshape(&[bins.len() as i64])?, bins, size as i64, Fold::Sum);
+    }
+    let dtype = weights.dtype();
+    let wide = match dtype {
+        DType::F32 => ones::<f32>(bins, size, binary, |count| count + 1.0),
+        DType::I32 => ones::<i32>(bins, size, binary, |count| count.wrapping_add(1)),
+        _ => ones::<i64>(bins, size, binary, |count| count + 1),
     };
-    fold(&weights, bins, size as i64, if binary { Fold::Max } else { Fold::Sum })
+    cast(&wide?, dtype)
+}
+
+fn ones<T: Element + Default>(
+    bins: &[i64],
+    size: usize,
+    binary: bool,
+    next: impl Fn(T) -> T,
+) -> Result<Tensor> {
+    Ok(Tensor::build_values(&[size as i64], |counts| {
+        for &bin in bins.iter().filter(|&&bin| bin >= 0) {
+            counts[bin as usize] = next(if binary { T::default() } else { counts[bin as usize] });
+        }
+    })?)
 }
 
 fn check_numbers(numbers: &[i64]) -> Result<()> {
@@ -33,8 +52,8 @@ fn count(binary: bool, layout: fn(Inputs) -> Result<Layout>) -> Result<Kernel> {
         let total = TensorType::new(weights.dtype(), &*dims).count()?;
         check_numbers(&numbers)?;
         let row = |at: usize| rows.as_ref().map_or(0, |(_, of)| of[at]);
-        let bin = |(at, &number): (usize, &i64)| if number < size { row(at) * size + number } else { -1 };
-        let bins = numbers.iter().enumerate().map(bin).collect_vec();
+        let bin = |(at, number): (usize, i64)| if number < size { row(at) * size + number } else { -1 };
+        let bins = numbers.into_iter().enumerate().map(bin).collect_vec();
         Ok([tally(&bins, total, weights, binary)?.reshape(&dims)?])
     })
 }

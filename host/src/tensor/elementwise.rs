@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use tf2hlo_tensor::with_number;
+
 use super::prelude::*;
 
 /// Two inputs of one type and the shape they broadcast to. Cycling through either gives its
@@ -17,13 +19,38 @@ fn operands(inputs: Inputs) -> Result<([Tensor; 2], Vec<i64>)> {
 /// `holds` gets no order for NaN and for complex numbers that differ.
 fn compare(inputs: Inputs, holds: fn(Option<Ordering>) -> bool) -> Result<[Tensor; 1]> {
     let ([x, y], dims) = operands(inputs)?;
-    let strings = x.strings().iter().cycle().zip(y.strings().iter().cycle()).map(|(x, y)| Some(x.cmp(y)));
-    let numbers = flushed(&x).cycle().zip(flushed(&y).cycle()).map(|pair| match pair {
-        (Scalar::Int(x), Scalar::Int(y)) => Some(x.cmp(&y)),
-        (Scalar::Float(x), Scalar::Float(y)) => x.partial_cmp(&y),
-        (x, y) => (x == y).then_some(Ordering::Equal),
+    let verdicts = [Some(Ordering::Less), Some(Ordering::Equal), Some(Ordering::Greater), None].map(holds);
+    let verdict =
+        |order: Option<Ordering>| verdicts[order.map_or(3, |order| (order as i8 + 1) as usize)].into();
+    let ty = TensorType::new(DType::Bool, &*dims);
+    let compared = with_number!(x.dtype(), T => {
+        let least = if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+        let flush = |x: T| if (x as f64).abs() < least { 0 as T } else { x };
+        let (x, y) = (x.values::<T>()?, y.values::<T>()?);
+        Tensor::build(ty, |out| Ok(pairwise(&x, &y, out, |&x, &y| verdict(flush(x).partial_cmp(&flush(y))))))
+    }, _ => match x.dtype() {
+        // An empty string has no address, and `memcmp` is slow at one.
+        DType::String => Tensor::build(ty, |out| {
+            let order = |x: &Vec<u8>, y: &Vec<u8>| if x.is_empty() || y.is_empty() { x.len().cmp(&y.len()) } else { x.cmp(y) };
+            Ok(pairwise(x.strings(), y.strings(), out, |x, y| verdict(Some(order(x, y)))))
+        }),
+        _ => booleans(&dims, flushed(&x).cycle().zip(flushed(&y).cycle()).map(|pair| holds(match pair {
+            (Scalar::Float(x), Scalar::Float(y)) => x.partial_cmp(&y),
+            (x, y) => (x == y).then_some(Ordering::Equal),
+        }))),
     });
-    Ok([booleans(&dims, strings.chain(numbers).map(holds))?])
+    Ok([compared?])
+}
+
+/// Fills `out` from two operands of [`operands`].
+fn pairwise<T, R>(x: &[T], y: &[T], out: &mut [R], formula: impl Fn(&T, &T) -> R) {
+    match (x, y) {
+        (_, [y]) if x.len() == out.len() => out.iter_mut().zip(x).for_each(|(out, x)| *out = formula(x, y)),
+        _ => out
+            .iter_mut()
+            .zip(x.iter().cycle().zip(y.iter().cycle()))
+            .for_each(|(out, (x, y))| *out = formula(x, y)),
+    }
 }
 
 /// Tensors whose shapes do not broadcast are simply unequal, if the op allows it.
@@ -96,15 +123,23 @@ fn unary(formula: fn(i128) -> i128) -> Result<Kernel> {
     })
 }
 
-fn combine(inputs: Inputs, formula: fn(i128, i128) -> i128) -> Result<[Tensor; 1]> {
+fn combine(inputs: Inputs, formula: impl Fn(i128, i128) -> i128) -> Result<[Tensor; 1]> {
     let ([x, y], dims) = operands(inputs)?;
+    if matches!(x.dtype(), DType::I32 | DType::I64) {
+        let (dtype, x, y) = (x.dtype(), cast(&x, DType::I64)?, cast(&y, DType::I64)?);
+        let (x, y) = (x.values::<i64>()?, y.values::<i64>()?);
+        let wide = Tensor::build_values(&dims, |out| {
+            pairwise(&x, &y, out, |&x, &y| formula(x.into(), y.into()) as i64)
+        })?;
+        return Ok([cast(&wide, dtype)?]);
+    }
     let ty = TensorType::new(x.dtype(), dims);
     let pairs = whole_numbers(&x)?.cycle().zip(whole_numbers(&y)?.cycle()).take(ty.count()?);
     Ok([Tensor::from_scalars(ty, pairs.map(|(x, y)| formula(x, y)))?])
 }
 
-fn binary(formula: fn(i128, i128) -> i128) -> Result<Kernel> {
-    kernel(move |inputs| combine(inputs, formula))
+fn binary(formula: impl Fn(i128, i128) -> i128 + Send + Sync + 'static) -> Result<Kernel> {
+    kernel(move |inputs| combine(inputs, &formula))
 }
 
 /// Strings are joined.

@@ -1,8 +1,6 @@
 //! Ops that pick elements by their values: masks, sets, partitions.
 
-use std::collections::{HashMap, HashSet};
-
-use tf2hlo_tensor::memory::Budget;
+use foldhash::{HashMap, HashSet};
 
 use super::prelude::*;
 
@@ -12,16 +10,23 @@ pub const KEYED_BYTES: usize = 128;
 fn where_op(inputs: Inputs) -> Result<[Tensor; 1]> {
     let x = inputs.tensor(0)?;
     ensure!(!x.dims().is_empty(), "the condition is a scalar, expected at least one axis");
-    let (mut found, mut budget) = (Vec::new(), Budget::default());
-    let mut add = |at| budget.grow(&mut found, 1).map(|()| found.push(at));
-    match x.dtype() {
-        DType::Bool => x.bytes().iter().positions(|&byte| byte != 0).try_for_each(&mut add)?,
-        _ => flushed(x).positions(Scalar::is_nonzero).try_for_each(&mut add)?,
+    let is_bool = x.dtype() == DType::Bool;
+    let flags = if is_bool { x.clone() } else { booleans(x.dims(), flushed(x).map(Scalar::is_nonzero))? };
+    let (flags, strides) = (flags.bytes(), strides(x.dims()));
+    let count = flags.iter().map(|&flag| usize::from(flag != 0)).sum();
+    // Every position is written, and the next overwrites it unless it counts. That needs no branch.
+    let (mut found, mut next) = (filled(0, count + 1)?, 0);
+    for (at, &flag) in (0_i64..).zip(flags) {
+        found[next] = at;
+        next += usize::from(flag != 0);
     }
-    let strides = strides(x.dims());
-    let index = |at: usize| strides.iter().zip(x.dims()).map(move |(stride, size)| at as i64 / stride % size);
-    let dims = [found.len() as i64, strides.len() as i64];
-    Ok([Tensor::from_values(&dims, found.into_iter().flat_map(index))?])
+    let (found, dims) = (&found[..count], [count as i64, strides.len() as i64]);
+    let index = |&at: &i64| strides.iter().zip(x.dims()).map(move |(stride, size)| at / stride % size);
+    Ok([if dims[1] == 1 {
+        Tensor::new(&dims, found)
+    } else {
+        Tensor::from_values(&dims, found.iter().flat_map(index))
+    }?])
 }
 
 /// What makes two elements the same.
@@ -49,7 +54,7 @@ pub fn keys(x: &Tensor) -> Vec<Key<'_>> {
 /// Numbers the distinct items in the order they appear. Returns where each first does, and each
 /// item's number.
 fn number<K: std::hash::Hash + Eq>(items: Vec<K>) -> (Vec<usize>, Vec<i64>) {
-    let (mut seen, mut firsts) = (HashMap::with_capacity(items.len()), Vec::new());
+    let (mut seen, mut firsts) = (HashMap::default(), Vec::new());
     let numbers = items.into_iter().enumerate().map(|(at, item)| {
         *seen.entry(item).or_insert_with(|| {
             firsts.push(at);
@@ -72,7 +77,9 @@ fn unique(attrs: &Attrs) -> Result<Kernel> {
             ref axes => return Err(invalid!("`axis` is {axes:?}, expected at most one")),
         };
         room_for(x.count(), KEYED_BYTES)?;
-        let (firsts, numbers) = if dims.len() == 1 {
+        let (firsts, numbers) = if dims.len() == 1 && x.dtype().is_signed() && x.dtype().is_integer() {
+            number(inputs.ints(0)?)
+        } else if dims.len() == 1 {
             number(keys(x))
         } else {
             let mut slices = vec![Vec::new(); bounded(dims[axis], "slices", KEYED_BYTES)?];

@@ -20,7 +20,7 @@ fn gather(inputs: Inputs, axis: i64, batch: i64) -> Result<[Tensor; 1]> {
             positions(&inputs.ints(1)?, dims[axis], "indices")?.chunks(product(own)).enumerate()
         {
             for outer in index * between..(index + 1) * between {
-                row.iter().try_for_each(|at| out.push(params, (outer * length + at) * width, width))?;
+                out.push_each(params, row.iter().map(|at| (outer * length + at) * width), width)?;
             }
         }
         Ok(())

@@ -4,12 +4,11 @@ use super::prelude::*;
 
 /// Indices that must all be from 0 to under `size`.
 pub fn positions(indices: &[i64], size: i64, name: &str) -> Result<Vec<usize>> {
-    let check = |(at, &index): (usize, &i64)| {
-        ensure!((0..size).contains(&index), "{name}[{at}] = {index} is not in [0, {size})");
-        Ok(index as usize)
-    };
+    if let Some((at, index)) = indices.iter().find_position(|index| !(0..size).contains(index)) {
+        return Err(invalid!("{name}[{at}] = {index} is not in [0, {size})"));
+    }
     room_for(indices.len(), 2 * size_of::<usize>())?;
-    indices.iter().enumerate().map(check).collect()
+    Ok(indices.iter().map(|&index| index as usize).collect())
 }
 
 /// The size of the first axis.
@@ -56,12 +55,10 @@ pub fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
         "cannot cast {} to {dtype}",
         x.ty()
     );
-    let ty = TensorType::new(dtype, x.dims());
-    Ok(match (x.dtype(), dtype) {
-        (from, to) if from == to => x.clone(),
-        (DType::U8, DType::F32) => Tensor::from_values(x.dims(), x.bytes().iter().map(|&x| f32::from(x)))?,
-        (_, DType::Bool) => booleans(x.dims(), flushed(x).map(|x| x.to_f64() != 0.0))?,
-        _ => Tensor::from_scalars(ty, x.scalars())?,
+    Ok(match dtype {
+        _ if x.dtype() == dtype => x.clone(),
+        DType::Bool => booleans(x.dims(), flushed(x).map(|x| x.to_f64() != 0.0))?,
+        _ => x.cast(dtype)?,
     })
 }
 

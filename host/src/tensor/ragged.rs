@@ -108,8 +108,15 @@ fn to_tensor(attrs: &Attrs) -> Result<Kernel> {
                 places.len()
             );
             let width = product(inner);
-            let mut kept = places.iter().enumerate().filter_map(|(from, place)| Some((from, (*place)?)));
-            kept.try_for_each(|(from, at)| out.put(at * width, values, from * width, width))
+            let kept = places.iter().enumerate().filter_map(|(from, place)| Some((from, (*place)?, 1)));
+            let mut runs = kept.coalesce(|run @ (from, at, count), next| {
+                if (from + count, at + count) == (next.0, next.1) {
+                    Ok((from, at, count + 1))
+                } else {
+                    Err((run, next))
+                }
+            });
+            runs.try_for_each(|(from, at, count)| out.put(at * width, values, from * width, count * width))
         })?])
     })
 }

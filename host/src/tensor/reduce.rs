@@ -3,7 +3,11 @@
 use super::prelude::*;
 
 /// Folds from `start`, which is first clamped to the type's range.
-fn reduce(attrs: &Attrs, start: i128, step: fn(i128, i128) -> i128) -> Result<Kernel> {
+fn reduce(
+    attrs: &Attrs,
+    start: i128,
+    step: impl Fn(i128, i128) -> i128 + Send + Sync + 'static,
+) -> Result<Kernel> {
     let keep: bool = attrs.get("keep_dims")?;
     kernel(move |inputs| {
         let x = inputs.tensor(0)?;
@@ -17,8 +21,17 @@ fn reduce(attrs: &Attrs, start: i128, step: fn(i128, i128) -> i128) -> Result<Ke
         };
         let (kept, (least, most)) = (sizes(Some(1)), x.dtype().integer_range().unwrap_or((0, 1)));
         let mut totals = filled(start.clamp(least, most), product(&kept))?;
-        for (value, at) in whole_numbers(x)?.zip(View::broadcast(&kept, rank).positions(x.dims())) {
-            totals[at as usize] = step(totals[at as usize], value);
+        let are_last = axes.iter().all(|&axis| axis + axes.len() >= rank);
+        if are_last && matches!(x.dtype(), DType::I32 | DType::I64) && x.count() > 0 {
+            let numbers = inputs.ints(0)?;
+            for (row, total) in numbers.chunks(x.count() / totals.len()).zip(&mut totals) {
+                *total =
+                    row.iter().fold(*total as i64, |total, &x| step(total.into(), x.into()) as i64).into();
+            }
+        } else {
+            for (value, at) in whole_numbers(x)?.zip(View::broadcast(&kept, rank).positions(x.dims())) {
+                totals[at as usize] = step(totals[at as usize], value);
+            }
         }
         Ok([Tensor::from_scalars(TensorType::new(x.dtype(), sizes(keep.then_some(1))), totals)?])
     })

@@ -55,7 +55,7 @@ pub fn take(x: &Tensor, axis: usize, positions: &[usize]) -> Result<Tensor> {
     let (length, width) = (x.dims()[axis] as usize, product(&x.dims()[axis + 1..]));
     assemble(x.dtype(), &with_axis(x.dims(), axis, &[positions.len() as i64]), |out| {
         (0..product(&x.dims()[..axis])).try_for_each(|outer| {
-            positions.iter().try_for_each(|at| out.push(x, (outer * length + at) * width, width))
+            out.push_each(x, positions.iter().map(|at| (outer * length + at) * width), width)
         })
     })
 }

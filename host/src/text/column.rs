@@ -1,5 +1,8 @@
 //! Reading and building tensors one element at a time, where an element of any type is its bytes.
 
+use std::ops::Range;
+
+use tf2hlo_kernels::threads;
 use tf2hlo_tensor::memory::{self, Budget};
 use tf2hlo_tensor::{Element, TensorType};
 
@@ -36,6 +39,7 @@ impl Appender {
     }
 }
 
+#[inline]
 pub fn element(tensor: &Tensor, index: usize) -> &[u8] {
     match tensor.dtype().size() {
         0 => &tensor.strings()[index],
@@ -75,8 +79,28 @@ impl Column {
         element.len() + if self.dtype == DType::String { size_of::<Vec<u8>>() } else { 0 }
     }
 
+    #[inline]
     pub fn push(&mut self, element: &[u8]) -> Result<()> {
         self.repeat(element, 1)
+    }
+
+    /// Appends numbers that follow each other.
+    #[inline]
+    pub fn push_numbers(&mut self, numbers: &[u8]) -> Result<()> {
+        self.repeat(numbers, 1)?;
+        self.len = self.numbers.len() / self.dtype.size();
+        Ok(())
+    }
+
+    /// Appends a column of the same type.
+    pub fn append(&mut self, mut other: Self) -> Result<()> {
+        (self.len, self.bytes) = (self.len + other.len, self.bytes + other.bytes);
+        within_limit(self.bytes)?;
+        self.budget.grow(&mut self.strings, other.strings.len())?;
+        self.budget.grow(&mut self.numbers, other.numbers.len())?;
+        self.strings.append(&mut other.strings);
+        self.numbers.append(&mut other.numbers);
+        Ok(())
     }
 
     /// Appends an integer, cut to the width of this column's type.
@@ -85,6 +109,7 @@ impl Column {
         self.push(&value.to_le_bytes()[..self.dtype.size()])
     }
 
+    #[inline]
     pub fn repeat(&mut self, element: &[u8], times: usize) -> Result<()> {
         self.bytes = self.bytes.saturating_add(self.cost(element).saturating_mul(times));
         within_limit(self.bytes)?;
@@ -126,6 +151,19 @@ impl Column {
         let dims = [self.len as i64];
         self.finish(&dims)
     }
+}
+
+/// Shares `0..count` among the cores if that pays, and gives what `work` makes of each piece, in order. `cost`
+/// is for one index, in nanoseconds.
+pub fn in_pieces<T: Send>(count: usize, cost: usize, work: impl Fn(Range<usize>) -> T + Sync) -> Vec<T> {
+    /// The pool counts multiplications. At this rate it gives each thread 65 microseconds or more.
+    const PER_NANOSECOND: usize = 4;
+    let total = count.saturating_mul(cost * PER_NANOSECOND);
+    let pieces = match threads::count_for(total) {
+        1 => 1,
+        threads => 4 * threads,
+    };
+    threads::map(total, pieces, |index| work(threads::piece(count, 1, pieces, index)))
 }
 
 pub fn in_row(row: usize) -> impl Fn(crate::Error) -> crate::Error {
@@ -179,7 +217,7 @@ pub fn row_splits(dtype: DType, lengths: &[usize]) -> Result<Tensor> {
 }
 
 /// The rows that the splits at input `index` cut `count` values into.
-pub fn ragged_rows(inputs: Inputs, index: usize, count: usize) -> Result<Vec<std::ops::Range<usize>>> {
+pub fn ragged_rows(inputs: Inputs, index: usize, count: usize) -> Result<Vec<Range<usize>>> {
     let splits = inputs.ints(index)?;
     ensure!(
         inputs.tensor(index)?.dims().len() == 1

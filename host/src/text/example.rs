@@ -1,7 +1,6 @@
 //! Parsing tf.Example.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tf2hlo_tensor::{Shape, TensorType};
 
 use super::column::{Column, bound, element, elements, row_splits, scalar_string, sparse_layout};

@@ -1,6 +1,6 @@
 //! Splitting strings into tokens.
 
-use super::column::{Column, scalar_string, sparse_layout};
+use super::column::{Column, in_pieces, scalar_string, sparse_layout};
 use super::edit::{is_space, strip_start};
 use crate::prelude::*;
 
@@ -8,14 +8,27 @@ pub const KERNELS: Kernels =
     &[host("StringSplit", split_at_bytes), host("StringSplitV2", split_at_separator)];
 
 /// The sparse matrix of each row's tokens. `split` takes a row and the second input, and adds the tokens.
-fn tokenize(inputs: Inputs, split: impl Fn(&[u8], &[u8], &mut Column) -> Result<()>) -> Result<[Tensor; 3]> {
+fn tokenize(
+    inputs: Inputs,
+    split: impl Fn(&[u8], &[u8], &mut Column) -> Result<()> + Sync,
+) -> Result<[Tensor; 3]> {
     let (input, separator) = (inputs.tensor(0)?, scalar_string(inputs, 1)?);
     ensure!(input.dims().len() == 1, "the input is {}, expected a vector", input.ty());
+    let texts = inputs.strings(0)?;
+    let piece = |rows: std::ops::Range<usize>| {
+        let (mut values, mut lengths) = (Column::new(DType::String), Vec::new());
+        for text in &texts[rows] {
+            let before = values.len();
+            split(text, separator, &mut values)?;
+            lengths.push(values.len() - before);
+        }
+        Result::<_>::Ok((values, lengths))
+    };
     let (mut values, mut lengths) = (Column::new(DType::String), Vec::new());
-    for text in inputs.strings(0)? {
-        let before = values.len();
-        split(text, separator, &mut values)?;
-        lengths.push(values.len() - before);
+    for piece in in_pieces(texts.len(), 500, piece) {
+        let (more, counts) = piece?;
+        values.append(more)?;
+        lengths.extend(counts);
     }
     let [indices, shape] = sparse_layout(&lengths)?;
     Ok([indices, values.into_vector()?, shape])

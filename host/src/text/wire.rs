@@ -86,10 +86,11 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
+    /// A packed run is visited at once.
     fn floats(mut self, mut visit: impl FnMut(&[u8]) -> Option<()>) -> Option<()> {
         if self.eat(FIRST) {
             let length = self.length()? / 4 * 4;
-            return self.0.get(..length)?.chunks_exact(4).try_for_each(visit);
+            return visit(self.0.get(..length)?);
         }
         while !self.0.is_empty() {
             visit(self.eat(FIXED32).then(|| self.0.split_off(..4))??)?;
@@ -119,7 +120,7 @@ pub fn read_feature(feature: &[u8], column: &mut Column) -> Result<usize> {
     ensure!(dtype == column.dtype(), "it holds {dtype}, expected {}", column.dtype());
     let (before, mut pushed) = (column.len(), Ok(()));
     let push = |value: &[u8]| {
-        pushed = column.push(value);
+        pushed = if dtype == DType::F32 { column.push_numbers(value) } else { column.push(value) };
         pushed.is_ok().then_some(())
     };
     let read = Reader(rest).message().and_then(|list| match dtype {

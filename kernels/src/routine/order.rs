@@ -2,8 +2,11 @@
 
 use super::{Elements, each_row};
 
+/// How many keys are compared with the bar at once.
+const RUN: usize = 16;
+
 /// A number, as an unsigned integer in the same order. The two zeros are equal.
-trait Key: Copy + Sync {
+trait Key: Copy + Sync + PartialOrd {
     /// Has room for a key above an index.
     type Entry: Ord + Copy;
 
@@ -49,16 +52,25 @@ pub fn run(keys: Elements, rows: usize, descending: bool, out: &mut [u32]) {
 fn of<K: Key>(keys: &[K], rows: usize, descending: bool, out: &mut [u32]) {
     let (length, wanted) = (keys.len() / rows, out.len() / rows);
     each_row(out, rows, 16 * keys.len(), |row, out| {
-        let mut entries =
-            (0..).zip(&keys[row * length..][..length]).map(|(at, key)| key.entry(descending, at));
-        // The candidates are cut back to the best whenever there are twice as many, and those give the bar.
-        let room = (2 * wanted).max(64);
-        let (mut best, mut is_done) = (Vec::from_iter(entries.by_ref().take(room)), false);
-        while !is_done {
-            let bar = *best.select_nth_unstable(wanted - 1).1;
-            is_done = best.len() < room;
+        let keys = &keys[row * length..][..length];
+        let entry = |at: usize| keys[at].entry(descending, at as u32);
+        // The candidates are cut back to the best whenever there are twice as many. The last of those is the bar.
+        let cut = |best: &mut Vec<K::Entry>| {
+            let last = *best.select_nth_unstable(wanted - 1).1;
             best.truncate(wanted);
-            best.extend(entries.by_ref().filter(|&entry| entry < bar).take(room - wanted));
+            keys[K::index(last) as usize]
+        };
+        let first = length.min(2 * wanted);
+        let mut best = Vec::from_iter((0..first).map(entry));
+        let mut bar = cut(&mut best);
+        for (start, run) in (first..).step_by(RUN).zip(keys[first..].chunks(RUN)) {
+            let beats = move |key: K| if descending { key > bar } else { key < bar };
+            if run.iter().fold(false, |any, &key| any | beats(key)) {
+                best.extend((start..).zip(run).filter(|&(_, &key)| beats(key)).map(|(at, _)| entry(at)));
+                if best.len() >= 2 * wanted {
+                    bar = cut(&mut best);
+                }
+            }
         }
         best.sort_unstable();
         out.iter_mut().zip(best).for_each(|(to, entry)| *to = K::index(entry));

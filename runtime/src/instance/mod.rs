@@ -1,6 +1,7 @@
 //! A model on a device. Every call, of a bundle or of a model that is compiled on demand, goes
 //! through [`Instance::run`].
 
+mod ahead;
 mod background;
 mod plan;
 mod programs;

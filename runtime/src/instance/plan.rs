@@ -7,6 +7,7 @@ use tf2hlo_host::{Attrs, Inputs, Kernel, Table, Value};
 use tf2hlo_program::{Action, Body, Constant, HostOp, Operand, Plan, Step};
 use tf2hlo_tensor::{DType, Tensor, Tensors};
 
+use super::ahead::{self, Known, Values};
 use super::tables::{OpenTable, SavedTable};
 use crate::session::resident;
 use crate::{Error, Result, profile};
@@ -24,8 +25,9 @@ pub struct Launcher {
 
 /// What each step of a body needs: an op its kernel, and control flow those of its bodies.
 #[derive(Default)]
-struct Kernels {
-    ops: HashMap<usize, Kernel>,
+pub(super) struct Kernels {
+    /// With whether each only computes.
+    ops: HashMap<usize, (Kernel, bool)>,
     bodies: HashMap<usize, Vec<Kernels>>,
 }
 
@@ -87,6 +89,14 @@ impl Launcher {
 }
 
 impl Kernels {
+    pub fn op(&self, step: usize) -> &Kernel {
+        &self.ops[&step].0
+    }
+
+    pub fn is_pure(&self, step: usize) -> bool {
+        self.ops.get(&step).is_some_and(|&(_, is_pure)| is_pure)
+    }
+
     fn of(body: &Body) -> Result<Self> {
         let mut kernels = Self::default();
         for (index, step) in body.steps.iter().enumerate() {
@@ -94,7 +104,8 @@ impl Kernels {
                 Action::Op(op) => {
                     let prepare = tf2hlo_host::lookup(&op.op)
                         .ok_or_else(|| failure(op, "this version of tf2hlo has no host kernel for it"))?;
-                    kernels.ops.insert(index, prepare(&Attrs::new(op)).map_err(|error| failure(op, error))?);
+                    let kernel = prepare(&Attrs::new(op)).map_err(|error| failure(op, error))?;
+                    kernels.ops.insert(index, (kernel, tf2hlo_host::only_computes(&op.op)));
                     continue;
                 }
                 Action::Launch(_) => continue,
@@ -118,9 +129,23 @@ struct Call<'a, 'l, E> {
 
 impl<E: From<Error>> Call<'_, '_, E> {
     fn body(&mut self, body: &Body, kernels: &Kernels, arguments: Vec<Value>) -> Result<Vec<Value>, E> {
+        self.rest_of(body, kernels, arguments, Known::new())
+    }
+
+    /// Runs those steps of a body whose results are not known.
+    fn rest_of(
+        &mut self,
+        body: &Body,
+        kernels: &Kernels,
+        arguments: Vec<Value>,
+        mut known: Known,
+    ) -> Result<Vec<Value>, E> {
         self.store(&body.arguments, arguments)?;
         for (index, step) in body.steps.iter().enumerate() {
-            let results = self.step(step, index, kernels)?;
+            let results = known
+                .get_mut(index)
+                .and_then(Option::take)
+                .map_or_else(|| self.step(step, index, kernels), Ok)?;
             self.store(&step.results, results)?;
         }
         Ok(self.load(&body.results)?)
@@ -138,11 +163,10 @@ impl<E: From<Error>> Call<'_, '_, E> {
                         *x = resident::fetch(x)?;
                     }
                 }
-                let results =
-                    kernels.ops[&index](Inputs(&operands)).map_err(|error| match self.iteration {
-                        Some(row) => failure(op, format!("at row {row} of its loop: {error}")),
-                        None => failure(op, error),
-                    })?;
+                let results = kernels.op(index)(Inputs(&operands)).map_err(|error| match self.iteration {
+                    Some(row) => failure(op, format!("at row {row} of its loop: {error}")),
+                    None => failure(op, error),
+                })?;
                 profile::host_op_ended(op, start);
                 let dtypes = results
                     .iter()
@@ -177,8 +201,16 @@ impl<E: From<Error>> Call<'_, '_, E> {
             Action::Loop { node, condition, body } => {
                 let kernels = &kernels.bodies[&index];
                 let outer = self.iteration.replace(0);
+                // A profile times one op at a time.
+                let (looks_ahead, mut known) =
+                    (ahead::pays(body) && profile::now().is_none(), Vec::new().into_iter());
                 while choice(node, self.body(condition, &kernels[0], operands.clone())?)? == 0 {
-                    operands = self.body(body, &kernels[1], operands)?;
+                    if looks_ahead && known.len() == 0 {
+                        let values =
+                            Values { slots: self.slots.clone(), constants: &self.launcher.constants };
+                        known = values.iterations([condition, body], kernels, &operands).into_iter();
+                    }
+                    operands = self.rest_of(body, &kernels[1], operands, known.next().unwrap_or_default())?;
                     self.iteration = self.iteration.map(|count| count + 1);
                 }
                 self.iteration = outer;
@@ -209,7 +241,7 @@ fn tensor(value: Value) -> Result<Tensor> {
 }
 
 /// The index of the body that a condition or a Case's index chooses.
-fn choice(node: &str, values: Vec<Value>) -> Result<usize> {
+pub(super) fn choice(node: &str, values: Vec<Value>) -> Result<usize> {
     let selector = resident::fetch(&tensor(values.into_iter().next().ok_or_else(damaged)?)?)?;
     match (selector.scalars().next(), selector.count()) {
         (Some(flag), 1) if selector.dtype() == DType::Bool => Ok(usize::from(!flag.is_nonzero())),

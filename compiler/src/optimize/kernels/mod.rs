@@ -36,7 +36,7 @@ pub fn select<'c>(b: &'c Builder<'c>, allowed: Precision) -> Result<()> {
             (Opcode::Dot, Some(sum)) => dense::product(sum, &mut packed, allowed),
             (Opcode::Reduce | Opcode::ReduceWindow, Some(result)) => pooling::select(result),
             (Opcode::CustomCall, Some(result)) => phases::take_epilogue(result),
-            (Opcode::Sort, _) => order::select(b, op),
+            (Opcode::Sort | Opcode::Reduce, _) => order::select(b, op),
             _ => continue,
         };
         outcome.map_err(|error| op.error(error))?;

@@ -3,8 +3,9 @@
 use super::gather::take_batched;
 use crate::rules::prelude::*;
 
-/// Up to this length, comparing with every element is faster than bisecting.
-const MAX_SCANNED: i64 = 128;
+/// Up to these lengths, comparing with every element is faster than bisecting: for few values, and for any.
+const MAX_SCANNED: [i64; 2] = [128, 32];
+const FEW_VALUES: i64 = 1 << 10;
 
 /// Whether an element of the sequence comes before the place of a value.
 type Precedes = for<'c> fn(Value<'c>, Value<'c>) -> Value<'c>;
@@ -38,7 +39,7 @@ fn bisect<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Resul
 
 /// The `i32` place of each value in a vector that is known to be in order.
 pub fn search<'c>(sorted: Value<'c>, values: Value<'c>, precedes: Precedes) -> Result<Value<'c>> {
-    if sorted.volume().bounds()[1] > MAX_SCANNED {
+    if sorted.volume().bounds()[1] > MAX_SCANNED[usize::from(values.volume().bounds()[1] > FEW_VALUES)] {
         return bisect(sorted, values, precedes);
     }
     precedes(sorted, values.expand_dims(values.rank())?).convert(DType::I32).sum(&[values.rank()])
