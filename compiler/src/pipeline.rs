@@ -100,11 +100,8 @@ impl Model {
         }
         let context = Context::new();
         let ops = self.prepared_for(signature, request)?.module.load(&context)?.module.body.walk();
-        let nodes = ops
-            .iter()
-            .filter(|op| has_precision(op.name()))
-            .map(|op| op.location().to_string())
-            .collect_vec();
+        let nodes =
+            ops.iter().filter(|op| has_precision(op.name())).map(|op| op.location().name()).collect_vec();
         for text in request.keep_f32.iter().filter(|text| !nodes.iter().any(|node| names_node(text, node))) {
             let name = &signature.name;
             tracing::warn!(

@@ -1,13 +1,28 @@
 //! Each kernel against plain loops in f64, on random shapes.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use fastrand::Rng;
+use fearless_simd::Level;
+use parking_lot::Mutex;
 
-use crate::*;
+use crate::{
+    Activation, Axis, Chain, Format, Kernel, Layer, Matrix, Method, Operand, PANEL, execute,
+    transform_weights,
+};
 
-/// Makes the kernels use the architecture's least instruction set, which has the narrowest vectors.
-pub static BASELINE: AtomicBool = AtomicBool::new(false);
+/// Makes the kernels use a lesser instruction set.
+pub static LEVEL: Mutex<Option<Level>> = Mutex::new(None);
+
+/// Runs a test with the processor's own instructions, with AVX2, and with the narrowest vectors.
+pub fn at_every_level(test: impl Fn(u64)) {
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock();
+    for (level, seed) in
+        [Some(Level::baseline()), Some(crate::simd::without_avx512()), None].into_iter().zip(1..)
+    {
+        *LEVEL.lock() = level;
+        test(seed);
+    }
+}
 
 pub const UNWRITTEN: f32 = 12345.0;
 
@@ -129,7 +144,13 @@ impl Case {
             Method::Depthwise => operands.extend([self.weights.clone(), self.bias.clone()]),
             method => {
                 let packed = pack(&self.weights, [panels, height * width, channels, PANEL]);
-                operands.extend([packed.clone(), pack(&self.bias, [1, 1, panels, PANEL])]);
+                let (format, depth) = (self.kernel.format, height * width * channels);
+                let mut narrow = Array::zeros([panels, 1, format.lines(depth), PANEL]);
+                match format {
+                    Format::F32 => narrow = packed.clone(),
+                    _ => format.narrow(&packed.1, depth, bytemuck::cast_slice_mut(&mut narrow.1)),
+                }
+                operands.extend([narrow, pack(&self.bias, [1, 1, panels, PANEL])]);
                 if let Method::Winograd(side) = method {
                     let mut transformed = Array::zeros([(side + 2).pow(2), panels, channels, PANEL]);
                     transform_weights(side, channels, &packed.1, &mut transformed.1);
@@ -276,10 +297,28 @@ fn cases(seed: u64, count: usize) -> impl Iterator<Item = Case> {
 
 #[test]
 fn kernels_agree_with_plain_loops() {
-    cases(1, 30).for_each(|case| case.check());
-    BASELINE.store(true, Ordering::Relaxed);
-    cases(2, 8).for_each(|case| case.check());
-    BASELINE.store(false, Ordering::Relaxed);
+    at_every_level(|seed| cases(seed, 10 * seed as usize).for_each(|case| case.check()));
+}
+
+/// Each is given numbers that its format holds, so that nothing is lost.
+#[test]
+fn narrow_kernels_agree_with_plain_loops() {
+    at_every_level(|seed| {
+        let mut rng = Rng::with_seed(seed);
+        for format in [Format::Bf16, Format::Integers].repeat(25) {
+            let mut case = Case::random(&mut rng, Method::Dense);
+            case.kernel.format = format;
+            case.gate.1.iter_mut().for_each(|x| *x = x.round().abs());
+            let unit = if format == Format::Bf16 { 1.0 / 128.0 } else { 1.0 };
+            for x in case.parts.iter_mut().chain([&mut case.weights]).flat_map(|array| &mut array.1) {
+                *x = (*x * 128.0).floor() * unit;
+            }
+            case.check();
+            let (more, exact) = ([1, 2, 2, 0], Array(case.residual.0, case.run(&case.operands()).unwrap()));
+            let padded = case.padded(more);
+            exact.assert_within(more, &padded.run_within(&padded.operands(), &case.sizes()).unwrap());
+        }
+    });
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub const TUNING: Tuning = Tuning {
     pointwise_as_dot: true,
     call_kernels: true,
     bound_fusions: true,
+    expand_log1p: true,
     // XLA keeps f32 on the CPU anyway, but an accelerator may have to compile a bundle made for the CPU.
     precision: Some(Precision::F32),
     kernel_precision: Precision::F32,

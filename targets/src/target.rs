@@ -95,8 +95,9 @@ pub struct Tuning {
     pub pointwise_as_dot: bool,
     /// Call `tf2hlo-kernels` for large convolutions, products and poolings, if the device has them.
     pub call_kernels: bool,
-    /// End long chains of elementwise ops with barriers.
+    /// End long chains of elementwise ops with barriers, and cut long blocks into pieces.
     pub bound_fusions: bool,
+    pub expand_log1p: bool,
     /// State this precision on each matrix product and convolution.
     pub precision: Option<Precision>,
     /// What the kernels multiply weights in.

@@ -31,6 +31,20 @@ pub fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// Asks for huge pages under a large buffer that is about to be written. Touching it in small pages takes
+/// longer than most ops do.
+pub fn prefer_huge_pages<T>(buffer: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if size_of_val(buffer) >= HUGE_PAGE {
+        let start =
+            buffer.as_mut_ptr().map_addr(|address| address.next_multiple_of(rustix::param::page_size()));
+        let length = buffer.as_ptr_range().end.addr() - start.addr();
+        // SAFETY: the advice changes no byte. Where it is refused, the pages stay small.
+        #[allow(unsafe_code)]
+        let _ = unsafe { rustix::mm::madvise(start.cast(), length, rustix::mm::Advice::LinuxHugepage) };
+    }
+}
+
 pub(crate) fn refused(bytes: usize) -> Error {
     Error::Invalid(format!(
         "out of memory: it needs {} MiB, which the system refuses",

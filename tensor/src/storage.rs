@@ -16,8 +16,9 @@ pub(crate) struct Storage {
 impl Storage {
     pub fn zeroed(len: usize) -> Result<Self> {
         memory::check(len)?;
-        let memory: Vec<u8> =
+        let mut memory: Vec<u8> =
             bytemuck::allocation::try_zeroed_vec(len + ALIGNMENT - 1).map_err(|()| memory::refused(len))?;
+        memory::prefer_huge_pages(&mut memory);
         let start = memory.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         Ok(Self { memory, start, len })
     }

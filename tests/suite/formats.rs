@@ -150,6 +150,13 @@ fn every_kind_of_kernel_call_keeps_its_meaning() {
     }
 }
 
+#[test]
+fn narrow_weights_factorizations_and_sorts_keep_their_meaning() {
+    for bundle in ["bf16", "int8", "routines"] {
+        replay(&format!("3/{bundle}"), "npz", 1);
+    }
+}
+
 /// The later calls have other shapes, so their clusters are compiled from the text in the bundle.
 #[test]
 fn every_kind_of_plan_step_keeps_its_meaning() {

@@ -233,3 +233,29 @@ fn text_has_no_custom_calls() {
         assert!(text.contains("convolution") && !text.contains(CALL));
     }
 }
+
+/// Each step adds the sum of the last two, so values and broadcasts cross from one piece to the next.
+#[test]
+fn a_long_program_is_cut_into_pieces_that_give_its_answer() {
+    let (mut g, x) = (Graph::default(), ("%x".to_owned(), tensor(&[3], "i32")));
+    let (axis, mut values, mut expected) = (g.ints(&[0]), [x.clone(), x.clone()], [[1_i32, 2, 3]; 2]);
+    for _ in 0..1500 {
+        let total = g.op("Sum", &[&values[0], &axis], "", tensor(&[], "i32"));
+        let mixed = g.binary("AddV2", &values[1], &total);
+        values = [values[1].clone(), g.binary("Sub", &mixed, &x)];
+        let total = expected[0].into_iter().fold(0, i32::wrapping_add);
+        expected = [
+            expected[1],
+            std::array::from_fn(|at| expected[1][at].wrapping_add(total).wrapping_sub(at as i32 + 1)),
+        ];
+    }
+    let (folder, (name, ty)) = (crate::cli::Folder::with("counter"), &values[1]);
+    folder.write(
+        "m.mlir",
+        format!("func.func @main(%x: {ty}) -> {ty} {{\n{}\nreturn {name} : {ty}\n}}", g.0.join("\n")),
+    );
+    folder.run("compile m.mlir -o m.hlopkg").succeeds();
+    assert!(String::from_utf8_lossy(&fs::read(folder.path("m.hlopkg")).unwrap()).contains("stablehlo.case"));
+    let printed = folder.call("m.hlopkg", serde_json::json!({"arg0": [1, 2, 3]})).succeeds();
+    assert_eq!(printed, format!("result0: i32[3] {}\n", expected[1].iter().join(" ")));
+}

@@ -24,6 +24,7 @@ mod ops;
 mod parallel;
 mod passes;
 mod patterns;
+mod precision;
 mod registered;
 mod released;
 mod sizes;

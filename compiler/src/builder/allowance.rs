@@ -38,7 +38,7 @@ impl Builder<'_> {
 
     /// The precision for the node that ops are now being made for.
     pub fn precision(&self, allowed: Precision) -> Precision {
-        let is_kept = |text: &String| names_node(text, &self.location().to_string());
+        let is_kept = |text: &String| names_node(text, &self.location().name());
         if self.allowance.borrow().keep_f32.iter().any(is_kept) { Precision::F32 } else { allowed }
     }
 }

@@ -117,6 +117,11 @@ fn text(name: melior::ir::Identifier) -> String {
 }
 
 impl Location<'_> {
+    /// The node's name, or else the place in a file.
+    pub fn name(self) -> String {
+        self.node().unwrap_or_else(|| self.to_string())
+    }
+
     /// The name of the TensorFlow node.
     pub fn node(self) -> Option<String> {
         self.0.is_name().then(|| text(self.0.name_value()))

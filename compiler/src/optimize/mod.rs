@@ -13,6 +13,7 @@ mod layers;
 mod masks;
 mod matching;
 mod narrow;
+mod pieces;
 mod precision;
 mod precompute;
 mod profile;
@@ -80,9 +81,11 @@ pub const PASSES: &[Pass] = &[
     pass("ungroup-convolutions", |t| t.ungroup_convolutions, |b, _| convolution::ungroup(b)),
     pass("pointwise-to-dot", |t| t.pointwise_as_dot, |b, _| convolution::pointwise_to_dot(b)),
     pass("precompute", |_| true, |b, t| precompute::run(b, t.prepare_weights)),
+    pass("expand-log1p", |t| t.expand_log1p, |b, _| simplify::expand_log1p(b)),
     pass("state-precision", |t| t.precision.is_some(), |b, t| precision::state(b, t.precision)),
     pass("merge-repeats", |_| true, |b, _| repeats::merge(b)),
     pass("bound-fusions", |t| t.bound_fusions, |b, _| fusions::bound(b)),
+    pass("cut-long-blocks", |t| t.bound_fusions, |b, _| pieces::cut_long_blocks(b)),
 ];
 
 pub fn pass_names() -> impl Iterator<Item = &'static str> {

@@ -11,6 +11,7 @@ use tf2hlo_kernels::{Action, Chain, Kernel, Layer, Method, Routine};
 use tf2hlo_program::Part;
 use tf2hlo_tensor::{DType, TensorType};
 
+use super::pieces::{enclose, is_free, unshare_free_ops};
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir::hlo::{Elementwise, Hlo, Opcode};
@@ -21,6 +22,8 @@ const MIN_ELEMENTS: i64 = 256;
 
 /// Gives the parts, by the numbers of their ticks. The first is the launch.
 pub fn add_ticks<'c>(b: &'c Builder<'c>) -> Result<Vec<Part>> {
+    super::simplify::cancel_transposes(b)?;
+    unshare_free_ops(b.entry());
     let mut ticks = Ticks { b, parts: vec![Part::launch()] };
     ticks.block(b.entry(), 0)?;
     Ok(ticks.parts)
@@ -49,7 +52,7 @@ impl<'c> Ticks<'c> {
                 Some(Opcode::DynamicUpdateSlice | Opcode::Scatter) => {
                     vec![start, b.value(root.results()[0])?]
                 }
-                _ => vec![self.after(start, &ops)?],
+                _ => vec![enclose(start, &ops)?],
             };
             last = Some(self.tick(number, &done)?);
         }
@@ -62,46 +65,6 @@ impl<'c> Ticks<'c> {
         let tick = self.b.op1(call, TensorType::new(DType::I32, []))?;
         tick.producer().inspect(|op| op.set_attr("has_side_effect", &Attr::Bool(true)));
         Ok(tick)
-    }
-
-    /// Moves the ops into a branch that waits for `start`, and gives a value that waits for them.
-    fn after(&self, start: Value<'c>, ops: &[Operation<'c>]) -> Result<Value<'c>> {
-        let (b, root) = (self.b, ops[ops.len() - 1]);
-        let results: Vec<_> = root.results().into_iter().map(|raw| b.value(raw)).try_collect()?;
-        let uses = results.iter().map(|result| result.raw().uses()).collect_vec();
-        let (taken, ()) = b.open_region(&[], |_| {
-            for &op in ops {
-                copy_free_operands(op, b.cursor());
-                op.move_to(b.cursor());
-            }
-            b.yield_values(&[&results[..], &[b.scalar(DType::I32, 0)]].concat());
-            Ok(())
-        })?;
-        let (never, ()) = b.open_region(&[], |_| {
-            let zeros: Vec<_> = results.iter().map(|it| b.full(it.dtype(), it.dims(), 0)).try_collect()?;
-            b.yield_values(&[zeros, vec![b.scalar(DType::I32, 1)]].concat());
-            Ok(())
-        })?;
-        let outside = b.case(start, &[taken, never])?;
-        for (uses, value) in uses.into_iter().zip(&outside) {
-            uses.into_iter().for_each(|(user, index)| user.set_operand(index, value.raw()));
-        }
-        Ok(outside[results.len()])
-    }
-}
-
-/// Whether XLA computes the op within each of its users, at next to no cost.
-fn is_free(op: Operation) -> bool {
-    matches!(op.opcode(), Some(Opcode::Constant | Opcode::Iota | Opcode::Broadcast))
-}
-
-fn copy_free_operands<'c>(op: Operation<'c>, at: Cursor<'c>) {
-    for (index, operand) in op.operands().into_iter().enumerate() {
-        if let Some(free) = operand.producer().filter(|&it| is_free(it)) {
-            let copy = free.copy_to(at);
-            copy_free_operands(copy, Cursor::Before(copy));
-            op.set_operand(index, copy.results()[0]);
-        }
     }
 }
 
@@ -150,7 +113,7 @@ fn describe<'c>(b: &'c Builder<'c>, ops: &[Operation<'c>]) -> Part {
     let mut named =
         ops.iter().rev().filter(|op| !op.is(Opcode::Reshape) && !op.is(Opcode::Barrier)).peekable();
     let kind = named.peek().map(|&&op| work(b, op).0).unwrap_or_default();
-    let nodes = named.map(|op| op.location().to_string()).unique().collect();
+    let nodes = named.map(|op| op.location().name()).unique().collect();
     Part { nodes, kind, operations: ops.iter().map(|&op| work(b, op).1).sum() }
 }
 

@@ -7,12 +7,11 @@ use super::matching::uniform;
 use crate::builder::{Builder, Value};
 use crate::error::Result;
 use crate::ir::Block;
-use crate::ir::hlo::Elementwise::{And, Or, Select};
+use crate::ir::hlo::Elementwise::{And, Log1p, Or, Select};
 use crate::ir::hlo::{Dot, Extent, Hlo, Opcode};
 use crate::rewrite::{self, Rewritten};
 
-/// On an accelerator, XLA would see such a choice too, and then fold what has become constant with its
-/// own evaluator, which gets the layout of some gathers wrong. After this pass, ours does the folding.
+/// What becomes constant by such a choice can then be computed at compile time.
 pub fn fold_selects<'c>(b: &'c Builder<'c>) -> Result<()> {
     rewrite::apply(b, b.entry(), |op| op.elementwise() == Some(Select), |choice| Ok(decided(choice)))
 }
@@ -64,4 +63,25 @@ fn unbatched(product: Value) -> Rewritten {
         |side: usize| contract[side].iter().map(|axis| kept[side].partition_point(|at| at < axis)).collect();
     let how = Dot { contract: [0, 1].map(renumbered), ..Dot::default() };
     squeezed(0)?.dot(squeezed(1)?, &how)?.reshape(product.dims()).map(Some)
+}
+
+/// XLA's `log1p` for the CPU takes one element at a time, and its `log` whole vectors. With `u = 1 + x`,
+/// the factor `x / (u - 1)` undoes the rounding of `u`.
+pub fn expand_log1p<'c>(b: &'c Builder<'c>) -> Result<()> {
+    let expanded = |result: Value<'c>| {
+        let [x] = result.made_by(Log1p).filter(|_| result.dtype() == DType::F32)?;
+        let u = (x + 1).rounded();
+        Some((u.eq(1) | u.eq(f64::INFINITY)).select(x, u.log() * (x / (u - 1))))
+    };
+    rewrite::apply(b, b.entry(), |op| op.elementwise() == Some(Log1p), |result| Ok(expanded(result)))
+}
+
+/// Takes out each transposition that undoes another, as XLA does.
+pub fn cancel_transposes<'c>(b: &'c Builder<'c>) -> Result<()> {
+    let undone = |result: Value<'c>| {
+        let Hlo::Transpose { operand, permutation: second } = result.view() else { return None };
+        let Hlo::Transpose { operand, permutation: first } = operand.view() else { return None };
+        second.iter().map(|&axis| first[axis]).is_sorted().then_some(operand)
+    };
+    rewrite::apply(b, b.entry(), |op| op.is(Opcode::Transpose), |result| Ok(undone(result)))
 }

@@ -22,12 +22,10 @@ fn reduce(
         let (kept, (least, most)) = (sizes(Some(1)), x.dtype().integer_range().unwrap_or((0, 1)));
         let mut totals = filled(start.clamp(least, most), product(&kept))?;
         let are_last = axes.iter().all(|&axis| axis + axes.len() >= rank);
-        if are_last && matches!(x.dtype(), DType::I32 | DType::I64) && x.count() > 0 {
-            let numbers = inputs.ints(0)?;
-            for (row, total) in numbers.chunks(x.count() / totals.len()).zip(&mut totals) {
-                *total =
-                    row.iter().fold(*total as i64, |total, &x| step(total.into(), x.into()) as i64).into();
-            }
+        if let (true, Ok(numbers)) = (are_last, x.values::<i32>()) {
+            fold_rows(&numbers, &mut totals, &step);
+        } else if let (true, Ok(numbers)) = (are_last, x.values::<i64>()) {
+            fold_rows(&numbers, &mut totals, &step);
         } else {
             for (value, at) in whole_numbers(x)?.zip(View::broadcast(&kept, rank).positions(x.dims())) {
                 totals[at as usize] = step(totals[at as usize], value);
@@ -35,6 +33,13 @@ fn reduce(
         }
         Ok([Tensor::from_scalars(TensorType::new(x.dtype(), sizes(keep.then_some(1))), totals)?])
     })
+}
+
+/// Folds an equal run of the numbers into each total, which wraps around at 64 bits.
+fn fold_rows<T: Copy + Into<i128>>(numbers: &[T], totals: &mut [i128], step: impl Fn(i128, i128) -> i128) {
+    for (row, total) in numbers.chunks((numbers.len() / totals.len().max(1)).max(1)).zip(totals) {
+        *total = row.iter().fold(*total as i64, |total, &x| step(total.into(), x.into()) as i64).into();
+    }
 }
 
 fn cumsum(attrs: &Attrs) -> Result<Kernel> {

@@ -63,29 +63,16 @@ pub fn softmax_in_place<S: Simd>(simd: S, padded: &mut [f32], width: usize) {
     for line in &*lines {
         greatest = greatest.max(Line::from_slice(simd, line));
     }
-    let (greatest, mut sums) = (across(greatest, |x, y| if x > y { x } else { y }), Line::splat(simd, 0.0));
+    let (greatest, mut sums) = (greatest.reduce_max(), Line::splat(simd, 0.0));
     for line in &mut *lines {
         let powers = exp(Line::from_slice(simd, line) - greatest);
         powers.store_slice(line);
         sums += powers;
     }
-    let scale = 1.0 / across(sums, |x, y| x + y);
+    let scale = 1.0 / sums.reduce_sum();
     for line in lines {
         (Line::from_slice(simd, line) * scale).store_slice(line);
     }
-}
-
-/// Combines the lanes in pairs.
-#[inline(always)]
-fn across<S: Simd>(line: Line<S>, combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let mut lanes = [0.0; PANEL];
-    line.store_slice(&mut lanes);
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-        }
-    }
-    lanes[0]
 }
 
 /// The mean of `x - center`, or of its square.
@@ -100,7 +87,7 @@ fn moment<S: Simd, const SQUARE: bool>(simd: S, row: &[f32], center: f32) -> f32
             sums = if SQUARE { x.mul_add(x, sums) } else { sums + x };
         }
         let rest = rest.iter().map(|x| if SQUARE { (x - center) * (x - center) } else { x - center });
-        total += f64::from(across(sums, |x, y| x + y) + rest.sum::<f32>());
+        total += f64::from(sums.reduce_sum() + rest.sum::<f32>());
     }
     total as f32 / row.len() as f32
 }

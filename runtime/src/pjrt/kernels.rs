@@ -244,7 +244,10 @@ unsafe fn call_kernel(code: &[i64], arguments: &[&Buffer], result: &Buffer) -> O
         let operands: Vec<_> = arguments.iter().map(operand).collect::<Option<_>>()?;
         let (dims, count) = shape(result).filter(|_| result.dtype == F32)?;
         let result = std::slice::from_raw_parts_mut(result.data, count);
-        if !sizes.is_empty() && *TESTS_PADDING {
+        // Padding that is skipped should take no memory.
+        if sizes.is_empty() {
+            tf2hlo_tensor::memory::prefer_huge_pages(result);
+        } else if *TESTS_PADDING {
             result.fill(f32::NAN);
         }
         Some(tf2hlo_kernels::execute(code, &operands, sizes, dims, result))

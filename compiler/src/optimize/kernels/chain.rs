@@ -46,8 +46,8 @@ fn joined(result: Value) -> Rewritten {
         _ => return Ok(None),
     };
     let b = result.builder();
-    let first = between.producer().map_or(b.location(), |op| op.location());
-    b.set_location(b.context().node_location(&format!("{first} + {}", b.location())));
+    let first = between.producer().map_or(b.location(), |op| op.location()).name();
+    b.set_location(b.context().node_location(&format!("{first} + {}", b.location().name())));
     b.call_kernel(code, &[&earlier[..], &operands[1..], &sizes].concat(), dims).map(Some)
 }
 

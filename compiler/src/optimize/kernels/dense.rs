@@ -42,7 +42,8 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>, allowed: Precision
     let ([batch, height, width, columns], [.., inputs, _]) = (sum.shape()?, filter.shape::<4>()?);
     let taps = filter.count() / inputs / columns;
     // Only a kernel skips padding, and all capacities should need the same form of the weights.
-    if !image.is_open() && (!is_large(batch * height * width, filter) || taps == 1 && columns < LANES / 2) {
+    let is_small = !is_large(batch * height * width, filter) || taps == 1 && columns < LANES / 2;
+    if is_small && !image.is_open() && !format::is_lowered(sum, allowed) {
         return Ok(());
     }
     if let Some((inner, 0.0)) = image.unpadded() {
@@ -63,7 +64,7 @@ pub fn convolution<'c>(sum: Value<'c>, cache: &mut Cache<'c>, allowed: Precision
             .then_some(Method::Winograd(OPEN_SIDE)),
         false => winograd(batch, height, width),
     };
-    let format = format::choose(x, filter, taps * inputs, allowed);
+    let format = format::choose(sum, [x, filter], taps * inputs, allowed);
     // Winograd's method in f32 is as fast as bf16's instructions, which not every processor has.
     let method = tiled.filter(|_| is_wide && is_plain && format != Format::Int8).unwrap_or(Method::Dense);
     let format = if method == Method::Dense { format } else { Format::F32 };
@@ -128,14 +129,14 @@ pub fn product<'c>(sum: Value<'c>, cache: &mut Cache<'c>, allowed: Precision) ->
     let (rows, columns) = (x.count() / depth, factor.count() / depth);
     let (masked, own) = (Masked::of(x), x.other_axes(&contract[0]));
     let is_wanted = masked.is_open() || is_large(rows, factor) && columns >= LANES / 2 || rows <= FEW_ROWS;
-    if !is_wanted || rows > i32::MAX.into() {
+    if !(is_wanted || format::is_lowered(sum, allowed)) || rows > i32::MAX.into() {
         return Ok(());
     }
     let free = factor.other_axes(&contract[1]);
     let transposed = [&free[..], &contract[1]].concat().is_sorted();
     let value = if transposed { factor } else { factor.transpose(&[&contract[1][..], &free].concat())? };
     let (format, weights) =
-        (format::choose(x, factor, depth, allowed), Weights { value, taps: 1, columns, transposed });
+        (format::choose(sum, [x, factor], depth, allowed), Weights { value, taps: 1, columns, transposed });
     let Some((format, packed)) = cache.get_in(format, weights, Method::Dense)? else { return Ok(()) };
     let left = masked.bare().transpose(&[&own[..], &contract[0]].concat())?;
     let ([batch, height, width], [images, down, across]) = masked.rows(&own);

@@ -11,22 +11,28 @@ use crate::ir::hlo::{Hlo, Opcode};
 use crate::optimize::masks::Masked;
 use crate::rewrite::{self, Rewritten};
 
-/// With fewer terms, converting the data costs more than narrow products save.
+/// With fewer terms, converting the data costs more than narrow products save. That shows with many sums.
 const MIN_DEPTH: i64 = 32;
+const MANY_SUMS: i64 = 1 << 15;
 /// f32 holds any sum of this many products of bytes exactly.
 const EXACT_DEPTH: i64 = 1 << 10;
 
-/// For a sum of `depth` products of these factors, at the builder's node.
-pub fn choose<'c>(x: Value<'c>, weights: Value<'c>, depth: i64, allowed: Precision) -> Format {
+/// For this sum of `depth` products of these factors, at the builder's node.
+pub fn choose<'c>(sum: Value<'c>, [x, weights]: [Value<'c>; 2], depth: i64, allowed: Precision) -> Format {
     let both_hold = |dtype| holds_only(x, dtype) && holds_only(weights, dtype);
     match x.builder().precision(allowed) {
-        _ if !(MIN_DEPTH..=Format::MAX_DEPTH as i64).contains(&depth) => Format::F32,
+        _ if depth > Format::MAX_DEPTH as i64 || depth < MIN_DEPTH && sum.count() >= MANY_SUMS => Format::F32,
         _ if both_hold(DType::I8) => Format::Integers,
         Precision::Int8 => Format::Int8,
         Precision::Bf16 => Format::Bf16,
         _ if both_hold(DType::BF16) => Format::Bf16,
         _ => Format::F32,
     }
+}
+
+/// Whether the builder's node is to be multiplied in a lower precision, however small it is.
+pub fn is_lowered(sum: Value, allowed: Precision) -> bool {
+    sum.builder().precision(allowed) != Precision::F32
 }
 
 /// Whether the true elements were converted from this type without loss.

@@ -41,5 +41,12 @@ pub fn select<'c>(b: &'c Builder<'c>, allowed: Precision) -> Result<()> {
         };
         outcome.map_err(|error| op.error(error))?;
     }
+    let left = b.entry().walk().into_iter().find(|op| op.is(Opcode::Dot) || op.is(Opcode::Convolution));
+    if let Some(op) = left.filter(|_| allowed != Precision::F32 && !packed.has_narrow()) {
+        tracing::warn!(
+            "`{}` multiplies in f32: {allowed} is for products with fixed weights",
+            op.location().name()
+        );
+    }
     Ok(())
 }

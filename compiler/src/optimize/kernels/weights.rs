@@ -24,6 +24,10 @@ pub struct Weights<'c> {
 pub struct Cache<'c>(FxHashMap<(ir::Value<'c>, [i64; 2], bool, usize, Format), Vec<Value<'c>>>);
 
 impl<'c> Cache<'c> {
+    pub fn has_narrow(&self) -> bool {
+        self.0.keys().any(|key| key.4 != Format::F32)
+    }
+
     /// Like [`Self::get`], with the format that they have. Weights with NaN or infinity stay in f32.
     pub fn get_in(
         &mut self,

@@ -12,6 +12,9 @@ use super::vocabulary;
 use crate::legalize::Table;
 use crate::rules::prelude::*;
 
+/// Keys that span at most this many integers for each are found by their value, and the others by bisecting.
+const MAX_SPREAD: i128 = 8;
+
 fn handle(op: &Op) -> Lowered {
     let (slot, types) = (op.own_slot()?, [op.attr("key_dtype")?, op.attr("value_dtype")?]);
     match op.load(&slot)? {
@@ -178,6 +181,16 @@ fn find(op: &Op) -> Lowered {
     };
     let (place, found) = if last - first + 1 == table.keys.count() as i128 {
         (wanted - first, wanted.ge(first) & wanted.le(last))
+    } else if last - first < MAX_SPREAD * table.keys.count() as i128 && last - first < i32::MAX.into() {
+        let mut places = vec![-1; (last - first + 1) as usize];
+        table
+            .keys
+            .scalars()
+            .zip(0..)
+            .for_each(|(key, place)| places[(key.to_i128() - first) as usize] = place);
+        let offset = wanted.convert(DType::I64) - first as i64;
+        let place = op.b.constant(&Tensor::new::<i32>(&[places.len() as i64], &places)?)?.take(offset, 0)?;
+        (place, wanted.ge(first) & wanted.le(last) & place.ge(0))
     } else {
         let keys = op.b.constant(&table.keys)?;
         let place = search(keys, wanted, LEFT)?;

@@ -18,6 +18,9 @@ const SEED_KEY: u64 = 0x0246_1e29_3ec8_f720;
 /// Keeps the logarithm in the Box-Muller transform finite.
 const LEAST_UNIFORM: f64 = 1e-7;
 
+/// From here on, drawing takes longer than one more pass over memory.
+const MANY_BLOCKS: i64 = 1 << 12;
+
 pub type Block<'c> = [Value<'c>; 4];
 
 /// A place in a stream of blocks. The fields are `u64` scalars.
@@ -121,6 +124,8 @@ pub fn wide_normal(block: Block, dtype: DType) -> Vec<Value> {
     let uniforms = uniform(block, if dtype == DType::F64 { dtype } else { DType::F32 });
     let pairs = uniforms.into_iter().tuples().map(|(u, v)| {
         let (radius, angle) = ((u.max(LEAST_UNIFORM).log() * -2.0).sqrt(), v * TAU);
+        // Without barriers, XLA draws the block again for each lane.
+        let [radius, angle] = [radius, angle].map(|x| if x.count() >= MANY_BLOCKS { x.barrier() } else { x });
         [angle.sin() * radius, angle.cos() * radius]
     });
     pairs.flatten().collect()
