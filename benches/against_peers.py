@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time tf2hlo beside TensorFlow, TensorFlow with XLA and ONNX Runtime, and check every output.
+"""Time tf2hlo beside TensorFlow, TensorFlow with XLA, ONNX Runtime and OpenVINO, and check every output.
 
 It installs the peers into its cache, and prints Markdown. docs/performance.md has the method.
 """
@@ -12,7 +12,9 @@ import venv
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["models", "stream", "shapes", "growth"]
+PARTS = ["models", "precision", "families", "stream", "shapes", "growth", "threads"]
+# Without its dependencies, which are numpy and a package that reports its use.
+OPENVINO = "openvino==2026.5.1"
 
 
 def parse() -> argparse.Namespace:
@@ -22,6 +24,7 @@ def parse() -> argparse.Namespace:
     add("zoo", type=Path, help="a folder of NAME/{model/,model.json,case0/{inputs.npz,expected.npz}}")
     add("--models", nargs="+", metavar="NAME", help="default: all of the zoo")
     add("--parts", nargs="*", choices=PARTS, default=PARTS, help="default: all")
+    add("--workloads", default="", metavar="REGEX", help="those of the part `families` (default: all)")
     add("--batches", nargs="*", type=int, choices=[1, 8], default=[1, 8], help="default: both")
     add("--rounds", type=int, default=3, help="the turns of each runtime (default: 3)")
     add("--seconds", type=float, default=0.3, help="the least length of a turn (default: 0.3)")
@@ -40,6 +43,7 @@ def main() -> None:
         if not python.exists():
             venv.create(environment, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "-qr", HERE / "requirements.txt"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", OPENVINO], check=True)
         os.execv(python, [python, *sys.argv])
     if not options.built:
         build = ["cargo", "build", "--release", "--locked", "--bin", "tf2hlo", "--example", "worker"]

@@ -25,7 +25,9 @@ def save(name: str, folder: Path) -> None:
         return {f"output{index}": result for index, result in enumerate(results)}
 
     # Only strings come in batches of any size, as they do in a served model.
-    specs = [tf.TensorSpec([None] if x.dtype == tf.string else x.shape, x.dtype, key) for key, x in tensors.items()]
+    specs = [
+        tf.TensorSpec([None] if x.dtype == tf.string else x.shape, x.dtype, key) for key, x in tensors.items()
+    ]
     module, signature = tf.Module(), tf.function(call, specs, autograph=False).get_concrete_function()
     module.tracked = [function if hasattr(function, "build") else [], list(signature.variables)]
     tf.saved_model.save(module, str(folder / "model"), signature)
@@ -44,7 +46,9 @@ def measure_one(setup: Setup, name: str) -> dict[str, Any]:
         save(name, folder)
     inputs = next(folder.glob("inputs.*"))
     # Strings are made tensors beforehand, since Python would take longer over that than most ops do.
-    request = {key: peer.as_tensor(x) if isinstance(x, list) else x for key, x in peer.read(str(inputs)).items()}
+    request = {
+        key: peer.as_tensor(x) if isinstance(x, list) else x for key, x in peer.read(str(inputs)).items()
+    }
     theirs = partial(peer.tensorflow(str(folder / "model"), "serving_default", 0)[False], request)
     with setup.tf2hlo(folder / "model", "serving_default") as ours:
         ours.call([inputs])

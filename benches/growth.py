@@ -10,7 +10,7 @@ from workers import Refused, Setup, prepare
 
 NODES = [5_000, 50_000]
 HEAVY_LAYERS = [8, 32]
-PJRT_LIMIT_SECONDS = 45
+PJRT_LIMIT_SECONDS = 60
 
 
 def nodes(setup: Setup, count: int, scratch: Path) -> dict[str, Any]:

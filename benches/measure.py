@@ -7,14 +7,17 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import families
 import growth
+import limit
+import precision
 import report
 import shapes
 import stream
+import threads
 import zoo
 from workers import Refused, Setup
 
@@ -23,8 +26,8 @@ def machine() -> str:
     info = Path("/proc/cpuinfo").read_text()
     name = info.partition("model name")[2].partition("\n")[0].strip("\t :")
     vectors = "AVX-512" if "avx512f" in info else "AVX2" if "avx2" in info else "no AVX2"
-    peers = f"TensorFlow {version('tensorflow-cpu')} and ONNX Runtime {version('onnxruntime')}"
-    return f"Measured on {len(os.sched_getaffinity(0))} cores ({name}, {vectors}), against {peers}."
+    vectors += " with bf16 and VNNI" if "avx512_bf16" in info else ""
+    return f"Measured on {len(os.sched_getaffinity(0))} cores ({name}, {vectors})."
 
 
 def main(options: Namespace) -> None:
@@ -44,12 +47,16 @@ def main(options: Namespace) -> None:
         saved.write_text(json.dumps(results, indent=1))
 
     if "models" in options.parts:
+        results["limit"] = limit.measure()
         others = sorted({path.parent.name for path in options.zoo.glob("*/model.json")} - {*zoo.CONVERTED})
         for name in options.models or zoo.CONVERTED + others:
             record(results["models"], name, partial(zoo.Model(setup, name).measure, options.batches))
-    for name, measure in [("stream", stream.measure), ("shapes", shapes.measure), ("growth", growth.measure)]:
-        if name in options.parts:
-            record(results, name, partial(measure, setup))
+    for module in [precision, stream, shapes, growth, threads]:
+        if module.__name__ in options.parts:
+            record(results, module.__name__, partial(module.measure, setup))
+    # This comes last, since it imports TensorFlow into this process.
+    for name in families.names(options.workloads) if "families" in options.parts else []:
+        record(results.setdefault("families", {}), name, partial(families.measure_one, setup, name))
 
     for part, text in report.markdown(results).items():
         print(text)

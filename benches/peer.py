@@ -86,7 +86,9 @@ def read(path: str) -> Arrays:
 
 
 def main(peer: str, model: str, signature: str, threads: int) -> None:
-    calls = {"tensorflow": tensorflow, "onnx": onnx_runtime, "openvino": openvino}[peer](model, signature, threads)
+    calls = {"tensorflow": tensorflow, "onnx": onnx_runtime, "openvino": openvino}[peer](
+        model, signature, threads
+    )
     latest: list[Arrays] = []
 
     def obey(order: dict[str, Any]) -> list[float]:

@@ -34,6 +34,12 @@ def onnx(out: Path, model: str, signature: str) -> None:
     tf2onnx.convert.main()
 
 
+def quantized(out: Path, model: str) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(model, out)
+
+
 def requests(out: Path, count: str) -> None:
     """Batches of 1 to 64 tf.Examples for wide_deep, each with 0 to 20 tags and some features missing."""
     rng = np.random.default_rng(0)
@@ -102,7 +108,7 @@ def nested_loops(out: Path, depth: str) -> None:
     out.write_bytes(graph.as_graph_def().SerializeToString())
 
 
-RECIPES: list[Callable[..., None]] = [onnx, requests, chain, heavy, nested_loops]
+RECIPES: list[Callable[..., None]] = [onnx, quantized, requests, chain, heavy, nested_loops]
 RECIPES += [beam_search, greedy_decoder, detector]
 
 if __name__ == "__main__":

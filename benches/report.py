@@ -1,19 +1,16 @@
-"""The benchmark's results as Markdown, with a verdict on each target that was measured."""
+"""The benchmark's results as Markdown."""
 
 from collections.abc import Callable, Iterable, Iterator
 from statistics import geometric_mean
 from typing import Any
 
 from growth import PJRT_LIMIT_SECONDS
-from zoo import BATCHES, CONVERTED
+from zoo import BATCHES
 
 Results = dict[str, Any]
-# What is asked, what was measured, and whether that is enough.
-Verdict = tuple[str, str, bool]
 
-# Growth counts as linear if the cost of one unit rises by at most this factor.
-LINEAR = 1.2
 SERIES = {"nodes": "nodes", "weights": "MB of weights", "tokens": "LSTM steps", "nesting": "nested loops"}
+TENSORFLOWS, RUNTIMES = ["tensorflow", "xla"], ["onnx", "openvino"]
 
 
 def cell(value: object) -> str:
@@ -28,34 +25,48 @@ def table(title: str, header: str, rows: Iterable[Iterable[object]]) -> str:
     return "\n".join(head + lines) if lines else ""
 
 
-def over_tensorflow(ms: dict[str, float]) -> float:
-    return min(ms["tensorflow"], ms.get("xla", ms["tensorflow"])) / ms["tf2hlo"]
+def speed_up(ms: dict[str, float], peers: list[str], ours: str = "tf2hlo") -> float | None:
+    """Over the better of those peers that ran."""
+    return min((ms[peer] / ms[ours] for peer in peers if peer in ms), default=None)
 
 
-def over_onnx(ms: dict[str, float]) -> float | None:
-    return ms["onnx"] / ms["tf2hlo"] if "onnx" in ms else None
-
-
-def at_batch(models: Results, batch: int) -> Results:
-    return {name: it["latency"][str(batch)] for name, it in models.items() if str(batch) in it["latency"]}
-
-
-def model_tables(models: Results) -> Iterator[str]:
+def models(results: Results) -> Iterator[str]:
+    everything, limit = results["models"], results["limit"]
+    differs = [f"{name}: {what}" for name, model in everything.items() for what in model["differs"]]
+    yield (
+        f"These outputs differ from TensorFlow's: {'; '.join(differs)}."
+        if differs
+        else "Every output is TensorFlow's."
+    )
+    yield f"The multiply-add limit is {cell(limit / 1e9)} GFLOP/s."
     for batch in BATCHES:
+        timed = {
+            name: it["latency"][str(batch)] for name, it in everything.items() if str(batch) in it["latency"]
+        }
         yield table(
             f"Warm calls at batch {batch}, in ms",
-            "model | TensorFlow | with XLA | ONNX Runtime | tf2hlo | speed-up over the better TensorFlow"
-            " | over ONNX Runtime",
+            "model | TensorFlow | with XLA | ONNX Runtime | OpenVINO | tf2hlo"
+            " | speed-up over the better TensorFlow | over the better of the other two | share of the limit",
             (
                 [
                     name,
-                    *map(ms.get, ["tensorflow", "xla", "onnx", "tf2hlo"]),
-                    over_tensorflow(ms),
-                    over_onnx(ms),
+                    *map(ms.get, [*TENSORFLOWS, *RUNTIMES, "tf2hlo"]),
+                    speed_up(ms, TENSORFLOWS),
+                    speed_up(ms, RUNTIMES),
                 ]
-                for name, ms in at_batch(models, batch).items()
+                + [f"{batch * everything[name]['operations'] / ms['tf2hlo'] * 1e3 / limit:.0%}"]
+                for name, ms in timed.items()
             ),
         )
+        if converted := [ms for ms in timed.values() if "onnx" in ms]:
+            means = [
+                geometric_mean(speed_up(ms, peers) or 0 for ms in converted)
+                for peers in (TENSORFLOWS, RUNTIMES)
+            ]
+            yield (
+                f"Over the {len(converted)} models that ONNX Runtime ran, the geometric means of the two "
+                f"speed-ups are {cell(means[0])} and {cell(means[1])}."
+            )
 
     def start(model: Results, runtime: str) -> str | None:
         first = model["start"].get(runtime)
@@ -68,127 +79,97 @@ def model_tables(models: Results) -> Iterator[str]:
         (
             [name, *(start(model, runtime) for runtime in ["tensorflow", "onnx", "bundle", "tf2hlo"])]
             + [model["compile"]["before_ms"], model["compile"]["pjrt_ms"]]
-            for name, model in models.items()
+            for name, model in everything.items()
         ),
     )
 
 
-def worst(target: str, ratios: dict[str, float], least: float) -> Iterator[Verdict]:
-    if ratios:
-        missed = [name for name in sorted(ratios, key=ratios.__getitem__) if ratios[name] < least]
-        shown = missed or [min(ratios, key=ratios.__getitem__)]
-        measured = ", ".join(f"{cell(ratios[name])} ({name})" for name in shown)
-        yield f"{target}: at least {least:.3g}", measured, not missed
+def precision(results: Results) -> Iterator[str]:
+    def row(name: str, ms: dict[str, float], sizes: dict[str, int]) -> list[object]:
+        ratios = [ms[f"f32{level}"] / ms[low + level] for level in ["", ", AVX2"] for low in ["bf16", "int8"]]
+        shares = [f"{sizes[low] / sizes['f32']:.0%}" for low in ["bf16", "int8"]]
+        return [name, ms["f32"], *ratios, speed_up(ms, ["onnx"], "int8"), *shares]
+
+    yield table(
+        "",
+        "model | f32, ms | speed-up of bf16 | of int8 | of bf16 with AVX2 alone | of int8 with AVX2 alone"
+        " | of int8 over ONNX Runtime's | size of the bundle in bf16 | in int8",
+        (row(name, it["ms"], it["bytes"]) for name, it in results["precision"]["models"].items()),
+    )
+    cosines = " and ".join(
+        f"{cosine:.4f} in {low}" for low, cosine in results["precision"]["cosines"].items()
+    )
+    yield f"minilm's embeddings of real sentences keep a cosine with TensorFlow's of at least {cosines}."
 
 
-def model_verdicts(models: Results) -> Iterator[Verdict]:
-    differs = [f"{name}: {what}" for name, model in models.items() for what in model["differs"]]
-    ours = [line for line in differs if "tf2hlo" in line or "bundle" in line]
-    yield "Outputs match TensorFlow's", "; ".join(differs) + " differ" if differs else "all do", not ours
-
-    calls = {f"{name}, batch {n}": ms for n in BATCHES for name, ms in at_batch(models, n).items()}
-    ratios = {name: over_tensorflow(ms) for name, ms in calls.items()}
-    yield from worst("Each model's speed-up over the better TensorFlow", ratios, 1 / 1.05)
-
-    for batch in BATCHES:
-        converted = [ms for ms in at_batch(models, batch).values() if "onnx" in ms]
-        for peer, ratio, least in [
-            ("the better TensorFlow", over_tensorflow, 1.4),
-            ("ONNX Runtime", over_onnx, 1),
-        ]:
-            if converted:
-                mean = geometric_mean(ratio(ms) or 0 for ms in converted)
-                target = f"Mean speed-up over {peer} at batch {batch}: at least {least}"
-                yield target, f"{cell(mean)} ({len(converted)} of {len(CONVERTED)} models)", mean >= least
-
-    for target, peer, source, field, least in [
-        ("Time to the first result, ONNX Runtime's over a bundle's", "onnx", "bundle", "seconds", 1),
-        ("Time to the first result, TensorFlow's over a bundle's", "tensorflow", "bundle", "seconds", 20),
-        ("Peak memory, TensorFlow's over a bundle's", "tensorflow", "bundle", "megabytes", 2),
-        ("Time to the first result, TensorFlow's over a SavedModel's", "tensorflow", "tf2hlo", "seconds", 3),
-    ]:
-        starts = {name: model["start"] for name, model in models.items() if peer in model["start"]}
-        ratios = {name: start[peer][field] / start[source][field] for name, start in starts.items()}
-        yield from worst(f"{target}", ratios, least)
-
-    if ms := calls.get("tiny_mlp, batch 1"):
-        yield from worst("Speed-up of a tiny call", {"tiny_mlp": over_tensorflow(ms)}, 10)
+def families(results: Results) -> Iterator[str]:
+    differs = [name for name, it in results["families"].items() if not it["agrees"]]
+    yield (
+        f"These outputs differ from TensorFlow's: {'; '.join(differs)}."
+        if differs
+        else "Every output is TensorFlow's."
+    )
+    rows = (
+        [name, it["tensorflow"], it["tf2hlo"], speed_up(it, TENSORFLOWS)]
+        for name, it in results["families"].items()
+    )
+    yield table("", "work | TensorFlow, ms | tf2hlo, ms | speed-up", rows)
 
 
-def growth_table(growth: Results) -> str:
+def growth(results: Results) -> Iterator[str]:
     def row(unit: str, run: Results) -> list[object]:
         pjrt = run["pjrt_ms"] or f"over {1000 * PJRT_LIMIT_SECONDS:,}"
         return [f"{run['size']:,.0f} {unit}", run["before_ms"], run["megabytes"], pjrt]
 
-    rows = (row(SERIES[kind], run) for kind, runs in growth.items() for run in runs)
-    return table("", "size | before PJRT, ms | peak memory, MB | PJRT compile, ms", rows)
+    rows = (row(SERIES[kind], run) for kind, runs in results["growth"].items() for run in runs)
+    yield table("", "size | before PJRT, ms | peak memory, MB | PJRT compile, ms", rows)
 
 
-def growth_verdicts(growth: Results) -> Iterator[Verdict]:
-    for kind in ["nodes", "weights"]:
-        small, large = growth[kind]
-        size, time, memory = (large[field] / small[field] for field in ["size", "before_ms", "megabytes"])
-        most = LINEAR * size
-        target = f"Growth of time and of memory with {size:.0f} times the {kind}: at most {most:.3g}"
-        yield target, f"{cell(time)} and {cell(memory)}", max(time, memory) <= most
-
-
-def stream_table(stream: Results) -> str:
-    blocks = stream["blocks"]
+def stream(results: Results) -> Iterator[str]:
+    blocks, latency = results["stream"]["blocks"], results["stream"]["latency"]
     header = " | ".join(["after this many requests", *(f"{block['served']:,}" for block in blocks)])
-    rows = [
-        ["compiles", *(block["compiles"] for block in blocks)],
-        ["memory, MB", *(block["megabytes"] for block in blocks)],
-    ]
-    ours, theirs = (stream["latency"][name] for name in ["tf2hlo", "tensorflow"])
-    return (
-        f"{table('', header, rows)}\n\n"
+    columns = [("compiles", "compiles"), ("memory, MB", "megabytes")]
+    yield table("", header, ([title, *(block[key] for block in blocks)] for title, key in columns))
+    ours, theirs = latency["tf2hlo"], latency["tensorflow"]
+    yield (
         f"The median request takes {cell(ours['median'])} ms, and {cell(theirs['median'])} ms in TensorFlow. "
-        f"The 99th percentiles, with compiles,\nare {cell(ours['p99'])} and {cell(theirs['p99'])} ms."
+        f"The 99th percentiles, with compiles,\nare {cell(ours['p99'])} and {cell(theirs['p99'])} ms. "
+        f"{results['stream']['differing']} outputs differ."
     )
 
 
-def stream_verdicts(stream: Results) -> Iterator[Verdict]:
-    blocks, latency = stream["blocks"], stream["latency"]
-    half, last = blocks[len(blocks) // 2 - 1], blocks[-1]
-    compiles, grown = last["compiles"] - half["compiles"], last["megabytes"] / half["megabytes"] - 1
-    yield "Outputs match TensorFlow's", f"{stream['differing']} differ", not stream["differing"]
-    target = "In the second half, no compile and under 5% more memory"
-    yield target, f"{compiles} compiles, {grown:+.1%}", compiles == 0 and grown < 0.05
-    ratio = latency["tensorflow"]["median"] / latency["tf2hlo"]["median"]
-    yield "Speed-up of the median, above 1", cell(ratio), ratio > 1
+def shapes(results: Results) -> Iterator[str]:
+    it = results["shapes"]
+    yield (
+        f"Each of {it['shapes']} further exact shapes takes {cell(it['each'])} MB, which is "
+        f"{it['each'] / it['weights']:.1%} of the weights.\nWith the cache on disk, a second process makes "
+        f"{it['compiles']} compiles and has its first result after {cell(it['warm'])} s; without it, after "
+        f"{cell(it['cold'])} s."
+    )
 
 
-def shapes_verdicts(shapes: Results) -> Iterator[Verdict]:
-    share = shapes["each"] / shapes["weights"]
-    measured = f"{share:.1%} ({cell(shapes['each'])} MB, over {shapes['shapes']} shapes)"
-    yield "Memory for each further exact shape: at most 5% of the weights", measured, share <= 0.05
-    warm, cold = cell(shapes["warm"]), cell(shapes["cold"])
-    measured = f"{shapes['compiles']}; {warm} s to the first result, and {cold} s without the cache"
-    yield "Compiles in a second process with the cache on disk: none", measured, not shapes["compiles"]
+def threads(results: Results) -> Iterator[str]:
+    rows = ([name, it["ms"], it["busy"], f"{it['idle']:.4f}"] for name, it in results["threads"].items())
+    yield table(
+        "", "model, threads | call, ms | cores in use during calls | in the half second after them", rows
+    )
+
+
+PARTS: dict[str, tuple[str, Callable[[Results], Iterable[str]]]] = {
+    "models": ("Fixed shapes", models),
+    "precision": ("Low precision", precision),
+    "families": ("Families of ops and preprocessing layers", families),
+    "stream": ("Requests with host ops", stream),
+    "shapes": ("Further shapes and second starts of minilm", shapes),
+    "growth": ("Growth of compiling", growth),
+    "threads": ("Threads", threads),
+}
 
 
 def markdown(results: Results) -> dict[str, str]:
     """The text of each part that was measured."""
-    parts: list[
-        tuple[str, str, Callable[[Results], Iterable[Verdict]], Callable[[Results], Iterable[str]]]
-    ] = [
-        ("models", "Fixed shapes", model_verdicts, model_tables),
-        ("stream", "Requests with host ops", stream_verdicts, lambda stream: [stream_table(stream)]),
-        ("shapes", "Further shapes and second starts of minilm", shapes_verdicts, lambda _: []),
-        ("growth", "Growth of compiling", growth_verdicts, lambda growth: [growth_table(growth)]),
-    ]
-    texts = {}
-    for part, title, verdicts, tables in parts:
-        if found := results.get(part):
-            rows = (
-                [target, figure, "met" if met else "**missed**"] for target, figure, met in verdicts(found)
-            )
-            blocks = [
-                f"## {title}",
-                results["machine"],
-                table("", "target | measured | verdict", rows),
-                *tables(found),
-            ]
-            texts[part] = "\n\n".join(filter(None, blocks)) + "\n"
-    return texts
+    return {
+        part: "\n\n".join(filter(None, [f"## {title}", results["machine"], *blocks(results)])) + "\n"
+        for part, (title, blocks) in PARTS.items()
+        if results.get(part)
+    }

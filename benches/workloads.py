@@ -4,6 +4,7 @@ A workload gives a function and its inputs by name. Variables that it makes are 
 """
 
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,7 @@ def words(count: int, vocabulary: int = 20_000) -> list[bytes]:
 
 
 def sentences(count: int) -> list[bytes]:
-    return [b" ".join(words(rng.integers(10, 40))).capitalize() + b"." for _ in range(count)]
+    return [b" ".join(words(int(rng.integers(10, 40)))).capitalize() + b"." for _ in range(count)]
 
 
 def pictures(encode: Callable[[Any], Any], count: int, side: int) -> list[bytes]:
@@ -61,7 +62,8 @@ def dense_model(policy: str = "float32", quantized: bool = False) -> Any:
     stack = [layers.Dense(1024, activation="relu", dtype=policy) for _ in range(4)]
     model = keras.Sequential([keras.Input([1024]), *stack, layers.Dense(10)])
     if quantized:
-        model.quantize("int8")
+        with redirect_stdout(None):
+            model.quantize("int8")
     return model
 
 
@@ -81,7 +83,7 @@ def examples(count: int) -> list[bytes]:
     def one() -> bytes:
         example = tf.train.Example()
         example.features.feature["numbers"].float_list.value.extend(floats(32))
-        example.features.feature["ids"].int64_list.value.extend(ids(1000, rng.integers(1, 20)))
+        example.features.feature["ids"].int64_list.value.extend(ids(1000, int(rng.integers(1, 20))))
         return bytes(example.SerializeToString())
 
     return [one() for _ in range(count)]
@@ -109,7 +111,6 @@ def gaussian_process() -> Work:
         mean = tf.matmul(across, linalg.triangular_solve(factor, targets), transpose_a=True)
         return mean, 1 - tf.reduce_sum(across**2, 0)
 
-    predict.variables = [points, targets]  # type: ignore[attr-defined]
     return predict, {"a": rng.random((8, 2))}
 
 
@@ -135,17 +136,23 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "concat, pad and slice, 1M": on(lambda a: tf.pad(tf.concat([a, a[::2]], 0), [[1, 1]] * 2), MATRIX),
     "gather of 20,000 rows": of(tf.gather, partial(floats, 10_000, 64), partial(ids, 10_000, 20_000)),
     "scatter of 20,000 rows": of(
-        lambda a, b: tf.scatter_nd(b, a, [5000, 64]), partial(floats, 20_000, 64), partial(ids, 5000, 20_000, 1)
+        lambda a, b: tf.scatter_nd(b, a, [5000, 64]),
+        partial(floats, 20_000, 64),
+        partial(ids, 5000, 20_000, 1),
     ),
     "segment sum of 20,000 rows": of(
-        lambda a, b: tf.math.unsorted_segment_sum(a, b, 1000), partial(floats, 20_000, 64), partial(ids, 1000, 20_000)
+        lambda a, b: tf.math.unsorted_segment_sum(a, b, 1000),
+        partial(floats, 20_000, 64),
+        partial(ids, 1000, 20_000),
     ),
     "searchsorted of 200,000": of(tf.searchsorted, lambda: np.sort(floats(1000)), partial(floats, MANY)),
     "unique of 200,000": of(lambda a: tuple(tf.unique(a)), partial(ids, 10_000, MANY)),
     "boolean mask of 200,000": on(lambda a: tf.boolean_mask(a, a > 0), (MANY,)),
     "bincount of 200,000": of(tf.math.bincount, partial(ids, 1000, MANY)),
     "matrix product, 512": on(tf.matmul, (512, 512), (512, 512)),
-    "batched product, 96x128x64": on(lambda a, b: tf.einsum("bqd,bkd->bqk", a, b), (96, 128, 64), (96, 128, 64)),
+    "batched product, 96x128x64": on(
+        lambda a, b: tf.einsum("bqd,bkd->bqk", a, b), (96, 128, 64), (96, 128, 64)
+    ),
     "Cholesky, 300": of(linalg.cholesky, partial(positive_definite, 300)),
     "solve, 256": of(linalg.solve, partial(positive_definite, 256), partial(floats, 256, 16)),
     "triangular solve, 256": of(
@@ -177,38 +184,52 @@ WORKLOADS: dict[str, Callable[[], Work]] = {
     "dense model in mixed_float16": layer(lambda: dense_model("mixed_float16"), partial(floats, 1, 1024)),
     "dense model in Keras's int8": layer(lambda: dense_model(quantized=True), partial(floats, 1, 1024)),
     "bilinear resize": on(lambda a: tf.image.resize(a, [300, 300]), IMAGES),
-    "hue and contrast": on(lambda a: tf.image.adjust_contrast(tf.image.adjust_hue(tf.abs(a), 0.1), 2), IMAGES),
+    "hue and contrast": on(
+        lambda a: tf.image.adjust_contrast(tf.image.adjust_hue(tf.abs(a), 0.1), 2), IMAGES
+    ),
     "crop and resize, 100 boxes": of(
         lambda a, b: tf.image.crop_and_resize(a, b, tf.zeros(100, tf.int32), [14, 14]),
         partial(floats, 1, 64, 64, 128),
         lambda: rng.random((100, 4), np.float32),
     ),
     "suppression of 5,000 boxes": on(suppressed, (5000, 2), (5000,)),
-    "decoding and resizing 32 JPEGs": of(decoded(tf.io.decode_jpeg), partial(pictures, tf.io.encode_jpeg, 32, 500)),
-    "decoding and resizing 8 PNGs": of(decoded(tf.io.decode_png), partial(pictures, tf.io.encode_png, 8, 500)),
+    "decoding and resizing 32 JPEGs": of(
+        decoded(tf.io.decode_jpeg), partial(pictures, tf.io.encode_jpeg, 32, 500)
+    ),
+    "decoding and resizing 8 PNGs": of(
+        decoded(tf.io.decode_png), partial(pictures, tf.io.encode_png, 8, 500)
+    ),
     "parsing 2,000 tf.Examples": of(parsed, partial(examples, 2000)),
     "parsing 20,000 CSV rows": of(
         lambda a: tuple(tf.io.decode_csv(a, [0.0, 0, 0.0])),
         lambda: [b"%.4f,%d,%.2f" % (x, y * 100, z) for x, y, z in floats(20_000, 3)],
     ),
     "TextVectorization of 2,000 rows": layer(
-        lambda: layers.TextVectorization(vocabulary=VOCABULARY, output_sequence_length=32), partial(sentences, 2000)
+        lambda: layers.TextVectorization(vocabulary=VOCABULARY, output_sequence_length=32),
+        partial(sentences, 2000),
     ),
     "tf-idf TextVectorization of 2,000 rows": layer(
-        lambda: adapted(layers.TextVectorization(2000, output_mode="tf_idf"), sentences(500)), partial(sentences, 2000)
+        lambda: adapted(layers.TextVectorization(2000, output_mode="tf_idf"), sentences(500)),
+        partial(sentences, 2000),
     ),
-    "StringLookup of 50,000": layer(lambda: layers.StringLookup(vocabulary=VOCABULARY), partial(words, 50_000)),
+    "StringLookup of 50,000": layer(
+        lambda: layers.StringLookup(vocabulary=VOCABULARY), partial(words, 50_000)
+    ),
     "one-hot StringLookup of 50,000": layer(
-        lambda: layers.StringLookup(vocabulary=VOCABULARY[:100], output_mode="one_hot"), partial(words, 50_000, 120)
+        lambda: layers.StringLookup(vocabulary=VOCABULARY[:100], output_mode="one_hot"),
+        partial(words, 50_000, 120),
     ),
     "IntegerLookup of 200,000": layer(
-        lambda: layers.IntegerLookup(vocabulary=np.arange(0, 15_000, 3)), lambda: ids(15_000, MANY).astype(np.int64)
+        lambda: layers.IntegerLookup(vocabulary=np.arange(0, 15_000, 3)),
+        lambda: ids(15_000, MANY).astype(np.int64),
     ),
     "Hashing of 50,000": layer(lambda: layers.Hashing(1000), partial(words, 50_000)),
     "Discretization of 200,000": layer(
         lambda: layers.Discretization(np.linspace(-2, 2, 50).tolist()), partial(floats, MANY)
     ),
-    "multi-hot CategoryEncoding of 2,000 rows": layer(lambda: layers.CategoryEncoding(1000), partial(ids, 1000, 2000, 20)),
+    "multi-hot CategoryEncoding of 2,000 rows": layer(
+        lambda: layers.CategoryEncoding(1000), partial(ids, 1000, 2000, 20)
+    ),
     "Normalization of 20,000 rows": layer(
         lambda: adapted(layers.Normalization(), floats(100, 50)), partial(floats, 20_000, 50)
     ),

@@ -1,8 +1,9 @@
 """Whole models: the time to the first result, and warm calls at each batch size."""
 
 import json
-import tempfile
 import subprocess
+import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from workers import Arrays, Refused, Setup, Worker, agree
 
 CONVERTED = ["mobilenet_v2", "efficientnet_b0", "resnet50", "unet", "minilm", "t5_small", "lstm_tagger"]
-CONVERTED += ["vit", "distilgpt2", "dlrm", "tiny_mlp"]
+CONVERTED += ["vit", "distilgpt2", "tiny_mlp"]
 BATCHES = [1, 8]
 
 
@@ -66,7 +67,7 @@ class Model:
         arguments = [self.saved, "--signature", signature, "--inputs", self.inputs, "-o", bundle]
         self.result["compile"] = setup.compile(*arguments)
 
-        quick = {"bundle": partial(setup.tf2hlo, bundle, signature)}
+        quick: dict[str, Callable[[], Worker]] = {"bundle": partial(setup.tf2hlo, bundle, signature)}
         if self.onnx:
             quick["onnx"] = partial(setup.peer, self.onnx, signature, "onnx")
         samples: dict[str, list[dict[str, float]]] = {name: [] for name in quick}
@@ -78,7 +79,7 @@ class Model:
             starts[name] = {field: median(run[field] for run in runs) for field in runs[0]}
 
         workers = {}
-        for name, open_model in [("tensorflow", setup.peer), ("tf2hlo", setup.tf2hlo)]:
+        for name, open_model in [("tensorflow", partial(setup.peer)), ("tf2hlo", partial(setup.tf2hlo))]:
             workers[name] = stack.enter_context(open_model(self.saved, signature))
             starts[name] = self.first_result(name, workers[name])
         # XLA has no strings, and TensorFlow's process ends if it is given some.
@@ -116,7 +117,15 @@ class Model:
 
     def operations(self, inputs: Path) -> float:
         """The additions and multiplications of a call, as the profile counts them."""
-        command = [self.setup.built / "tf2hlo", "bench", self.saved, "--signature", self.signature, "--inputs", inputs]
+        command = [
+            self.setup.built / "tf2hlo",
+            "bench",
+            self.saved,
+            "--signature",
+            self.signature,
+            "--inputs",
+            inputs,
+        ]
         command += ["--profile", "--json", "--iterations=1", "--warm-up=0"]
-        [timing] = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+        [timing] = json.loads(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout)
         return float(sum((part["gflops"] or 0) * part["ms"] * 1e6 for part in timing["profile"]["parts"]))

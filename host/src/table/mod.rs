@@ -84,8 +84,10 @@ fn find(_: &Attrs) -> Result<Kernel> {
             // A static table uses the first default, even if there is one per key.
             if let Ok(values) = table.values.values::<i64>() {
                 let missing = default.values::<i64>()?[0];
-                let found = pieces.iter().flatten().map(|found| found.map_or(missing, |at| values[at]));
-                return out.push(&Tensor::from_values(keys.dims(), found)?, 0, keys.count());
+                return pieces.iter().try_for_each(|piece| {
+                    let found = piece.iter().map(|found| found.map_or(missing, |at| values[at]));
+                    out.push(&Tensor::from_values(&[piece.len() as i64], found)?, 0, piece.len())
+                });
             }
             pieces.iter().flatten().try_for_each(|found| match *found {
                 Some(position) => out.push(&table.values, position, 1),

@@ -21,25 +21,35 @@ fn compare(inputs: Inputs, holds: fn(Option<Ordering>) -> bool) -> Result<[Tenso
     let ([x, y], dims) = operands(inputs)?;
     let verdicts = [Some(Ordering::Less), Some(Ordering::Equal), Some(Ordering::Greater), None].map(holds);
     let verdict =
-        |order: Option<Ordering>| verdicts[order.map_or(3, |order| (order as i8 + 1) as usize)].into();
-    let ty = TensorType::new(DType::Bool, &*dims);
-    let compared = with_number!(x.dtype(), T => {
-        let least = if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-        let flush = |x: T| if (x as f64).abs() < least { 0 as T } else { x };
-        let (x, y) = (x.values::<T>()?, y.values::<T>()?);
-        Tensor::build(ty, |out| Ok(pairwise(&x, &y, out, |&x, &y| verdict(flush(x).partial_cmp(&flush(y))))))
-    }, _ => match x.dtype() {
-        // An empty string has no address, and `memcmp` is slow at one.
-        DType::String => Tensor::build(ty, |out| {
-            let order = |x: &Vec<u8>, y: &Vec<u8>| if x.is_empty() || y.is_empty() { x.len().cmp(&y.len()) } else { x.cmp(y) };
-            Ok(pairwise(x.strings(), y.strings(), out, |x, y| verdict(Some(order(x, y)))))
-        }),
-        _ => booleans(&dims, flushed(&x).cycle().zip(flushed(&y).cycle()).map(|pair| holds(match pair {
-            (Scalar::Float(x), Scalar::Float(y)) => x.partial_cmp(&y),
-            (x, y) => (x == y).then_some(Ordering::Equal),
-        }))),
-    });
-    Ok([compared?])
+        |order: Option<Ordering>| u8::from(verdicts[order.map_or(3, |order| (order as i8 + 1) as usize)]);
+    let fill = |out: &mut [u8]| {
+        with_number!(x.dtype(), T => {
+            let least = if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+            #[allow(clippy::unnecessary_cast)]
+            let flush = |x: T| if (x as f64).abs() < least { T::default() } else { x };
+            pairwise(&x.values()?, &y.values()?, out, |&x, &y| verdict(flush(x).partial_cmp(&flush(y))))
+        }, _ => match x.dtype() {
+            DType::String => pairwise(x.strings(), y.strings(), out, |x, y| verdict(Some(order_of_strings(x, y)))),
+            _ => {
+                let pairs = flushed(&x).cycle().zip(flushed(&y).cycle());
+                out.iter_mut().zip(pairs).for_each(|(out, pair)| *out = verdict(order_of_scalars(pair)))
+            }
+        });
+        Result::<_>::Ok(())
+    };
+    Ok([Tensor::build(TensorType::new(DType::Bool, dims), fill)?])
+}
+
+/// An empty string has no address, and `memcmp` is slow at such a one.
+fn order_of_strings(x: &[u8], y: &[u8]) -> Ordering {
+    if x.is_empty() || y.is_empty() { x.len().cmp(&y.len()) } else { x.cmp(y) }
+}
+
+fn order_of_scalars(pair: (Scalar, Scalar)) -> Option<Ordering> {
+    match pair {
+        (Scalar::Complex(x), Scalar::Complex(y)) => (x == y).then_some(Ordering::Equal),
+        (x, y) => x.to_f64().partial_cmp(&y.to_f64()),
+    }
 }
 
 /// Fills `out` from two operands of [`operands`].

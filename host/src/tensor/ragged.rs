@@ -90,11 +90,18 @@ fn to_tensor(attrs: &Attrs) -> Result<Kernel> {
             let mut places = (0..bounded(rows, "rows", place_bytes)?)
                 .map(|row| (row < dims[0] as usize).then_some(row))
                 .collect_vec();
-            for (runs, &size) in levels.iter().zip(&dims[1..]) {
+            let place = |places: &[Option<usize>], row: i64| {
+                places.get(row as usize).copied().ok_or_else(|| invalid!("there is no row {row}"))
+            };
+            let Some((last, outer)) = levels.split_last() else {
+                ensure!(rows <= count, "the rows hold {rows} values, but there are {count}");
+                return out.push(values, 0, rows.min(dims[0]) as usize * product(inner));
+            };
+            for (runs, &size) in outer.iter().zip(&dims[1..]) {
                 let mut next =
                     Vec::with_capacity(bounded(runs.iter().map(|run| run.1).sum(), "values", place_bytes)?);
                 for &(row, length) in runs {
-                    let place = places.get(row as usize).ok_or_else(|| invalid!("there is no row {row}"))?;
+                    let place = place(&places, row)?;
                     next.extend(
                         (0..length)
                             .map(|at| Some(place.filter(|_| at < size)? * size as usize + at as usize)),
@@ -102,21 +109,16 @@ fn to_tensor(attrs: &Attrs) -> Result<Kernel> {
                 }
                 places = next;
             }
-            ensure!(
-                places.len() as i64 <= count,
-                "the rows hold {} values, but there are {count}",
-                places.len()
-            );
-            let width = product(inner);
-            let kept = places.iter().enumerate().filter_map(|(from, place)| Some((from, (*place)?, 1)));
-            let mut runs = kept.coalesce(|run @ (from, at, count), next| {
-                if (from + count, at + count) == (next.0, next.1) {
-                    Ok((from, at, count + 1))
-                } else {
-                    Err((run, next))
+            let held = last.iter().map(|run| run.1).sum::<i64>();
+            ensure!(held <= count, "the rows hold {held} values, but there are {count}");
+            let (size, width, mut from) = (dims[levels.len()] as usize, product(inner), 0);
+            for &(row, length) in last {
+                if let Some(place) = place(&places, row)? {
+                    out.put(place * size * width, values, from * width, size.min(length as usize) * width)?;
                 }
-            });
-            runs.try_for_each(|(from, at, count)| out.put(at * width, values, from * width, count * width))
+                from += length as usize;
+            }
+            Ok(())
         })?])
     })
 }

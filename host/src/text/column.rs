@@ -197,13 +197,15 @@ pub fn measure_strings<T: Element>(inputs: Inputs, measure: impl Fn(&[u8]) -> T)
 
 /// The indices and the dense shape of a sparse matrix whose rows are filled from the left.
 pub fn sparse_layout(lengths: &[usize]) -> Result<[Tensor; 2]> {
-    let indices = (lengths.iter().zip(0..))
-        .flat_map(|(&length, row)| (0..length as i64).flat_map(move |column| [row, column]));
     let shape = [lengths.len() as i64, lengths.iter().max().map_or(0, |&most| most as i64)];
-    Ok([
-        Tensor::from_values(&[lengths.iter().sum::<usize>() as i64, 2], indices)?,
-        Tensor::new(&[2], &shape)?,
-    ])
+    let indices = Tensor::build_values(&[lengths.iter().sum::<usize>() as i64, 2], |out: &mut [i64]| {
+        let mut pairs = out.as_chunks_mut().0;
+        for (row, &length) in (0..).zip(lengths) {
+            let own = pairs.split_off_mut(..length).unwrap_or_default();
+            (0..).zip(own).for_each(|(column, pair)| *pair = [row, column]);
+        }
+    });
+    Ok([indices?, Tensor::new(&[2], &shape)?])
 }
 
 /// Where each row of a ragged tensor starts, and where the last one ends.

@@ -166,7 +166,7 @@ impl Attention {
         with_scratch(lengths.iter().sum(), |scratch| {
             let (packed_keys, rest) = scratch.split_at_mut(lengths[0]);
             let (packed_values, scores) = rest.split_at_mut(lengths[1]);
-            vectorized!(_simd => self.pack(operands, head, packed_keys, packed_values));
+            vectorized!(simd => self.pack(simd, operands, head, packed_keys, packed_values));
             for first in queries.clone().step_by(BLOCK) {
                 let rows = BLOCK.min(queries.end - first);
                 let scoring = Product {
@@ -185,9 +185,9 @@ impl Attention {
                     places: [null(); 2],
                 };
                 unsafe { scoring.run() };
-                vectorized!(simd => for (query, row) in (first..first + rows).zip(scores.chunks_mut(width)) {
-                    self.change(&operands[3..], head, query, &mut row[..*keys]);
-                    softmax_in_place(simd, row, *keys);
+                vectorized!(simd => {
+                    self.change(simd, &operands[3..], head, first, &mut scores[..rows * width], width);
+                    softmax_in_place(simd, &mut scores[..rows * width], *keys);
                 });
                 let mixing = Product {
                     depth: *keys,
@@ -206,13 +206,25 @@ impl Attention {
 
     /// Lays out the transposed keys and the values as panels. Past the last column, any numbers will do.
     #[inline(always)]
-    fn pack(&self, operands: &[&[f32]], head: usize, keys: &mut [f32], values: &mut [f32]) {
+    fn pack<S: Simd>(&self, simd: S, operands: &[&[f32]], head: usize, keys: &mut [f32], values: &mut [f32]) {
         let ([depth, size], [_, key_view, value_view]) = (self.sizes, self.views);
         let (keys, values) = (keys.as_chunks_mut::<PANEL>().0, values.as_chunks_mut::<PANEL>().0);
         let starts = [key_view, value_view].map(|view| view.start(head, 0));
+        let key = |index: usize| {
+            &operands[1][starts[0] + index.min(self.keys - 1) * key_view.strides[2]..][..depth]
+        };
+        let whole = depth / PANEL * PANEL;
+        for (panel, lines) in keys.chunks_mut(depth).enumerate() {
+            for (column, lines) in (0..whole).step_by(PANEL).zip(lines.chunks_mut(PANEL)) {
+                let mut square = [Line::splat(simd, 0.0); PANEL];
+                for row in 0..PANEL {
+                    square[row] = Line::from_slice(simd, &key(panel * PANEL + row)[column..][..PANEL]);
+                }
+                transposed(square).iter().zip(lines).for_each(|(line, to)| line.store_slice(to));
+            }
+        }
         for index in 0..self.keys {
-            let key = &operands[1][starts[0] + index * key_view.strides[2]..][..depth];
-            for (line, &x) in keys[index / PANEL * depth..].iter_mut().zip(key) {
+            for (line, &x) in keys[index / PANEL * depth + whole..].iter_mut().zip(&key(index)[whole..]) {
                 line[index % PANEL] = x;
             }
             let (lines, rest) = operands[2][starts[1] + index * value_view.strides[2]..][..size].as_chunks();
@@ -225,29 +237,57 @@ impl Attention {
         }
     }
 
+    /// Changes rows of `width` scores, from the query `first` on.
     #[inline(always)]
-    fn change(&self, operands: &[&[f32]], head: usize, query: usize, scores: &mut [f32]) {
+    fn change<S: Simd>(
+        &self,
+        simd: S,
+        operands: &[&[f32]],
+        head: usize,
+        first: usize,
+        scores: &mut [f32],
+        width: usize,
+    ) {
         for ((change, view), operand) in self.changes.iter().zip(operands) {
-            let row = &operand[view.start(head, query)..];
+            let (start, [.., down, across]) = (view.start(head, first), view.strides);
             macro_rules! each {
                 (|$score:ident, $x:ident| $new:expr) => {
-                    if view.strides[3] == 0 {
-                        let $x = row[0];
-                        for $score in &mut *scores {
-                            *$score = $new;
+                    for (index, scores) in scores.chunks_exact_mut(width).enumerate() {
+                        let (row, lines) =
+                            (&operand[start + index * down..], scores.as_chunks_mut::<PANEL>().0);
+                        let (own, rest) = row[..self.keys * across].as_chunks::<PANEL>();
+                        // This stands for all the lines after those that the operand has whole.
+                        let mut last = [row[0]; PANEL];
+                        if !rest.is_empty() {
+                            last[..rest.len()].copy_from_slice(rest);
                         }
-                    } else {
-                        for ($score, &$x) in scores.iter_mut().zip(row) {
-                            *$score = $new;
+                        for (at, line) in lines.iter_mut().enumerate() {
+                            let ($score, $x) = (
+                                Line::from_slice(simd, line),
+                                Line::from_slice(simd, own.get(at).unwrap_or(&last)),
+                            );
+                            $new.store_slice(line);
                         }
                     }
                 };
             }
             match *change {
-                Change::Add => each!(|score, x| *score + x),
-                Change::Multiply => each!(|score, x| *score * x),
-                Change::Mask(fill) => each!(|score, x| if x == 0.0 { fill } else { *score }),
+                Change::Add => each!(|score, x| score + x),
+                Change::Multiply => each!(|score, x| score * x),
+                Change::Mask(fill) => each!(|score, x| x.simd_eq(0.0).select(Line::splat(simd, fill), score)),
             }
         }
     }
+}
+
+/// Four perfect shuffles of the lines transpose them.
+#[inline(always)]
+fn transposed<S: Simd>(mut lines: [Line<S>; PANEL]) -> [Line<S>; PANEL] {
+    for _ in 0..PANEL.ilog2() {
+        let old = lines;
+        for row in 0..PANEL / 2 {
+            (lines[2 * row], lines[2 * row + 1]) = old[row].interleave(old[row + PANEL / 2]);
+        }
+    }
+    lines
 }

@@ -53,25 +53,39 @@ pub fn softmax(x: &[f32], rows: Pixels, [width, room]: [usize; 2], result: &mut 
     });
 }
 
-/// The row is padded to whole lines. A NaN anywhere, or a greatest value that is infinite, reaches the
-/// sum and from there every share.
+/// Each row is padded to whole lines. A NaN anywhere, or a greatest value that is infinite, reaches the
+/// sum and from there every share of its row.
 #[inline(always)]
-pub fn softmax_in_place<S: Simd>(simd: S, padded: &mut [f32], width: usize) {
-    padded[width..].fill(f32::NEG_INFINITY);
-    let lines = padded.as_chunks_mut::<PANEL>().0;
-    let mut greatest = Line::splat(simd, f32::NEG_INFINITY);
-    for line in &*lines {
-        greatest = greatest.max(Line::from_slice(simd, line));
-    }
-    let (greatest, mut sums) = (greatest.reduce_max(), Line::splat(simd, 0.0));
-    for line in &mut *lines {
-        let powers = exp(Line::from_slice(simd, line) - greatest);
-        powers.store_slice(line);
-        sums += powers;
-    }
-    let scale = 1.0 / sums.reduce_sum();
-    for line in lines {
-        (Line::from_slice(simd, line) * scale).store_slice(line);
+pub fn softmax_in_place<S: Simd>(simd: S, rows: &mut [f32], width: usize) {
+    /// Each step is taken for so many rows, so that none waits for the last one's reduction.
+    const TOGETHER: usize = 8;
+    let length = width.div_ceil(PANEL).max(1);
+    for rows in rows.as_chunks_mut::<PANEL>().0.chunks_mut(TOGETHER * length) {
+        let mut numbers = [0.0; TOGETHER];
+        for (lines, greatest) in rows.chunks_exact_mut(length).zip(&mut numbers) {
+            if !width.is_multiple_of(PANEL) {
+                lines[length - 1][width % PANEL..].fill(f32::NEG_INFINITY);
+            }
+            let mut most = Line::splat(simd, f32::NEG_INFINITY);
+            for line in &*lines {
+                most = most.max(Line::from_slice(simd, line));
+            }
+            *greatest = most.reduce_max();
+        }
+        for (lines, number) in rows.chunks_exact_mut(length).zip(&mut numbers) {
+            let mut sums = Line::splat(simd, 0.0);
+            for line in lines {
+                let powers = exp(Line::from_slice(simd, line) - *number);
+                powers.store_slice(line);
+                sums += powers;
+            }
+            *number = 1.0 / sums.reduce_sum();
+        }
+        for (lines, scale) in rows.chunks_exact_mut(length).zip(numbers) {
+            for line in lines {
+                (Line::from_slice(simd, line) * scale).store_slice(line);
+            }
+        }
     }
 }
 

@@ -87,25 +87,33 @@ impl Block<'_> {
                 lefts[m] = lefts[m].add((row + m.min(count - 1)) * stride);
             }
             let mut sums = [[Words::splat(simd, 0); N]; M];
-            for word in 0..self.words {
-                if M > 1 {
-                    prefetch(ahead);
-                    ahead = ahead.wrapping_add(pace);
-                }
-                for part in 0..T::PARTS {
-                    let mut line = sums[0];
-                    for n in 0..N {
-                        line[n] = T::part(load::<S, Line<S>>(simd, weights.add(n * size)).to_bits(), part);
-                    }
-                    let at = word + (word & !(PANEL - 1)) * (T::PARTS - 1) + part * PANEL;
-                    for m in 0..M {
-                        let left = Words::splat(simd, *lefts[m].add(at));
-                        for n in 0..N {
-                            sums[m][n] = T::add(sums[m][n], left, line[n]);
+            // Unrolled, the loop over a block spills its sums.
+            let block_length = if T::PARTS == 1 { self.words } else { std::hint::black_box(PANEL) };
+            // One part at a time, so that the registers hold only its weights beside the sums.
+            for block in 0..if T::PARTS == 1 { 1 } else { self.words / PANEL } {
+                macro_rules! parts {
+                    ($($part:literal)*) => {$(
+                        for word in (0..block_length).filter(|_| $part < T::PARTS) {
+                            if M > 1 && $part == 0 {
+                                prefetch(ahead);
+                                ahead = ahead.wrapping_add(pace);
+                            }
+                            let mut line = sums[0];
+                            for n in 0..N {
+                                let words = load::<S, Line<S>>(simd, weights.add(n * size + word * PANEL));
+                                line[n] = T::part(words.to_bits(), $part);
+                            }
+                            for m in 0..M {
+                                let left = Words::splat(simd, *lefts[m].add((block * T::PARTS + $part) * PANEL + word));
+                                for n in 0..N {
+                                    sums[m][n] = T::add(sums[m][n], left, line[n]);
+                                }
+                            }
                         }
-                    }
+                    )*};
                 }
-                weights = weights.add(PANEL);
+                parts!(0 1 2 3);
+                weights = weights.add(block_length * PANEL);
             }
 
             let mut spilled = [[[0.0; PANEL]; N]; M];

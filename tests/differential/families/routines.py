@@ -3,7 +3,6 @@
 import numpy as np
 import tensorflow as tf
 from draw import WIDE_FLOATS, generator
-
 from families.linalg import conditioned, gram, plain, product, spectrum, spoil, with_spectrum
 
 ops = tf.raw_ops
@@ -81,7 +80,9 @@ def large_eig(d):
     a = d.choice([a, a, a, np.zeros_like(a), np.diag(spectrum(d, n)).astype(a.dtype) * scale])
     a = given(d, a + np.triu(np.full_like(a, np.nan), 1))
     e, v = ops.SelfAdjointEigV2(input=a)
-    return kept(d, [ops.SelfAdjointEigV2(input=a, compute_v=False).e / scale, product(v, e / scale, v), gram(v)])
+    return kept(
+        d, [ops.SelfAdjointEigV2(input=a, compute_v=False).e / scale, product(v, e / scale, v), gram(v)]
+    )
 
 
 @generator
@@ -130,7 +131,9 @@ def fixed_conv3d(d):
 @generator
 def narrow_product(d):
     rows, depth, columns = d.choice([1, 5, 40]), d.choice([7, 64, 300, 1100]), d.between(1, 70)
-    x, weights = (d.rng.integers(-128, 128, shape).astype("i1") for shape in ([rows, depth], [depth, columns]))
+    x, weights = (
+        d.rng.integers(-128, 128, shape).astype("i1") for shape in ([rows, depth], [depth, columns])
+    )
     if d.chance():
         sums = tf.matmul(d.feed(x), weights, output_type=tf.int32)
         return tf.cast(sums, tf.float32) if d.chance() else sums
@@ -145,7 +148,9 @@ def many_images(d):
     """More than are decoded ahead at once, and now and then one that is broken."""
     encode = d.choice([tf.io.encode_jpeg, tf.io.encode_png])
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        pictures = [d.rng.integers(256, size=[d.between(4, 9), 8, 3], dtype="u1") for _ in range(d.between(1, 40))]
+        pictures = [
+            d.rng.integers(256, size=[d.between(4, 9), 8, 3], dtype="u1") for _ in range(d.between(1, 40))
+        ]
         files = session.run([encode(picture) for picture in pictures])
     if d.chance(0.2):
         files[-1] = files[-1][:30]

@@ -21,7 +21,10 @@ pub struct Weights<'c> {
 
 /// Ops that share weights share their packed form too.
 #[derive(Default)]
-pub struct Cache<'c>(FxHashMap<(ir::Value<'c>, [i64; 2], bool, usize, Format), Vec<Value<'c>>>);
+pub struct Cache<'c>(FxHashMap<Key<'c>, Vec<Value<'c>>>);
+
+/// The weights, their taps and columns, whether they are transposed, the side of Winograd's tiles, and the format.
+type Key<'c> = (ir::Value<'c>, [i64; 2], bool, usize, Format);
 
 impl<'c> Cache<'c> {
     pub fn has_narrow(&self) -> bool {
