@@ -67,7 +67,7 @@ pub fn families() -> impl Iterator<Item = Family> {
 /// Whether an op surely has no effect but its results, so that it may be run early or twice.
 pub fn only_computes(op: &str) -> bool {
     let tables = tensor::FAMILIES.iter().map(|family| family.1).chain([list::OPS, image::DECODERS]);
-    tables.flatten().any(|row| row.name == op && !row.name.contains("Resource"))
+    tables.flatten().any(|row| row.name == op)
 }
 
 pub fn decodes_images(op: &str) -> bool {

@@ -130,6 +130,8 @@ facts! {
         gives_variable,
         /// It gives a list that has no elements yet.
         makes_list,
+        /// It multiplies nothing itself, yet a lower precision may shrink its table or change the code in it.
+        narrows,
         /// TensorFlow's registry lacks it, since it exists only in MLIR.
         unregistered,
     }

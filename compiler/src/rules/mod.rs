@@ -85,5 +85,6 @@ fn rows() -> impl Iterator<Item = &'static OpRow<Rule>> {
 
 /// Whether a lower precision may change how an op of this name is computed.
 pub fn has_precision(op: &str) -> bool {
-    !OPS.facts(op).multiplies.is_empty() || op.contains("Gather") || op.ends_with("XlaCallModule")
+    let facts = OPS.facts(op);
+    facts.narrows || !facts.multiplies.is_empty()
 }

@@ -87,17 +87,24 @@ fn gather_nd<'c>(op: &Op<'c>, params: Value<'c>) -> Lowered {
 }
 
 pub const RULES: Rules = &[
-    rule("Gather", |op| gather_along(op, 0, 0)).moves("params").domains(&[("indices", Domain::IndexInto(0))]),
+    rule("Gather", |op| gather_along(op, 0, 0))
+        .moves("params")
+        .narrows()
+        .domains(&[("indices", Domain::IndexInto(0))]),
     rule("GatherNd", |op| gather_nd(op, op.input(0)?))
         .moves("params")
+        .narrows()
         .domains(&[("indices", Domain::IndexVectors)]),
     rule("GatherV2", |op| gather_along(op, op.int(2)?, op.attr("batch_dims")?))
         .moves("params")
+        .narrows()
         .domains(&[("indices", Domain::IndexIntoAxis("axis"))]),
     rule("ResourceGather", resource_gather)
         .only_reads()
+        .narrows()
         .domains(&[("indices", Domain::IndexIntoAxis("batch_dims"))]),
     rule("ResourceGatherNd", |op| gather_nd(op, op.read(0)?))
         .only_reads()
+        .narrows()
         .domains(&[("indices", Domain::IndexVectors)]),
 ];

@@ -120,7 +120,7 @@ pub const RULES: Rules = &[
     rule("XlaBroadcastHelper", broadcast_helper),
     rule("XlaDynamicSlice", dynamic_slice),
     rule("XlaDynamicUpdateSlice", dynamic_update_slice).moves("input update"),
-    rule("XlaGather", gather),
+    rule("XlaGather", gather).narrows(),
     rule("XlaOptimizationBarrier", barrier),
     rule("XlaPad", pad),
     rule("XlaScatter", scatter).domains(&[("scatter_indices", Domain::IndexVectors)]),

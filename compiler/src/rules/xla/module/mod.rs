@@ -156,4 +156,4 @@ impl<'m, 'c> Module<'m, 'c> {
     }
 }
 
-pub const RULES: Rules = &[rule("XlaCallModule", call_module)];
+pub const RULES: Rules = &[rule("XlaCallModule", call_module).narrows()];
