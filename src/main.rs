@@ -12,5 +12,7 @@ fn main() -> ExitCode {
             std::env::set_var(log_level, "2");
         }
     }
-    tf2hlo::cli::main(std::env::args_os()).into()
+    let status = tf2hlo::cli::main(std::env::args_os());
+    tf2hlo_runtime::wait_for_compiles();
+    status.into()
 }

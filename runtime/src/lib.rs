@@ -40,6 +40,7 @@ pub use {
     backend::Backend,
     device::{Description, Engine, Object},
     entry::Entry,
+    exit::wait_for_compiles,
     instance::{Compiler, Fit, Instance, Wanted, poll_for_interrupts},
     session::{Executable, Session},
 };
