@@ -51,6 +51,14 @@ impl Model {
         Ok(Self(Kind::Bundle(bundle)))
     }
 
+    /// All that a copy needs of the model that was opened at `path`, with the file to open first. Some may not exist.
+    #[doc(hidden)]
+    pub fn files(&self, path: &Path) -> Vec<std::path::PathBuf> {
+        let Kind::Source(model) = &self.0 else { return vec![path.to_owned()] };
+        let files = model.files();
+        if files.is_empty() { vec![path.to_owned(), path.with_extension("safetensors")] } else { files }
+    }
+
     pub fn signature_names(&self) -> Vec<&str> {
         match &self.0 {
             Kind::Source(model) => model.signature_names(),

@@ -85,6 +85,11 @@ impl Model {
         Ok(Self::of_source(import::open(path, selection)?))
     }
 
+    /// The files of a model that is a folder, with its graph first. Any other model has none.
+    pub fn files(&self) -> Vec<std::path::PathBuf> {
+        self.source.files()
+    }
+
     /// A plan's device cluster as a model of one signature.
     pub fn of_cluster(plan: &Plan, cluster: &Cluster) -> Result<Self> {
         let _span = tracing::info_span!("open cluster").entered();

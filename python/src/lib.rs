@@ -51,6 +51,8 @@ struct Loaded {
     model: LoadedModel,
     #[pyo3(get)]
     names: Vec<String>,
+    #[pyo3(get)]
+    files: Vec<PathBuf>,
 }
 
 #[pymethods]
@@ -63,12 +65,14 @@ impl Loaded {
         (options.replicas, options.partitions) = (given.replicas, given.partitions);
         options.keep_f32 = given.keep_f32;
         detached(py, || {
+            let path = source.0.clone();
             let (model, open) = (source.open()?, |name| Device::open_with(name, given.plugin.as_deref()));
             for (from, to) in &given.device_map {
                 options.device_map.push((from.clone(), open(to)?));
             }
             let names = model.signature_names().into_iter().map(str::to_owned).collect();
-            Ok(Self { model: model.load_with(&open(&given.device)?, &options), names })
+            let files = model.files(&path);
+            Ok(Self { model: model.load_with(&open(&given.device)?, &options), names, files })
         })
     }
 
@@ -207,5 +211,10 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(set_threads, module)?)?;
     module.add_function(wrap_pyfunction!(ops::register_op, module)?)?;
     py.import("atexit")?.call_method1("register", (wrap_pyfunction!(ops::stop_ops, module)?,))?;
+    #[allow(unsafe_code)]
+    // SAFETY: the handler uses nothing of Python's, which has ended by then.
+    unsafe {
+        pyo3::ffi::Py_AtExit(Some(tf2hlo_runtime::wait_for_compiles));
+    }
     module.add_function(wrap_pyfunction!(main, module)?)
 }

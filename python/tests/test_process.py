@@ -128,3 +128,16 @@ def test_a_registered_op_survives_a_fork_and_does_not_hold_up_an_exit():
     """
     for _ in range(3):
         assert run(script, prelude=FORK).splitlines() == ["[2.0, 3.0]"] * 2
+
+
+def test_threads_are_bounded_before_a_model_runs():
+    script = """
+        tf2hlo.set_threads(1)
+        print(tf2hlo.load(MODELS + "/counter/model")(amount=[1, 2])["total"].tolist())
+        for count in (0, 2):
+            try:
+                tf2hlo.set_threads(count)
+            except tf2hlo.Error:
+                print("refused")
+    """
+    assert run(script).splitlines() == ["[12.0, 24.0]", "refused", "refused"]

@@ -11,6 +11,8 @@ from ._compile import compile
 from ._model import InputShapes, Model, Signature, load
 from ._native import VERSION, CheckError, Error, set_threads
 from ._ops import register_op
+from ._predictor import Predictor
+from ._scoring import ScoreOptions
 
 # XLA's plugins otherwise log notices that are meant for their own developers.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -22,6 +24,8 @@ __all__ = [
     "InputShapes",
     "Model",
     "Port",
+    "Predictor",
+    "ScoreOptions",
     "Signature",
     "compile",
     "load",

@@ -60,14 +60,14 @@ def _given(name: str, value: ArrayLike, port: Port | None) -> Given:
             [item.encode() if isinstance(item, str) else item for item in items],
         )
     if is_literal and port is not None:
-        array = _typed(array, port.dtype)
+        array = typed_as(array, port.dtype)
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     if dtype not in NAMES:
         raise Error(f"`{name}` has dtype {dtype}, which no tensor has")
     return name, NAMES[dtype], array.shape, np.ascontiguousarray(array, dtype).reshape(-1).view(np.uint8)
 
 
-def _typed(array: Array, dtype: np.dtype[Any]) -> Array:
+def typed_as(array: Array, dtype: np.dtype[Any]) -> Array:
     """Python's own numbers have no width, so they take the input's where that loses only digits."""
     if array.dtype.kind not in "iuf" or dtype.kind == "b":
         return array

@@ -4,15 +4,20 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 from numpy.typing import ArrayLike
 
-from . import _native
+from . import _native, _scoring, _tables
 from ._arrays import DTYPES, Array, Given, Port, arrays, given, shape
+from ._files import Files, unpacked
+from ._scoring import ScoreOptions
+from ._tables import AnyTable, Table
 
 Path = str | PathLike[str]
 Precision = Literal["f32", "tf32", "bf16", "int8"]
+_Selection = tuple[list[str], list[str], list[str]]
+_Pickled = tuple[dict[str, bytes], _Selection, dict[str, object], dict[str, Array]]
 
 
 def names(value: str | Sequence[str]) -> list[str]:
@@ -51,22 +56,36 @@ class Signature:
         self.takes: list[InputShapes] | None = None if takes is None else [_input_shapes(it) for it in takes]
         """What a bundle was compiled for. Any other model takes whatever its inputs allow."""
 
-    def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
-        """Takes the inputs by keyword. A signature's only input may go without its name."""
+    def __call__(self, /, *values: ArrayLike | Table, **inputs: ArrayLike) -> dict[str, Array]:
+        """Takes the inputs by keyword. Or it takes its only input, or a table of them all, without a name."""
         return arrays(self._loaded.run(self.name, self._given(values, inputs)))
 
-    def warm_up(self, /, *values: ArrayLike, **inputs: ArrayLike) -> None:
+    def warm_up(self, /, *values: ArrayLike | Table, **inputs: ArrayLike) -> None:
         """Compiles and runs all that a call with these inputs needs, without changing any variable."""
         self._loaded.warm_up(self.name, self._given(values, inputs))
 
-    def _given(self, values: Sequence[ArrayLike], inputs: dict[str, ArrayLike]) -> list[Given]:
+    def score(self, table: AnyTable, /, **options: Unpack[ScoreOptions]) -> AnyTable:
+        """Runs the rows of a dict of columns, a DataFrame or an Arrow table, and returns the same kind.
+
+        It has a row for each of theirs, and a column for each output. `ScoreOptions` has the options.
+        """
+        scored: AnyTable = _scoring.score(self, self.inputs, self.outputs, table, **options)
+        return scored
+
+    def _given(self, values: Sequence[Any], inputs: dict[str, ArrayLike]) -> list[Given]:
         if values:
             required = [name for name, port in self.inputs.items() if not port.optional] or list(self.inputs)
-            if len(values) > 1 or len(required) != 1 or required[0] in inputs:
+            only = required[0] if len(required) == 1 and required[0] not in inputs else None
+            if len(values) == 1 and _tables.has_inputs(
+                values[0], None if only is None else self.inputs[only]
+            ):
+                inputs = _tables.inputs_of(values[0], self.inputs, inputs)
+            elif len(values) == 1 and only is not None:
+                inputs[only] = values[0]
+            else:
                 raise _native.Error(
                     f"signature `{self.name}` takes its inputs by keyword: {', '.join(self.inputs)}"
                 )
-            inputs[required[0]] = values[0]
         return given(inputs, self.inputs)
 
     def __repr__(self) -> str:
@@ -98,23 +117,39 @@ class _Signatures(Mapping[str, Signature]):
 
 
 class Model:
-    """What `load` returns."""
+    """What `load` returns. Its pickle holds its files, its options and its state."""
 
-    def __init__(self, loaded: _native.Loaded) -> None:
-        self._loaded = loaded
-        self._signatures = _Signatures(loaded)
+    def __init__(self, path: Path, selection: _Selection, options: dict[str, object]) -> None:
+        self._loaded = _native.Loaded((path, *selection), options)
+        self._signatures = _Signatures(self._loaded)
+        self._files, self._selection, self._options = Files(self._loaded.files), selection, options
+
+    def __getstate__(self) -> _Pickled:
+        return self._files.read(), self._selection, self._options, self.state()
+
+    def __setstate__(self, pickled: _Pickled) -> None:
+        files, selection, options, state = pickled
+        with unpacked(files) as path:
+            Model.__init__(self, path, selection, options)
+            self._files.hold()
+        if state:
+            self.set_state(state)
 
     @property
     def signatures(self) -> Mapping[str, Signature]:
         return self._signatures
 
-    def __call__(self, /, *values: ArrayLike, **inputs: ArrayLike) -> dict[str, Array]:
+    def __call__(self, /, *values: ArrayLike | Table, **inputs: ArrayLike) -> dict[str, Array]:
         """Calls `serving_default`, or the only signature."""
         return self._signatures.find(None)(*values, **inputs)
 
-    def warm_up(self, /, *values: ArrayLike, **inputs: ArrayLike) -> None:
+    def warm_up(self, /, *values: ArrayLike | Table, **inputs: ArrayLike) -> None:
         """Warms up `serving_default`, or the only signature."""
         self._signatures.find(None).warm_up(*values, **inputs)
+
+    def score(self, table: AnyTable, /, **options: Unpack[ScoreOptions]) -> AnyTable:
+        """Scores a table with `serving_default`, or the only signature."""
+        return self._signatures.find(None).score(table, **options)
 
     def state(self) -> dict[str, Array]:
         """The variables that calls have used or that were set. The rest have their saved values."""
@@ -156,4 +191,4 @@ def load(
         "partitions": partitions,
         "unchecked": unchecked,
     }
-    return Model(_native.Loaded((path, names(tags), names(fetch), names(feed)), options))
+    return Model(path, (names(tags), names(fetch), names(feed)), options)

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal
 
 from ._arrays import Given, Returned
@@ -14,6 +15,7 @@ class CheckError(Error): ...
 
 class Loaded:
     names: list[str]
+    files: list[Path]
     def __init__(self, source: _Source, given: dict[str, object]) -> None: ...
     def signature(self, name: str | None) -> str: ...
     def input_shapes(self, name: str) -> str: ...

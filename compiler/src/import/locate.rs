@@ -40,7 +40,7 @@ fn saved_model_in(folder: &Path) -> Option<PathBuf> {
     SAVED_MODEL_FILES.iter().map(|name| folder.join(name)).find(|file| file.symlink_metadata().is_ok())
 }
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).sorted().collect()
 }
 

@@ -123,6 +123,11 @@ pub trait Source: Send + Sync {
         Ok(Saved::default())
     }
 
+    /// The files of a model that is a folder, with its graph first.
+    fn files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
     /// The only files that the model's ops may read.
     fn assets(&self) -> Vec<PathBuf> {
         Vec::new()

@@ -23,6 +23,7 @@ const TRAIN_SIGNATURE: &str = "__saved_model_train_op";
 const INIT_COLLECTIONS: [&str; 2] = ["saved_model_main_op", "legacy_init_op"];
 
 pub struct SavedModel {
+    file: PathBuf,
     folder: PathBuf,
     meta: proto::MetaGraph,
     graph: proto::Graph,
@@ -46,7 +47,7 @@ impl SavedModel {
         let assets = assets::of(&meta, &folder)?;
         let graph = meta.graph_def.take().unwrap_or_default();
         let feeds = graph::inner_ports(&graph, listed_ops(&meta), &selection.feeds)?;
-        Ok(Self { folder, meta, graph, assets, feeds })
+        Ok(Self { file: file.to_owned(), folder, meta, graph, assets, feeds })
     }
 
     /// The inputs of a signature and those that were chosen, each with its tensor.
@@ -215,6 +216,12 @@ impl Source for SavedModel {
             tables::fill(&mut init, restore::tables(module, &self.folder.join("variables"))?)?;
         }
         Ok(Some(init))
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        let checkpoint = super::locate::entries(&self.folder.join("variables")).into_iter();
+        let checkpoint = checkpoint.filter(|file| file.file_stem().is_some_and(|stem| stem == "variables"));
+        [self.file.clone()].into_iter().chain(checkpoint).chain(self.assets()).collect()
     }
 
     fn assets(&self) -> Vec<PathBuf> {
