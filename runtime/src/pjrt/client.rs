@@ -58,7 +58,8 @@ impl Client {
             _ => Error::Device(why),
         };
         // SAFETY: the options outlive the call.
-        let client = unsafe { plugin.call(create) }.map_err(|error| cannot_open(error.to_string()))?.client;
+        let created = crate::fork::starting_threads(|| unsafe { plugin.call(create) });
+        let client = created.map_err(|error| cannot_open(error.to_string()))?.client;
         let mut owner = Self {
             plugin,
             handle: Shared(client),
