@@ -155,4 +155,4 @@ def agree(actual: Arrays, expected: Arrays, rtol: float, atol: float) -> bool:
             return np.array_equal(got, want)
         return got.shape == want.shape and np.allclose(got, want, rtol, atol, equal_nan=True)
 
-    return actual.keys() >= expected.keys() and all(close(actual[name], expected[name]) for name in expected)
+    return actual.keys() == expected.keys() and all(close(actual[name], expected[name]) for name in expected)
