@@ -30,14 +30,16 @@ def speed_up(ms: dict[str, float], peers: list[str], ours: str = "tf2hlo") -> fl
     return min((ms[peer] / ms[ours] for peer in peers if peer in ms), default=None)
 
 
+def agreement(differs: list[str]) -> str:
+    if differs:
+        return f"These outputs differ from TensorFlow's: {'; '.join(differs)}."
+    return "Every output is TensorFlow's."
+
+
 def models(results: Results) -> Iterator[str]:
     everything, limit = results["models"], results["limit"]
     differs = [f"{name}: {what}" for name, model in everything.items() for what in model["differs"]]
-    yield (
-        f"These outputs differ from TensorFlow's: {'; '.join(differs)}."
-        if differs
-        else "Every output is TensorFlow's."
-    )
+    yield agreement(differs)
     yield f"The multiply-add limit is {cell(limit / 1e9)} GFLOP/s."
     for batch in BATCHES:
         timed = {
@@ -104,11 +106,7 @@ def precision(results: Results) -> Iterator[str]:
 
 def families(results: Results) -> Iterator[str]:
     differs = [name for name, it in results["families"].items() if not it["agrees"]]
-    yield (
-        f"These outputs differ from TensorFlow's: {'; '.join(differs)}."
-        if differs
-        else "Every output is TensorFlow's."
-    )
+    yield agreement(differs)
     rows = (
         [name, it["tensorflow"], it["tf2hlo"], speed_up(it, TENSORFLOWS)]
         for name, it in results["families"].items()

@@ -3,7 +3,6 @@
 import inspect
 import pickle
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Unpack
 
 from ._arrays import Array
@@ -34,18 +33,18 @@ class Predictor:
         source = pickle.dumps(self._source) if isinstance(self._source, Model) else self._source
         return {"_source": source, "_signature": self._signature, "_options": self._options}
 
-    @cached_property
-    def _model(self) -> Model:
-        if not isinstance(self._source, Model):
-            self._source = (
-                pickle.loads(self._source) if isinstance(self._source, bytes) else load(self._source)
-            )
-        assert isinstance(self._source, Model)
-        return self._source
+    def _open(self) -> Model:
+        source = self._source
+        if isinstance(source, Model):
+            return source
+        model: Model = pickle.loads(source) if isinstance(source, bytes) else load(source)
+        self._source = model
+        return model
 
     def __call__(self, batch: AnyTable) -> AnyTable:
         """Scores a batch in any of Ray Data's formats."""
-        target = self._model if self._signature is None else self._model.signatures[self._signature]
+        model = self._open()
+        target = model if self._signature is None else model.signatures[self._signature]
         return target.score(batch, **self._options)
 
     def for_spark(self, *columns: str) -> Callable[[], Callable[..., Any]]:

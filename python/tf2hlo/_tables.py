@@ -51,13 +51,10 @@ def find(table: Any, name: str) -> Any:
     if known.count(name) != 1:
         problem = "more than one column" if name in known else "no column"
         raise Error(f"the table has {problem} `{name}`; its columns are: {', '.join(map(str, known))}")
-    if (
-        isinstance(table[name], str | bytes)
-        or not hasattr(table[name], "__len__")
-        or getattr(table[name], "ndim", 1) == 0
-    ):
+    values = table[name]
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0:
         raise Error(f"`{name}` is a single value, expected a column")
-    return table[name]
+    return values
 
 
 def objects(cells: Sequence[Any]) -> Array:
@@ -152,10 +149,11 @@ def inputs_of(table: Any, ports: Mapping[str, Port], others: Mapping[str, ArrayL
         raise Error(f"`{name}` is given twice, in the table and by keyword")
     inputs = dict(table) if isinstance(table, Mapping) else {}
     for name, port in ports.items():
-        if not isinstance(table, Mapping):
-            if name in known or not port.optional and name not in others:
-                inputs[name] = fitted(name, column(find(table, name)), port)
-        elif name in known and port.shape and not np.isscalar(table[name]):
+        if isinstance(table, Mapping):
+            is_column = name in known and bool(port.shape) and not np.isscalar(table[name])
+        else:
+            is_column = name in known or not port.optional and name not in others
+        if is_column:
             inputs[name] = fitted(name, column(find(table, name)), port)
     return {**inputs, **others}
 
