@@ -8,7 +8,7 @@ use tf2hlo_targets::Platform;
 
 use crate::cluster_inputs::{self, Reached, Survey, with_inputs};
 use crate::frontend::Clusters;
-use crate::{Bundle, Device, Request, Result, Tensor, Tensors, ranges};
+use crate::{Bundle, Device, Request, Result, Tensor, Tensors, merging, ranges};
 
 /// The most sets of capacities for the ranges that the user gives, and for those that a loop is seen to have.
 const CAPACITIES: usize = 18;
@@ -99,7 +99,10 @@ impl<'a> Bundler<'a> {
         let calls = if has_plan { self.calls(request, region.as_ref())? } else { Vec::new() };
         let Some(plan) = calls.first().and_then(|inputs| survey.plan_for(name, inputs)) else {
             return match region {
-                Some(region) => self.add_ranges(self.model, request, region, CAPACITIES),
+                Some(region) => {
+                    let merging = merging::of_ranges(self.model, request, &region);
+                    self.add_ranges(self.model, request, region, CAPACITIES, Some(merging))
+                }
                 None => self.add_programs(self.model, request, &[None]),
             };
         };
@@ -114,7 +117,8 @@ impl<'a> Bundler<'a> {
         }
         survey.plans.into_iter().for_each(|plan| self.bundle.add_plan(plan));
         if let Some(region) = region {
-            self.bundle.add_ranges(Ranges { name: name.clone(), region, rejected: Vec::new() });
+            let merging = Some(merging::of_ranges(self.model, request, &region));
+            self.bundle.add_ranges(Ranges { name: name.clone(), region, rejected: Vec::new(), merging });
         }
         Ok(())
     }
@@ -136,9 +140,10 @@ impl<'a> Bundler<'a> {
         request: &Request,
         region: Region,
         capacities: usize,
+        merging: Option<merging::Verdict>,
     ) -> Result<()> {
         let (programs, ranges) = ranges::cover(source, request, region, capacities)?;
-        self.bundle.add_ranges(ranges);
+        self.bundle.add_ranges(Ranges { merging, ..ranges });
         self.add_programs(source, request, &programs.into_iter().map(Some).collect_vec())
     }
 
@@ -176,6 +181,7 @@ impl<'a> Bundler<'a> {
                 latest,
                 region,
                 if has_loop { CAPACITIES_IN_LOOP } else { CAPACITIES },
+                None,
             ) {
                 Ok(()) if has_loop => {
                     tracing::warn!(

@@ -18,9 +18,11 @@ mod export;
 mod frontend;
 mod harness;
 mod loaded;
+mod merging;
 mod model;
 mod padding_test;
 mod ranges;
+mod served;
 mod sizes_seen;
 
 pub use export::{to_vhlo, write_with_weights};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tf2hlo_runtime::Instance;
+use tf2hlo_runtime::{CompileLimit, Instance};
 
 use crate::frontend::Frontend;
 use crate::{Device, Error, Model, Precision, Request, Result, Signature, Tensors};
@@ -28,6 +28,8 @@ pub struct LoadOptions {
     pub partitions: usize,
     /// Programs time their parts.
     pub(crate) profiled: bool,
+    /// Inputs need not have the shapes that the signature declares.
+    pub(crate) any_shapes: bool,
 }
 
 impl LoadOptions {
@@ -38,6 +40,7 @@ impl LoadOptions {
         (request.replicas, request.partitions) = (self.replicas, self.partitions);
         (request.unchecked, request.is_call) = (self.unchecked, true);
         (request.keep_f32, request.profiled) = (self.keep_f32.clone(), self.profiled);
+        request.any_shapes = self.any_shapes;
         request
     }
 
@@ -56,10 +59,15 @@ impl LoadOptions {
 }
 
 /// A model that is ready to be called, from any number of threads.
-pub struct LoadedModel(Arc<Instance<Frontend>>);
+pub struct LoadedModel(pub(crate) Arc<Instance<Frontend>>);
 
 impl LoadedModel {
-    pub(crate) fn new(model: Model, device: &Device, options: &LoadOptions) -> Self {
+    pub(crate) fn new(
+        model: Model,
+        device: &Device,
+        options: &LoadOptions,
+        limit: Option<Arc<dyn CompileLimit>>,
+    ) -> Self {
         let (variables, bundle) = (model.variables().to_vec(), model.bundle().cloned());
         let precision = device.target().clone().with_precision(options.precision).precision();
         let is_other = |it: &crate::Compiled| {
@@ -79,6 +87,7 @@ impl LoadedModel {
             None => Instance::new(frontend, device, &variables),
         };
         instance.map_devices(options.device_map.iter().map(|(_, device)| device));
+        instance.limit_compiles(limit);
         options.seed.inspect(|&seed| instance.session().set_seed(seed));
         Self(instance.with_background())
     }
@@ -103,7 +112,7 @@ impl LoadedModel {
         self.0.warm_up(self.callable(signature)?, inputs)
     }
 
-    fn callable(&self, signature: Option<&str>) -> Result<&Signature> {
+    pub(crate) fn callable(&self, signature: Option<&str>) -> Result<&Signature> {
         let Frontend { model, options, .. } = self.0.compiler();
         match model.bundle().and_then(|bundle| options.beyond(bundle)) {
             Some(what) => Err(Error::AlreadyCompiled(what)),

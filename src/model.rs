@@ -198,7 +198,7 @@ impl Model {
     }
 
     pub fn load_with(self, device: &Device, options: &LoadOptions) -> LoadedModel {
-        LoadedModel::new(self, device, options)
+        LoadedModel::new(self, device, options, None)
     }
 }
 

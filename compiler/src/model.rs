@@ -90,6 +90,11 @@ impl Model {
         self.source.files()
     }
 
+    /// Each encoded `SignatureDef` of a SavedModel, by its name. Any other model has none.
+    pub fn signature_defs(&self) -> Vec<(String, Vec<u8>)> {
+        self.source.signature_defs()
+    }
+
     /// A plan's device cluster as a model of one signature.
     pub fn of_cluster(plan: &Plan, cluster: &Cluster) -> Result<Self> {
         let _span = tracing::info_span!("open cluster").entered();

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tf2hlo_program::{
-    Argument, Guard, Input, OpenShape, OpenSizes, Outcome, Plan, Port, Program, Region, Signature,
+    Argument, Guard, Input, Mergeable, OpenShape, OpenSizes, Outcome, Plan, Port, Program, Region, Signature,
 };
 use tf2hlo_targets::{Precision, Target, Tuning};
 use tf2hlo_tensor::{Shape, TensorType, Tensors};
@@ -17,7 +17,7 @@ use crate::emit::{self, Purpose, Stage};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::independence::{self, Independence};
 use crate::ir::{Context, MAIN};
-use crate::legalize::{self, Job, Open};
+use crate::legalize::{self, Job, Mode, Open};
 use crate::model::{Model, Prepared};
 use crate::rules::has_precision;
 use crate::spread::Spread;
@@ -67,6 +67,9 @@ pub struct Request {
     /// `inputs` are all that a call gives, even if there are none.
     #[doc(hidden)]
     pub is_call: bool,
+    /// `inputs` have the signature's names and types, and any shapes, as `Session::Run` allows in TensorFlow.
+    #[doc(hidden)]
+    pub any_shapes: bool,
 }
 
 impl Request {
@@ -168,6 +171,27 @@ impl Model {
         self.with_job(request, |job, _, _| independence::judge(&job, symbol))
     }
 
+    /// Which calls within `request.open` may be joined, or why none. `rows` is a symbol there.
+    #[doc(hidden)]
+    pub fn mergeable(&self, request: &Request, rows: usize) -> std::result::Result<Mergeable, String> {
+        let region = request.open.as_ref().map(|open| open.region.clone()).unwrap_or_default();
+        let judge = |job: Job, _: &_, _: &_| {
+            // Sizes that data decide are refused, since one call's data would decide them for the others.
+            let job = Job { mode: Mode { is_trial: true, ..job.mode }, ..job };
+            independence::judge_merging(&job, &region, rows)
+        };
+        match self.plan(request, Vec::new()) {
+            Ok(Some(_)) => Err("some of its ops run on the host".to_owned()),
+            _ => self.with_job(request, judge).unwrap_or_else(|error| Err(error.to_string())),
+        }
+    }
+
+    /// Reads the saved values that a signature needs, which is otherwise left to its first call.
+    #[doc(hidden)]
+    pub fn restore(&self, signature: &Signature) -> Result<()> {
+        self.prepared_whole(signature)?.resources(&self.initial).map(drop)
+    }
+
     pub(crate) fn with_job<T>(
         &self,
         request: &Request,
@@ -189,6 +213,7 @@ impl Model {
             checked: !request.unchecked,
             platform: request.target.as_ref().map(Target::platform),
             open: request.open.as_ref(),
+            mode: Mode { resized: request.any_shapes, ..Mode::default() },
             ..self.initial.job(&imported, contents)
         };
         then(job, signature, prepared)
@@ -310,7 +335,11 @@ struct Bound {
 
 impl Bound {
     fn new(signature: &Signature, request: &Request) -> Result<Self> {
-        let mut values = signature.conform_some(&request.inputs)?;
+        let mut values = if request.any_shapes {
+            request.inputs.clone()
+        } else {
+            signature.conform_some(&request.inputs)?
+        };
         let mut shapes: FxHashMap<_, _> =
             values.iter().map(|(name, value)| (name.clone(), value.dims().to_vec())).collect();
         for (name, shape) in &request.shapes {

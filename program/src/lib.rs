@@ -5,6 +5,7 @@
 
 mod expr;
 mod host_op;
+mod merging;
 mod mesh;
 mod open_sizes;
 mod plan;
@@ -15,6 +16,7 @@ mod signature;
 
 pub use expr::{Atom, Bounds, Expr};
 pub use host_op::{Attribute, HostOp};
+pub use merging::Mergeable;
 pub use mesh::{Layout, Mesh};
 pub use open_sizes::{Guard, OpenSizes, Region, Relation, Symbol, capacity_for};
 pub use plan::{Action, Body, Cluster, Constant, MutableTable, Operand, Plan, Step};

@@ -117,6 +117,9 @@ pub struct Ranges {
     pub region: Region,
     /// The guards that hold for the sizes at which a node fails, and that failure.
     pub rejected: Vec<(Vec<Guard>, Check)>,
+    /// Which calls of a signature a server may join, or why none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merging: Option<Result<crate::Mergeable, String>>,
 }
 
 impl Ranges {

@@ -16,6 +16,10 @@ pub enum Error {
     /// The inputs or the saved state do not fit.
     #[error("{0}")]
     Input(String),
+    /// A server does not let the model compile now.
+    #[doc(hidden)]
+    #[error("{0}")]
+    MayNotCompile(String),
     /// A run-time check failed, where TensorFlow would raise an error too.
     #[error("node `{node}` ({op}) failed: {message}")]
     Check { node: String, op: String, message: String },
@@ -53,6 +57,7 @@ impl Error {
             Self::Device(_) | Self::Target(_) => ErrorKind::Device,
             Self::Bundle { .. } => ErrorKind::File,
             Self::Input(_) | Self::Signature(_) => ErrorKind::Input,
+            Self::MayNotCompile(_) => ErrorKind::Limit,
             Self::Check { .. } => ErrorKind::Check,
             Self::Tensor(error) => error.into(),
         }

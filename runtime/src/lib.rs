@@ -41,6 +41,6 @@ pub use {
     device::{Description, Engine, Object},
     entry::Entry,
     exit::wait_for_compiles,
-    instance::{Compiler, Fit, Instance, Wanted, poll_for_interrupts},
+    instance::{CompileLimit, Compiler, Fit, Instance, Wanted, poll_for_interrupts},
     session::{Executable, Session},
 };

@@ -9,6 +9,7 @@ mod opt;
 mod options;
 mod report;
 mod run;
+mod serve;
 mod timings;
 
 use std::ffi::OsString;
@@ -43,6 +44,8 @@ enum Command {
     Compile(compile::Compile),
     /// Run a model or a bundle
     Run(run::Run),
+    /// Serve models over gRPC and REST, to the clients of TensorFlow Serving, Triton and KServe
+    Serve(Box<serve::Serve>),
     /// Time calls, from host inputs to host outputs
     Bench(bench::Bench),
     /// Compare outputs between devices, precisions or models, and find the node where they part
@@ -79,12 +82,13 @@ fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let cli = parse(&Vec::from_iter(arguments)).unwrap_or_else(|error| error.exit());
     report::install(cli.timings);
-    let out = &mut io::stdout().lock();
+    let out = &mut io::stdout();
     let bounded = cli.threads.map_or(Ok(()), crate::set_threads).map_err(anyhow::Error::from);
     let outcome = bounded.and_then(|()| match cli.command {
         Command::Inspect(command) => command.run(out),
         Command::Compile(command) => command.run(out),
         Command::Run(command) => command.run(out),
+        Command::Serve(command) => command.run(),
         Command::Bench(command) => command.run(out),
         Command::Compare(command) => command.run(out),
         Command::Opt(command) => command.run(out),

@@ -10,7 +10,8 @@ use crate::harness::trace;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id};
-use tracing::{Event, Subscriber};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{Layer, Registry};
@@ -21,7 +22,10 @@ struct Reporter {
 }
 
 pub fn install(timings: bool) {
-    let _ = tracing::subscriber::set_global_default(Registry::default().with(Reporter { timings }));
+    // The libraries of the server have spans and events too, for their own developers.
+    let ours = Targets::new().with_target("tf2hlo", Level::INFO);
+    let _ =
+        tracing::subscriber::set_global_default(Registry::default().with(ours).with(Reporter { timings }));
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Reporter {

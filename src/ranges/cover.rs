@@ -58,7 +58,7 @@ pub fn cover(
         return Err(too_many(&cases));
     }
     let name = source.signature(request.signature.as_deref())?.name.clone();
-    Ok((programs, Ranges { name, region, rejected }))
+    Ok((programs, Ranges { name, region, rejected, merging: None }))
 }
 
 fn cases(source: &Source, request: &Request, region: &Region) -> Result<Vec<Case>, Error> {

@@ -7,6 +7,8 @@ mod dtype;
 pub mod io;
 #[doc(hidden)]
 pub mod memory;
+#[doc(hidden)]
+pub mod proto;
 mod scalar;
 mod shape;
 mod storage;

@@ -194,6 +194,12 @@ impl Tensor {
         (self.bytes().chunks_exact(dtype.size().max(1))).map(move |bytes| Scalar::read(dtype, bytes))
     }
 
+    /// The bytes that the elements take in memory.
+    #[doc(hidden)]
+    pub fn memory(&self) -> usize {
+        self.bytes().len() + self.strings().iter().map(|it| it.len() + size_of_val(it)).sum::<usize>()
+    }
+
     /// Whether another tensor may hold the same elements.
     #[doc(hidden)]
     pub fn is_shared(&self) -> bool {

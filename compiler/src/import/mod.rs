@@ -128,6 +128,11 @@ pub trait Source: Send + Sync {
         Vec::new()
     }
 
+    /// Each encoded `SignatureDef` of a SavedModel, by its name.
+    fn signature_defs(&self) -> Vec<(String, Vec<u8>)> {
+        Vec::new()
+    }
+
     /// The only files that the model's ops may read.
     fn assets(&self) -> Vec<PathBuf> {
         Vec::new()

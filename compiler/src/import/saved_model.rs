@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use prost::Message;
 use tf2hlo_program::{Port, Signature};
 use tf2hlo_tensor::Tensor;
 
@@ -222,6 +223,10 @@ impl Source for SavedModel {
         let checkpoint = super::locate::entries(&self.folder.join("variables")).into_iter();
         let checkpoint = checkpoint.filter(|file| file.file_stem().is_some_and(|stem| stem == "variables"));
         [self.file.clone()].into_iter().chain(checkpoint).chain(self.assets()).collect()
+    }
+
+    fn signature_defs(&self) -> Vec<(String, Vec<u8>)> {
+        self.meta.signature_def.iter().map(|(name, saved)| (name.clone(), saved.encode_to_vec())).collect()
     }
 
     fn assets(&self) -> Vec<PathBuf> {

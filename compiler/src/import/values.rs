@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 use itertools::Itertools;
 use num_complex::Complex64;
+use tf2hlo_tensor::proto::unpack_strings;
 use tf2hlo_tensor::{DType, Scalar, Shape, Tensor, TensorType};
 
 use super::allowance::Allowance;
@@ -37,7 +38,7 @@ pub fn tensor(tensor: &proto::Tensor, allowance: &mut Allowance) -> Result<Attr>
     if !tensor.tensor_content.is_empty() {
         let content = tensor.tensor_content.clone();
         return Ok(Attr::Dense(match ty.dtype {
-            DType::String => packed_strings(&content, &ty).ok_or_else(|| {
+            DType::String => unpack_strings(&content, &ty).ok_or_else(|| {
                 invalid!("the {} bytes of `tensor_content` do not make a {ty}", content.len())
             })?,
             _ => Tensor::from_bytes(ty, content)?,
@@ -60,14 +61,6 @@ pub fn tensor(tensor: &proto::Tensor, allowance: &mut Allowance) -> Result<Attr>
         (given, count) if given < count => Attr::Dense(allowance.repeat_last(&listed, ty)?),
         (given, _) => return Err(invalid!("a {ty} lists {given} elements")),
     })
-}
-
-/// The length of each string as a varint, and then the bytes of them all.
-fn packed_strings(mut content: &[u8], ty: &TensorType) -> Option<Tensor> {
-    let length = |_| usize::try_from(prost::encoding::decode_varint(&mut content).ok()?).ok();
-    let lengths: Vec<_> = (0..ty.count().ok()?).map(length).collect::<Option<_>>()?;
-    let strings = lengths.into_iter().map(|length| Some(content.split_off(..length)?.to_vec()));
-    Tensor::from_strings(&ty.dims, strings.collect::<Option<_>>()?).ok().filter(|_| content.is_empty())
 }
 
 fn empty(ty: TensorType) -> Result<Tensor> {

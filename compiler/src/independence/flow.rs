@@ -92,6 +92,11 @@ impl<'a, 'c> Flows<'a, 'c> {
         self.get(value).causes.counted
     }
 
+    /// The op that makes a value depend on the least or the greatest over all rows.
+    pub fn pooler(&self, value: Value<'c>) -> Option<Operation<'c>> {
+        self.get(value).causes.pooled
+    }
+
     /// The axis on which a value has one row after the other, or the op that mixes them.
     pub fn in_order(&self, value: Value<'c>) -> Result<Option<usize>, Operation<'c>> {
         let (flow, found) = (self.get(value), self.batch_axis(&self.function.sizes_of(value)));

@@ -4,10 +4,11 @@
 //! its size is a multiple of that symbol, and `flow.rs` follows those axes through the ops.
 
 mod axes;
+mod checks;
 mod flow;
 mod numbers;
 
-use tf2hlo_program::{Argument, Outcome, RANDOM_STATE};
+use tf2hlo_program::{Argument, Guard, Mergeable, Outcome, RANDOM_STATE, Region};
 
 use crate::builder::Builder;
 use crate::error::Result;
@@ -29,13 +30,47 @@ pub enum Independence {
 
 /// Judges a job with open sizes, in which `symbol` is the number of rows.
 pub fn judge(job: &Job, symbol: usize) -> Result<Independence> {
+    Ok(examine(job, symbol)?.verdict)
+}
+
+/// Like [`judge`], for calls that are to be joined, or else why they cannot be.
+pub fn judge_merging(
+    job: &Job,
+    region: &Region,
+    rows: usize,
+) -> Result<std::result::Result<Mergeable, String>> {
+    let Findings { verdict, guards, pooled_check } = examine(job, rows)?;
+    Ok(match (verdict, pooled_check) {
+        (Independence::WholeBatch(why) | Independence::Mixed(why), _) => Err(why),
+        (_, Some(node)) => Err(format!("node `{node}` checks the batch as a whole")),
+        (Independence::Independent(outputs), None) => {
+            Ok(Mergeable { region: Region { guards, ..region.clone() }, rows, outputs })
+        }
+    })
+}
+
+struct Findings {
+    verdict: Independence,
+    /// The verdict is for the sizes that pass these.
+    guards: Vec<Guard>,
+    /// A node through which other rows could hide a failure. Padding cannot, since it repeats a row.
+    pooled_check: Option<String>,
+}
+
+impl From<Independence> for Findings {
+    fn from(verdict: Independence) -> Self {
+        Self { verdict, guards: Vec::new(), pooled_check: None }
+    }
+}
+
+fn examine(job: &Job, symbol: usize) -> Result<Findings> {
     let _span = tracing::info_span!("judge rows").entered();
     legalize::signature(job, |b, draft| Ok(of_function(b, &draft, symbol)))
 }
 
-fn of_function<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, symbol: usize) -> Independence {
+fn of_function<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, symbol: usize) -> Findings {
     if let Some(why) = effect(&draft.outcomes) {
-        return Independence::Mixed(why);
+        return Independence::Mixed(why).into();
     }
     rewrite::remove_dead(b.entry());
     let (assumed, function) = (b.assumed_values(), b.close_symbols());
@@ -44,30 +79,38 @@ fn of_function<'c>(b: &'c Builder<'c>, draft: &Draft<'c>, symbol: usize) -> Inde
         let Some(Argument::Input { name }) = b.meaning(value) else { continue };
         let has_rows = function.sizes_of(value).iter().any(|size| size.symbols().contains(&symbol));
         if has_rows && b.fixed_input(&name).is_some() {
-            return Independence::WholeBatch(format!("the elements of input `{name}` decide a size"));
+            return Independence::WholeBatch(format!("the elements of input `{name}` decide a size")).into();
         }
         inputs.push(value);
     }
-    let (flows, mut axes) = (Flows::of(b, &function, symbol, inputs, assumed), Vec::new());
+    let (flows, mut axes, mut pooled_check) =
+        (Flows::of(b, &function, symbol, inputs, assumed), Vec::new(), None);
     for (outcome, value) in draft.outcomes.iter().zip(b.entry().yielded()) {
-        let Outcome::Output(name) = outcome else { continue };
+        let Outcome::Output(name) = outcome else {
+            pooled_check = checks::hidden_failure(&flows, value);
+            continue;
+        };
         match flows.in_order(value) {
             Ok(axis) => axes.extend(axis.map(|axis| (name.clone(), axis))),
             Err(op) => {
                 let node = op.location();
                 let why = format!("node `{node}` mixes the rows of the batch in output `{name}`");
-                return Independence::Mixed(why);
+                return Independence::Mixed(why).into();
             }
         }
     }
     let guard = function.guards.iter().find(|guard| guard.expr.symbols().contains(&symbol));
     let counter = b.entry().yielded().into_iter().find_map(|value| flows.counter(value));
     let counter = guard.map(|guard| guard.node.clone()).or(counter.map(|op| op.location().to_string()));
-    Independence::WholeBatch(match (counter, flows.first_mixer()) {
-        (Some(node), _) => format!("node `{node}` depends on the number of rows"),
-        (_, Some(op)) => format!("node `{}` mixes the rows of the batch for a check", op.location()),
-        (None, None) => return Independence::Independent(axes),
-    })
+    let verdict = match (counter, flows.first_mixer()) {
+        (Some(node), _) => Independence::WholeBatch(format!("node `{node}` depends on the number of rows")),
+        (_, Some(op)) => Independence::WholeBatch(format!(
+            "node `{}` mixes the rows of the batch for a check",
+            op.location()
+        )),
+        (None, None) => Independence::Independent(axes),
+    };
+    Findings { verdict, guards: function.guards.clone(), pooled_check }
 }
 
 /// Why the outcomes of a call depend on how often it is made.

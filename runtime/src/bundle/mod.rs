@@ -87,7 +87,8 @@ impl Bundle {
         self.ranges.push(ranges);
     }
 
-    pub(crate) fn ranges(&self) -> &[Ranges] {
+    #[doc(hidden)]
+    pub fn ranges(&self) -> &[Ranges] {
         &self.ranges
     }
 
@@ -126,9 +127,18 @@ impl Bundle {
 
     /// Maps a bundle and verifies all of it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::read(path.as_ref(), io::map)
+    }
+
+    /// Like [`Self::open`], with the file copied into memory, so that it may be overwritten while in use.
+    #[doc(hidden)]
+    pub fn open_copy(path: &Path) -> Result<Self> {
+        Self::read(path, io::load)
+    }
+
+    fn read(path: &Path, bytes: fn(&Path) -> Result<bytes::Bytes, tf2hlo_tensor::Error>) -> Result<Self> {
         let _span = tracing::info_span!("open bundle").entered();
-        let path = path.as_ref();
-        let bundle = Reader::new(io::map(path)?).and_then(|reader| stored::read(&reader));
+        let bundle = Reader::new(bytes(path)?).and_then(|reader| stored::read(&reader));
         bundle.map_err(|reason| Error::Bundle { path: path.to_owned(), reason })
     }
 

@@ -10,7 +10,7 @@ mod waste;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use once_map::OnceMap;
@@ -72,6 +72,15 @@ pub trait Compiler {
     fn observe(&self, _plan: &Arc<Plan>, _cluster: usize, _inputs: &Tensors) {}
 }
 
+/// Decides whether an instance may use its compiler. It is asked on the thread that would do so.
+pub trait CompileLimit: Send + Sync {
+    /// Says why not, if it may not.
+    fn admit(&self) -> Result<(), String>;
+
+    /// Learns how long admitted work took.
+    fn spend(&self, time: Duration);
+}
+
 /// A signature or a cluster, and where it runs.
 #[derive(Clone, Copy)]
 struct Callee<'a> {
@@ -98,6 +107,7 @@ pub struct Instance<C> {
     /// The ranges of sizes that a bundle was compiled for.
     ranges: Vec<Ranges>,
     background: Option<Background<Self>>,
+    limit: Option<Arc<dyn CompileLimit>>,
     /// By the signature's name and by which of its inputs a call gives. None is one program.
     launchers: OnceMap<(String, Vec<bool>), Box<Option<Launcher>>>,
     /// By the name of the signature or cluster.
@@ -122,6 +132,7 @@ impl<C: Compiler> Instance<C> {
             plans: Vec::new(),
             ranges: Vec::new(),
             background: None,
+            limit: None,
             launchers: OnceMap::new(),
             programs: OnceMap::new(),
         }
@@ -147,6 +158,19 @@ impl<C: Compiler> Instance<C> {
         self.mapped = named.filter(|(name, _)| *name != own).collect();
     }
 
+    pub fn limit_compiles(&mut self, limit: Option<Arc<dyn CompileLimit>>) {
+        self.limit = limit;
+    }
+
+    /// Uses the compiler, if the limit allows it.
+    fn within_limit<T>(&self, work: impl FnOnce() -> Result<T, C::Error>) -> Result<T, C::Error> {
+        let Some(limit) = &self.limit else { return work() };
+        limit.admit().map_err(Error::MayNotCompile)?;
+        let (start, outcome) = (Instant::now(), work());
+        limit.spend(start.elapsed());
+        outcome
+    }
+
     pub fn compiler(&self) -> &C {
         &self.compiler
     }
@@ -161,14 +185,34 @@ impl<C: Compiler> Instance<C> {
 
     /// Calls a signature. The variables change all at once when it ends, and not at all if it fails.
     pub fn run(&self, signature: &Signature, inputs: &Tensors) -> Result<Tensors, C::Error> {
-        let inputs = signature.conform(inputs).map_err(Error::from)?;
-        self.session.transact(|transaction| self.call(self.whole(signature), &inputs, transaction))
+        self.run_conformed(signature, &signature.conform(inputs).map_err(Error::from)?)
+    }
+
+    /// Like [`Self::run`], for inputs that have the signature's names and types. Their shapes may be any.
+    pub fn run_conformed(&self, signature: &Signature, inputs: &Tensors) -> Result<Tensors, C::Error> {
+        self.session.transact(|transaction| self.call(self.whole(signature), inputs, transaction))
     }
 
     /// Like [`Self::run`], but the outputs and the changes to variables are thrown away.
     pub fn warm_up(&self, signature: &Signature, inputs: &Tensors) -> Result<(), C::Error> {
-        let inputs = signature.conform(inputs).map_err(Error::from)?;
-        self.call(self.whole(signature), &inputs, &mut self.session.dry_run()).map(drop)
+        self.warm_up_conformed(signature, &signature.conform(inputs).map_err(Error::from)?)
+    }
+
+    pub fn warm_up_conformed(&self, signature: &Signature, inputs: &Tensors) -> Result<(), C::Error> {
+        self.call(self.whole(signature), inputs, &mut self.session.dry_run()).map(drop)
+    }
+
+    /// Makes the plan for such inputs, or else compiles and loads their program, and runs nothing.
+    pub fn prepare(&self, signature: &Signature, inputs: &Tensors) -> Result<(), C::Error> {
+        let (name, device) = (signature.name.clone(), self.session.device().clone());
+        let wanted = Wanted { name, cluster: None, device, inputs: inputs.clone(), fit: Fit::Roomy };
+        if self.launcher(self.whole(signature), inputs)?.is_none()
+            && self.split(&wanted, None)?.is_none()
+            && let Some(slot) = self.find_or_compile(wanted)?
+        {
+            slot.load(&self.session, self.session.device())?;
+        }
+        Ok(())
     }
 
     fn whole<'a>(&'a self, signature: &'a Signature) -> Callee<'a> {
@@ -223,7 +267,9 @@ impl<C: Compiler> Instance<C> {
         let given = signature.inputs.iter().map(|port| inputs.contains_key(&port.name)).collect();
         self.launchers.try_insert((signature.name.clone(), given), |_| {
             let plan = match self.plans.iter().find(|plan| plan.accepts(&signature.name, inputs)) {
-                None if callee.cluster.is_none() => self.compiler.plan(signature, inputs)?,
+                None if callee.cluster.is_none() => {
+                    self.within_limit(|| self.compiler.plan(signature, inputs))?
+                }
                 stored => stored.cloned(),
             };
             Ok(Box::new(plan.map(Launcher::new).transpose()?))
@@ -233,7 +279,8 @@ impl<C: Compiler> Instance<C> {
     /// The plan that takes the place of programs from now on, if the compiler has one.
     fn split(&self, wanted: &Wanted, passed: Option<&Check>) -> Result<Option<Arc<Launcher>>, C::Error> {
         let _running = crate::exit::delay();
-        let launcher = self.compiler.split(wanted, passed)?.map(Launcher::new).transpose()?;
+        let launcher =
+            self.within_limit(|| self.compiler.split(wanted, passed))?.map(Launcher::new).transpose()?;
         Ok(launcher.map(|launcher| self.programs_of(&wanted.name).add_split(launcher, &wanted.inputs)))
     }
 
@@ -315,7 +362,7 @@ impl<C: Compiler> Instance<C> {
     }
 
     fn compile(&self, wanted: &Wanted) -> Result<Option<Arc<Slot>>, C::Error> {
-        Slot::compile(&self.session, &wanted.device, || self.compiler.compile(wanted))
+        self.within_limit(|| Slot::compile(&self.session, &wanted.device, || self.compiler.compile(wanted)))
     }
 
     /// Refuses a call that is outside all the ranges that there are for a signature or a cluster.

@@ -138,15 +138,16 @@ fn elements<T>(leaves: Vec<&Value>, read: impl Fn(&Value) -> Result<T, Fault>) -
 fn string(leaf: &Value) -> Result<Vec<u8>, Fault> {
     match (leaf.as_str(), leaf["b64"].as_str()) {
         (Some(text), _) => Ok(text.into()),
-        (_, Some(encoded)) => {
-            // Encoders differ in their padding, their line breaks and the last two of their digits.
-            let digits = encoded.split_ascii_whitespace().join("").replace('-', "+").replace('_', "/");
-            Ok(STANDARD_NO_PAD
-                .decode(digits.trim_end_matches('='))
-                .map_err(|error| format!("not base64: {error}"))?)
-        }
+        (_, Some(encoded)) => Ok(from_base64(encoded)?),
         _ => Err(r#"expected a number, a string or {"b64": ...}"#.into()),
     }
+}
+
+/// Encoders differ in their padding, their line breaks and the last two of their digits.
+#[doc(hidden)]
+pub fn from_base64(encoded: &str) -> Result<Vec<u8>, String> {
+    let digits = encoded.split_ascii_whitespace().join("").replace('-', "+").replace('_', "/");
+    STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).map_err(|error| format!("not base64: {error}"))
 }
 
 fn scalar(leaf: &Value, dtype: DType) -> Result<Scalar, Fault> {

@@ -9,11 +9,18 @@ mod safetensors;
 use std::path::Path;
 
 pub use file::{Opened, Staged, load, map, replace};
+pub use json::from_base64;
 
 use crate::{Error, Result, Tensors};
 
 /// The name given to a tensor that its file does not name, as in `.npy`.
 pub const UNNAMED: &str = "";
+
+/// A CRC-32C as TensorFlow's files store it.
+#[doc(hidden)]
+pub fn masked_crc(crc: u32) -> u32 {
+    crc.rotate_right(15).wrapping_add(0xa282_ead8)
+}
 
 /// A format's own complaint, before the path is put in front of it.
 type Fault = Box<dyn std::error::Error>;

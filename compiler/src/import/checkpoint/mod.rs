@@ -107,7 +107,7 @@ impl Checkpoint {
             _ => (Tensor::from_bytes(ty, bytes.clone())?, crc32c(&bytes)),
         };
         ensure!(
-            table::masked(checksum) == entry.crc32c,
+            tf2hlo_tensor::io::masked_crc(checksum) == entry.crc32c,
             "{shown} is damaged: the checksum at offset {offset} does not match"
         );
         Ok(tensor)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use prost::encoding::decode_varint;
+use tf2hlo_tensor::io::masked_crc;
 
 const MAGIC: u64 = 0xdb47_7524_8b80_fb57;
 const FOOTER_BYTES: usize = 48;
@@ -13,11 +14,6 @@ const SNAPPY: u8 = 1;
 const EXPANSION: usize = 512;
 
 pub type Table = BTreeMap<Vec<u8>, Vec<u8>>;
-
-/// TensorFlow stores checksums rotated and offset.
-pub fn masked(crc: u32) -> u32 {
-    crc.rotate_right(15).wrapping_add(0xa282_ead8)
-}
 
 /// Reads every entry, or gives none if the table is damaged.
 pub fn read(file: &[u8]) -> Option<Table> {
@@ -39,7 +35,7 @@ pub fn number(bytes: &mut &[u8]) -> Option<usize> {
 fn block(file: &[u8], mut handle: &[u8], room: &mut usize) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
     let (offset, size) = (number(&mut handle)?, number(&mut handle)?);
     let (checked, rest) = file.get(offset..)?.split_at_checked(size.checked_add(1)?)?;
-    if masked(crc32c::crc32c(checked)).to_le_bytes() != *rest.first_chunk()? {
+    if masked_crc(crc32c::crc32c(checked)).to_le_bytes() != *rest.first_chunk()? {
         return None;
     }
     let contents = match checked.split_last()? {
