@@ -2,7 +2,6 @@
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use tf2hlo_program::{Argument, Program};
@@ -11,10 +10,6 @@ use super::{Buffer, Client, Plugin, Shared, ffi, slice};
 use crate::device::Code;
 use crate::{Error, Result};
 
-/// How long a caller looks out for the end of a small program before it sleeps. Being woken can take
-/// longer than such a program does.
-const WATCH: Duration = Duration::from_micros(300);
-
 pub struct Executable {
     client: Arc<Client>,
     handle: Shared,
@@ -22,7 +17,6 @@ pub struct Executable {
     /// The positions of the variables among the arguments. An older bundle's code asks for them to be
     /// donated, and the plugin gives it copies instead.
     variables: Vec<i64>,
-    is_small: bool,
 }
 
 impl Code {
@@ -98,8 +92,7 @@ impl Executable {
         let places = source.arguments.iter().zip(&mesh.arguments);
         let variables = places.filter(|(argument, _)| matches!(argument, Argument::State { .. }));
         let variables = variables.map(|(_, &(position, _))| position as i64).collect();
-        let loaded =
-            Self { client, handle, results: mesh.arity()[1], variables, is_small: source.needs.one_thread };
+        let loaded = Self { client, handle, results: mesh.arity()[1], variables };
         // `execute` sizes its list of outputs by `results`.
         let found = loaded.inspect(|executable| {
             let request = ffi::ExecutableNumOutputs { executable, ..Default::default() };
@@ -182,15 +175,12 @@ impl Executable {
         };
         // SAFETY: there is a place for each result, and the arguments outlive the execution.
         unsafe {
-            self.client.plugin.call(request)?;
+            let launch = || self.client.plugin.call(request);
+            match self.client.plugin.inline.filter(|_| count == 1) {
+                Some(inline) => inline.around(launch)?,
+                None => launch()?,
+            };
             let results = outputs.into_iter().map(|handle| Buffer::adopt(&self.client, handle)).collect();
-            if let (&[event], true) = (&done[..], self.is_small) {
-                let start = Instant::now();
-                let ask = || self.client.plugin.call(ffi::EventIsReady { event, ..Default::default() });
-                while ask().is_ok_and(|asked| !asked.is_ready) && start.elapsed() < WATCH {
-                    std::thread::yield_now();
-                }
-            }
             // Every device is waited for, even after one has failed.
             let ended =
                 done.into_iter().map(|event| self.client.plugin.finish(event)).fold(Ok(()), Result::and);

@@ -102,7 +102,6 @@ c_structs! {
     "PJRT_Plugin_Initialize" = 3 PluginInitialize {}
     "PJRT_Plugin_Attributes" = 4 PluginAttributes { attributes: *const NamedValue, num_attributes: usize }
     "PJRT_Event_Destroy" = 5 EventDestroy { event: Handle }
-    "PJRT_Event_IsReady" = 6 EventIsReady { event: Handle, is_ready: bool }
     "PJRT_Event_Await" = 8 EventAwait { event: Handle }
     "PJRT_Client_Create" = 10 ClientCreate {
         create_options: *const NamedValue, num_options: usize, kv_get_callback: Handle,

@@ -10,6 +10,7 @@ mod client;
 mod executable;
 mod ffi;
 mod group;
+mod inline;
 mod kernels;
 mod plugin;
 mod topology;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tf2hlo_targets::Platform;
 
 use super::ffi::{self, ApiHeader, Call, Handle};
+use super::inline::Inline;
 use super::values::Attributes;
 use super::{Shared, text};
 use crate::{Error, Result};
@@ -21,6 +22,7 @@ pub struct Plugin {
     /// Its `PJRT_Api`.
     api: Shared,
     is_libtpu: bool,
+    pub(super) inline: Option<Inline>,
     /// The path, size and time of its file, since two builds may state the same versions.
     pub(super) build: &'static str,
 }
@@ -36,10 +38,12 @@ impl Plugin {
         // A bare file name would be looked for on the library path.
         let path = path.canonicalize().map_err(|error| fail(error.to_string()))?;
         // SAFETY: a plugin is code that the user chose to run, and `GetPjrtApi` has this type.
-        let (api, is_libtpu) = unsafe {
-            let library = Box::leak(Box::new(libloading::Library::new(&path).map_err(explain)?));
-            let entry = library.get::<unsafe extern "C" fn() -> Handle>("GetPjrtApi");
-            (Shared(entry.map_err(explain)?()), library.get::<Handle>("TfTpu_Initialize").is_ok())
+        let (api, is_libtpu, library) = unsafe {
+            let library = libloading::os::unix::Library::new(&path).map_err(explain)?;
+            let entry = library.get::<unsafe extern "C" fn() -> Handle>("GetPjrtApi").map(|entry| *entry);
+            let (is_libtpu, library) =
+                (library.get::<Handle>("TfTpu_Initialize").is_ok(), library.into_raw());
+            (Shared(entry.map_err(explain)?()), is_libtpu, library)
         };
         if api.0.is_null() {
             return Err(fail("GetPjrtApi returned nothing".to_owned()));
@@ -47,7 +51,10 @@ impl Plugin {
         let known = initialized.iter().copied().find(|known| known.api.0 == api.0);
         let plugin = known.unwrap_or_else(|| {
             let stamp = path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
-            Self { api, is_libtpu, build: format!("{path:?} {stamp:?}").leak() }
+            // SAFETY: the library was loaded from that path, and stays loaded.
+            let inline =
+                (platform == Platform::Cpu).then(|| unsafe { Inline::find(&path, library) }).flatten();
+            Self { api, is_libtpu, inline, build: format!("{path:?} {stamp:?}").leak() }
         });
         let unfit = |why: String| {
             let help = platform.wheels().map_or("update the plugin".to_owned(), |wheels| {
