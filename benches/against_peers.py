@@ -12,9 +12,9 @@ import venv
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["models", "precision", "families", "stream", "shapes", "growth", "threads"]
-# Without its dependencies, which are numpy and a package that reports its use.
-OPENVINO = "openvino==2026.5.1"
+PARTS = ["models", "precision", "families", "stream", "shapes", "growth", "threads", "serving", "soak"]
+# One would bring a package that reports its use, and the other a second TensorFlow.
+WITHOUT_DEPENDENCIES = ["openvino==2026.5.1", "tensorflow-serving-api==2.21.0"]
 
 
 def parse() -> argparse.Namespace:
@@ -30,7 +30,7 @@ def parse() -> argparse.Namespace:
     add("--seconds", type=float, default=0.3, help="the least length of a turn (default: 0.3)")
     add("--cache", type=Path, default=cache, help="for the peers, converted models and results.json")
     add("--keep", action="store_true", help="keep the last run's results of what is not measured now")
-    add("--built", type=Path, help="a folder with tf2hlo and examples/worker (default: build them)")
+    add("--built", type=Path, help="a folder with tf2hlo and examples/ (default: build them)")
     add("--page", type=Path, help="put each part's results between its markers in this Markdown file")
     return parser.parse_args()
 
@@ -43,10 +43,11 @@ def main() -> None:
         if not python.exists():
             venv.create(environment, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "-qr", HERE / "requirements.txt"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", OPENVINO], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", *WITHOUT_DEPENDENCIES], check=True)
         os.execv(python, [python, *sys.argv])
     if not options.built:
         build = ["cargo", "build", "--release", "--locked", "--bin", "tf2hlo", "--example", "worker"]
+        build += ["--example", "load"]
         subprocess.run(build, cwd=HERE.parent, check=True)
         options.built = HERE.parent / os.environ.get("CARGO_TARGET_DIR", "target") / "release"
 

@@ -15,7 +15,9 @@ import growth
 import limit
 import precision
 import report
+import serving
 import shapes
+import soak
 import stream
 import threads
 import zoo
@@ -51,10 +53,10 @@ def main(options: Namespace) -> None:
         others = sorted({path.parent.name for path in options.zoo.glob("*/model.json")} - {*zoo.CONVERTED})
         for name in options.models or zoo.CONVERTED + others:
             record(results["models"], name, partial(zoo.Model(setup, name).measure, options.batches))
-    for module in [precision, stream, shapes, growth, threads]:
+    # From `serving` on, the parts import TensorFlow into this process, so they come last.
+    for module in [precision, stream, shapes, growth, threads, serving, soak]:
         if module.__name__ in options.parts:
             record(results, module.__name__, partial(module.measure, setup))
-    # This comes last, since it imports TensorFlow into this process.
     for name in families.names(options.workloads) if "families" in options.parts else []:
         record(results.setdefault("families", {}), name, partial(families.measure_one, setup, name))
 

@@ -90,6 +90,23 @@ def heavy(out: Path, layers: str) -> None:
     tf.saved_model.save(module, str(out), function)
 
 
+def dense(out: Path, width: str, seed: str) -> None:
+    """A SavedModel of four dense layers of this width, and a fifth that gives 8 numbers."""
+    rng, size, module = np.random.default_rng(int(seed)), int(width), tf.Module()
+    module.weights = [
+        tf.Variable(rng.standard_normal((size, it), np.float32) / size**0.5) for it in [size] * 4 + [8]
+    ]
+
+    def call(x: Any) -> dict[str, Any]:
+        for weights in module.weights:
+            x = tf.nn.relu(x) @ weights
+        return {"y": x}
+
+    tf.saved_model.save(
+        module, str(out), tf.function(call, [tf.TensorSpec([None, size], name="x")], autograph=False)
+    )
+
+
 def nested_loops(out: Path, depth: str) -> None:
     """Each level fills a list of unknown shape under a run-time check, so each is lowered again."""
 
@@ -108,7 +125,7 @@ def nested_loops(out: Path, depth: str) -> None:
     out.write_bytes(graph.as_graph_def().SerializeToString())
 
 
-RECIPES: list[Callable[..., None]] = [onnx, quantized, requests, chain, heavy, nested_loops]
+RECIPES: list[Callable[..., None]] = [onnx, quantized, requests, chain, heavy, dense, nested_loops]
 RECIPES += [beam_search, greedy_decoder, detector]
 
 if __name__ == "__main__":

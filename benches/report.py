@@ -153,6 +153,39 @@ def threads(results: Results) -> Iterator[str]:
     )
 
 
+def serving(results: Results) -> Iterator[str]:
+    models = results["serving"]
+    yield agreement([name for name, it in models.items() if it["differing"]])
+
+    def row(name: str, it: Results, ours: str) -> list[object]:
+        own, theirs, alone = it[ours], it["baseline"], it.get("in_process")
+        times = [f"{cell(each['median'])}; {cell(each['p99'])}" for each in [theirs, own]]
+        share = f"{own['rate'] / alone['rate']:.0%}" if alone else None
+        return [name, it["clients"], theirs["rate"], own["rate"], own["rate"] / theirs["rate"], share, *times]
+
+    rows = [row(name, it, "tf2hlo") for name, it in models.items()]
+    yield table(
+        "",
+        "model | clients | baseline, requests a second | tf2hlo | speed-up | share of tf2hlo's rate in one process"
+        " | baseline's median and 99th percentile, ms | tf2hlo's",
+        [*rows, row("dense, with batching", models["dense"], "batching")],
+    )
+    gain = models["dense"]["batching"]["rate"] / models["dense"]["tf2hlo"]["rate"]
+    yield f"Batching gives the dense model {cell(gain)} times the rate."
+
+
+def soak(results: Results) -> Iterator[str]:
+    it, kinds = results["soak"], ["right", "refused", "failed", "wrong"]
+    yield table(
+        "",
+        "requests | good, and answered rightly | malformed, and refused | good, and failed | answered wrongly",
+        ([name, *(f"{it[name.lower()].get(kind, 0):,}" for kind in kinds)] for name in ["gRPC", "REST"]),
+    )
+    swaps = [swap for swap in range(1, len(it["megabytes"]) + 1) if swap % 4 == 0 or swap < 3]
+    header = " | ".join(map(str, ["after this many swaps", *swaps]))
+    yield table("", header, [["memory, MB", *(it["megabytes"][swap - 1] for swap in swaps)]])
+
+
 PARTS: dict[str, tuple[str, Callable[[Results], Iterable[str]]]] = {
     "models": ("Fixed shapes", models),
     "precision": ("Low precision", precision),
@@ -161,6 +194,8 @@ PARTS: dict[str, tuple[str, Callable[[Results], Iterable[str]]]] = {
     "shapes": ("Further shapes and second starts of minilm", shapes),
     "growth": ("Growth of compiling", growth),
     "threads": ("Threads", threads),
+    "serving": ("The server", serving),
+    "soak": ("The server through version swaps and malformed requests", soak),
 }
 
 

@@ -2,6 +2,8 @@
 
 #[path = "calls.rs"]
 mod calls;
+#[path = "requests.rs"]
+mod requests;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +13,7 @@ use tempfile::TempDir;
 use tf2hlo::{Device, LoadedModel, Model, Request, Stage, Tensors, io};
 
 /// Each parser goes by the name of a file that it reads.
-pub const FILES: [&str; 18] = [
+pub const FILES: [&str; 24] = [
     "tensors.npy",
     "tensors.npz",
     "tensors.json",
@@ -30,6 +32,12 @@ pub const FILES: [&str; 18] = [
     "sound.wav",
     "tensor.pb",
     "compressed",
+    "predict.pb",
+    "examples.pb",
+    "infer.pb",
+    "predict.json",
+    "examples.json",
+    "infer.json",
 ];
 
 const RESTORER: &str = include_str!("restorer.pbtxt");
@@ -70,6 +78,7 @@ impl Parsers {
             return calls::decode(self.decoders[index].get_or_init(load), bytes);
         }
         let (path, bytes) = match file {
+            _ if requests::KINDS.contains(&file) => return requests::parse(file, bytes),
             "plan.json" => return calls::follow_plan(bytes, fixtures, folder, &self.device),
             "call_module.mlirbc" => return calls::lower_module(bytes, folder),
             // Most mutations would otherwise stop at a checksum.
@@ -126,6 +135,7 @@ impl Parsers {
             "plan.json" => calls::plans(&self.fixtures),
             "call_module.mlirbc" => calls::modules(&self.fixtures),
             _ if calls::DECODED.iter().any(|it| it.0 == file) => calls::encoded(&self.fixtures, file),
+            _ if requests::KINDS.contains(&file) => requests::seeds(file),
             _ => panic!("{file} is not one of {FILES:?}"),
         }
     }

@@ -146,7 +146,7 @@ def test_connections_past_the_limit_are_told_so(serve, models):
     until(lambda: server.get("/v2")[0] == 200)
 
 
-def test_a_full_queue_sheds_load_and_other_models_go_on(serve, models):
+def test_a_full_queue_sheds_load_only_for_its_model(serve, models):
     server = serve(
         "--threads=1", "--max-queued-requests=2", models={name: models / name for name in ["slow", "rows"]}
     )
@@ -208,10 +208,13 @@ def test_sigterm_lets_requests_finish(serve, models):
     assert server.process.wait(20) == 0 and "unfinished" not in server.log
 
 
-def test_a_call_that_never_ends_does_not_hold_up_the_exit(serve, models):
-    server = serve(models / "slow", "--drain-seconds=1")
+def test_a_call_that_never_ends_holds_up_no_other_and_not_the_exit(serve, models):
+    listed = {name: models / name for name in ["slow", "rows"]}
+    server = serve("--drain-seconds=1", "--threads=2", models=listed)
     future = server.stub.Predict.future(request("slow", n=[2**31 - 1]))
     until(lambda: server.metric("tf2hlo_queued_requests") == 1)
+    for message in [request("slow", n=[9]), request("rows", x=np.ones((999, 4), np.float32))] * 5:
+        assert server.stub.Predict(message, timeout=30).outputs["y"].float_val
     server.process.terminate()
     assert (server.process.wait(20), future.code(), "unfinished" in server.log) == (0, Code.UNAVAILABLE, True)
 

@@ -15,6 +15,7 @@ use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::task::spawn_blocking;
 
 use super::compiles::Work;
+use super::queue::Queue;
 use super::{Call, Version};
 use crate::config::Batching;
 use crate::limits::memory;
@@ -41,7 +42,7 @@ pub struct Batcher {
     verdicts: Mutex<HashMap<String, Vec<(Form, Result<Arc<Mergeable>, String>)>>>,
     /// The batches that still take calls.
     open: Mutex<HashMap<Form, Arc<Batch>>>,
-    running: Arc<Semaphore>,
+    running: Queue,
     /// Held while the compiler works for this batcher.
     in_background: Arc<Semaphore>,
     rows: Histogram,
@@ -69,7 +70,7 @@ struct Member {
 
 impl Batcher {
     pub fn new(options: Batching, rows: Histogram) -> Self {
-        let running = Semaphore::new(options.threads.min(tf2hlo_kernels::threads::limit())).into();
+        let running = Queue::new(options.threads.min(tf2hlo_kernels::threads::limit()));
         let in_background = Semaphore::new(1).into();
         Self { options, verdicts: Mutex::default(), open: Mutex::default(), running, in_background, rows }
     }
@@ -164,6 +165,15 @@ impl Batcher {
         }
     }
 
+    /// Takes the members of a batch that somebody still waits for.
+    fn close(&self, form: &Form, batch: &Arc<Batch>) -> Vec<Member> {
+        let mut open = self.open.lock();
+        if open.get(form).is_some_and(|it| Arc::ptr_eq(it, batch)) {
+            open.remove(form);
+        }
+        batch.members.lock().list.drain(..).filter(|member| !member.reply.is_closed()).collect()
+    }
+
     fn run_members(&self, version: &Arc<Version>, proof: &Mergeable, mut members: Vec<Member>) {
         let rows = members.iter().map(|member| member.rows).sum::<i64>();
         let outcomes = match &members[..] {
@@ -233,19 +243,10 @@ async fn dispatch(version: Arc<Version>, form: Form, batch: Arc<Batch>, proof: A
     if !batcher.options.patience.is_zero() {
         let _ = tokio::time::timeout(batcher.options.patience, batch.is_full.notified()).await;
     }
-    let turn = batcher.running.clone().acquire_owned().await;
-    spawn_blocking(move || {
-        let Some(batcher) = &version.batcher else { return };
-        let mut open = batcher.open.lock();
-        if open.get(&form).is_some_and(|it| Arc::ptr_eq(it, &batch)) {
-            open.remove(&form);
-        }
-        drop(open);
-        let mut members = std::mem::take(&mut batch.members.lock().list);
-        members.retain(|member| !member.reply.is_closed());
-        batcher.run_members(&version, &proof, members);
-        drop(turn);
-    });
+    let own = version.clone();
+    let job = move || own.batcher.iter().for_each(|it| it.run_members(&own, &proof, it.close(&form, &batch)));
+    // After a panic, the members go on alone.
+    let _ = batcher.running.run(job).await;
 }
 
 /// The part of an output that belongs to `count` rows from `start` on, of `rows` in all.

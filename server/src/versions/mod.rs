@@ -6,6 +6,7 @@ mod catalog;
 mod compiles;
 mod folders;
 mod loader;
+mod queue;
 mod version;
 mod warm_up;
 

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 use super::Call;
 use super::batching::Batcher;
 use super::compiles::Work;
+use super::queue::Queue;
 use crate::Model;
 use crate::config::Batching;
 use crate::limits::memory;
@@ -40,8 +41,8 @@ pub struct Version {
     places: Semaphore,
     /// Calls that wait for a compile have only half of the places.
     places_to_compile: Semaphore,
-    running: Arc<Semaphore>,
-    pub(super) compiling: Arc<Semaphore>,
+    running: Queue,
+    compiling: Queue,
     queued: IntGauge,
     latency: Histogram,
 }
@@ -78,8 +79,8 @@ impl Version {
             server: server.clone(),
             places: Semaphore::new(places),
             places_to_compile: Semaphore::new(places.div_ceil(2)),
-            running: Semaphore::new(tf2hlo_kernels::threads::limit()).into(),
-            compiling: Semaphore::new(COMPILING).into(),
+            running: Queue::new(tf2hlo_kernels::threads::limit()),
+            compiling: Queue::new(COMPILING),
             queued: server.metrics.queued.with_label_values(&[name]),
             latency: server.metrics.runtime_latency.with_label_values(&[name]),
         }
@@ -154,15 +155,12 @@ impl Version {
 
     async fn run_in(
         self: &Arc<Self>,
-        queue: &Arc<Semaphore>,
+        queue: &Queue,
         work: Work,
         call: &Arc<Call>,
     ) -> Option<Result<Tensors>> {
-        let (turn, version, call) = (queue.clone().acquire_owned().await, self.clone(), call.clone());
-        let task = tokio::task::spawn_blocking(move || (version.run_now(work, &call), drop(turn)).0);
-        task.await.unwrap_or_else(|panic| {
-            Some(Err(Status::internal(format!("a bug in tf2hlo ended the call: {panic}"))))
-        })
+        let (version, call) = (self.clone(), call.clone());
+        queue.run(move || version.run_now(work, &call)).await.unwrap_or_else(|bug| Some(Err(bug)))
     }
 
     /// Runs a call on this thread, unless that needs a compile which the work does not allow.
