@@ -13,6 +13,9 @@ use tracing::span::{Attributes, Id};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry};
 
+#[global_allocator]
+static ALLOCATOR: tf2hlo::Allocator = tf2hlo::Allocator;
+
 static COMPILES: AtomicUsize = AtomicUsize::new(0);
 
 struct CountCompiles;

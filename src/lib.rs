@@ -27,6 +27,10 @@ mod sizes_seen;
 
 pub use export::{to_vhlo, write_with_weights};
 pub use loaded::{LoadOptions, LoadedModel};
+/// That of the command and of the Python module. Host ops make a block for each string, and large tensors anew
+/// in each call, and it does both several times as fast as glibc.
+#[doc(hidden)]
+pub use mimalloc::MiMalloc as Allocator;
 pub use model::Model;
 pub use tf2hlo_compiler::{Request, Selection, Stage};
 pub use tf2hlo_program::{Dim, InputShapes, OpenShape, Port, Signature};

@@ -2,6 +2,9 @@
 
 use std::process::ExitCode;
 
+#[global_allocator]
+static ALLOCATOR: tf2hlo::Allocator = tf2hlo::Allocator;
+
 fn main() -> ExitCode {
     // XLA's plugins otherwise log notices that are meant for their own developers.
     let log_level = "TF_CPP_MIN_LOG_LEVEL";

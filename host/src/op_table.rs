@@ -106,6 +106,8 @@ facts! {
         host_table,
         /// It draws from a stream of random numbers that goes on from call to call.
         random,
+        /// Its result is far larger than its operands, so a device should make it if a device uses it.
+        expands,
         /// It gives a table its keys and values.
         fills_table,
         /// It waits for other replicas.

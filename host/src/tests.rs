@@ -178,3 +178,14 @@ fn what_does_not_fit_in_memory_is_refused() {
     let bytes = [vector(&[&vec![b'a'; 20_000_000]]), scalar(b"")];
     refused("StringSplit", &[("skip_empty", Attribute::Bool(true))], &[], &bytes);
 }
+
+#[test]
+fn long_rows_reduce_whole_and_wrap_as_their_type_does() {
+    let numbers = (0..74).map(|at| if at == 20 { i32::MAX } else { at - 40 }).collect_vec();
+    let inputs = [Tensor::new(&[2, 37], &numbers).unwrap(), Tensor::new(&[], &[1]).unwrap()];
+    let reduced = |op| run(op, &[("keep_dims", Attribute::Bool(false))], &[DType::I32], &inputs).unwrap();
+    assert_eq!(*reduced("Max").values::<i32>().unwrap(), [i32::MAX, 33]);
+    assert_eq!(*reduced("Min").values::<i32>().unwrap(), [-40, -3]);
+    let sums = numbers.chunks(37).map(|row| row.iter().fold(0_i32, |sum, &x| sum.wrapping_add(x)));
+    assert_eq!(*reduced("Sum").values::<i32>().unwrap(), sums.collect_vec());
+}

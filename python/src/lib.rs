@@ -16,6 +16,9 @@ use tf2hlo::{
 use arrays::{Given, Returned};
 use errors::{CheckError, Error, detached, interruptible};
 
+#[global_allocator]
+static ALLOCATOR: tf2hlo::Allocator = tf2hlo::Allocator;
+
 /// A model's path, and the tags, fetches and feeds that select a part of it.
 #[derive(FromPyObject)]
 struct Source(PathBuf, Vec<String>, Vec<String>, Vec<String>);

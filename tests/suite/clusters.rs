@@ -219,3 +219,27 @@ fn ops_that_run_nowhere_are_named_together() {
     tf2hlo(&[&"compile", &model, &"-o", &scratch.path().join("out")])
         .is_refused(&["2 nodes", "load", "files", "odd"]);
 }
+
+#[test]
+fn a_one_hot_of_the_hosts_indices_stays_there_unless_a_device_uses_it() {
+    for (last, has_cluster) in [("Identity", false), ("Exp", true)] {
+        let folder = crate::parallel::with_mlir(&format!(
+            r#"func.func @main(%words: tensor<3x!tf_type.string>) -> !F {{
+              %depth = "tf.Const"() {{value = dense<2> : tensor<i32>}} : () -> !I
+              %on = "tf.Const"() {{value = dense<0.0> : tensor<f32>}} : () -> !F
+              %off = "tf.Const"() {{value = dense<0xFF800000> : tensor<f32>}} : () -> !F
+              %lengths = "tf.StringLength"(%words) : (tensor<3x!tf_type.string>) -> !I
+              %hot = "tf.OneHot"(%lengths, %depth, %on, %off) : (!I, !I, !F, !F) -> !F
+              %y = "tf.{last}"(%hot) : (!F) -> !F
+              return %y : !F
+            }}"#
+        ));
+        let model = Model::open(folder.path("model.mlir")).unwrap();
+        let places = model.summarize(&model.signature(None).unwrap().name).unwrap().clusters;
+        assert_eq!(places.iter().any(|place| place.starts_with("device: 2 ops")), has_cluster, "{places:?}");
+        let words = Tensor::from_strings(&[3], vec![b"a".into(), b"".into(), b"long".into()]).unwrap();
+        let outputs = model.load(&Device::open("cpu").unwrap()).run(None, &[("arg0".into(), words)].into());
+        let [on, off] = if has_cluster { [1.0, 0.0] } else { [0.0, f32::NEG_INFINITY] };
+        assert_eq!(outputs.unwrap()[0], Tensor::new(&[3, 2], &[off, on, on, off, off, off]).unwrap());
+    }
+}

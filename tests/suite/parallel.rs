@@ -22,7 +22,7 @@ fn arguments(tensors: impl IntoIterator<Item = Tensor>) -> Tensors {
 }
 
 /// A folder with `model.mlir`, in which `!F`, `!I` and `!B` stand for tensors of any shape.
-fn with_mlir(text: &str) -> Folder {
+pub fn with_mlir(text: &str) -> Folder {
     let folder = Folder::with("counter");
     let mut text = text.to_owned();
     for (name, element) in [("!F", "f32"), ("!I", "i32"), ("!B", "i1")] {

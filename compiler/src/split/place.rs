@@ -179,7 +179,10 @@ impl<'c> Placement<'c> {
             } else {
                 self.need(op)
             };
+            let is_only_returned =
+                || op.results().into_iter().flat_map(Value::uses).all(|(user, _)| Some(user) == terminator);
             let is_free = self.has_kernel(op)
+                && (!OPS.facts(op.name()).expands || !is_nested && is_only_returned())
                 && op.operands().into_iter().chain(op.results()).all(|value| !is_list(value));
             let (place, stage) = if need.is_some() || is_free && last.is_some_and(|stage| stage % 2 == 0) {
                 (Place::Host(need), last.unwrap_or(0).next_multiple_of(2))

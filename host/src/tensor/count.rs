@@ -12,9 +12,14 @@ type Layout = (Vec<i64>, Option<(i64, Vec<i64>)>);
 
 /// Sums the weights in each of `size` bins, or with `binary` marks the bins that are used. No weights
 /// mean ones, and a negative bin drops its weight.
-fn tally(bins: &[i64], size: usize, weights: &Tensor, binary: bool) -> Result<Tensor> {
+fn tally(
+    bins: impl ExactSizeIterator<Item = i64>,
+    size: usize,
+    weights: &Tensor,
+    binary: bool,
+) -> Result<Tensor> {
     if !binary && weights.count() > 0 {
-        return fold(&weights.reshape(&[bins.len() as i64])?, bins, size as i64, Fold::Sum);
+        return fold(&weights.reshape(&[bins.len() as i64])?, &bins.collect_vec(), size as i64, Fold::Sum);
     }
     let dtype = weights.dtype();
     let wide = match dtype {
@@ -26,20 +31,23 @@ fn tally(bins: &[i64], size: usize, weights: &Tensor, binary: bool) -> Result<Te
 }
 
 fn ones<T: Element + Default>(
-    bins: &[i64],
+    bins: impl Iterator<Item = i64>,
     size: usize,
     binary: bool,
     next: impl Fn(T) -> T,
 ) -> Result<Tensor> {
     Ok(Tensor::build_values(&[size as i64], |counts| {
-        for &bin in bins.iter().filter(|&&bin| bin >= 0) {
+        for bin in bins.filter(|&bin| bin >= 0) {
             counts[bin as usize] = next(if binary { T::default() } else { counts[bin as usize] });
         }
     })?)
 }
 
 fn check_numbers(numbers: &[i64]) -> Result<()> {
-    ensure!(numbers.iter().all(|&number| number >= 0), "the numbers to count cannot be negative");
+    ensure!(
+        numbers.iter().fold(0, |signs, number| signs | number) >= 0,
+        "the numbers to count cannot be negative"
+    );
     room_for(numbers.len(), size_of::<i64>())
 }
 
@@ -53,8 +61,8 @@ fn count(binary: bool, layout: fn(Inputs) -> Result<Layout>) -> Result<Kernel> {
         check_numbers(&numbers)?;
         let row = |at: usize| rows.as_ref().map_or(0, |(_, of)| of[at]);
         let bin = |(at, number): (usize, i64)| if number < size { row(at) * size + number } else { -1 };
-        let bins = numbers.into_iter().enumerate().map(bin).collect_vec();
-        Ok([tally(&bins, total, weights, binary)?.reshape(&dims)?])
+        let bins = numbers.into_iter().enumerate().map(bin);
+        Ok([tally(bins, total, weights, binary)?.reshape(&dims)?])
     })
 }
 
@@ -76,7 +84,11 @@ fn count_to_sparse(attrs: &Attrs, values: usize, layout: fn(Inputs) -> Result<La
             Indices::new(kept.len(), dims.len(), kept.iter().flat_map(index))?.distinct()?;
         let mut bins = filled(-1, numbers.len())?;
         kept.iter().zip(places).for_each(|(&at, place)| bins[at] = place);
-        Ok([indices.tensor()?, tally(&bins, indices.count, weights, binary)?, vector(DType::I64, &dims)?])
+        Ok([
+            indices.tensor()?,
+            tally(bins.into_iter(), indices.count, weights, binary)?,
+            vector(DType::I64, &dims)?,
+        ])
     })
 }
 

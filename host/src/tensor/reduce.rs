@@ -23,9 +23,9 @@ fn reduce(
         let mut totals = filled(start.clamp(least, most), product(&kept))?;
         let are_last = axes.iter().all(|&axis| axis + axes.len() >= rank);
         if let (true, Ok(numbers)) = (are_last, x.values::<i32>()) {
-            fold_rows(&numbers, &mut totals, &step);
+            fold_rows(&numbers, &mut totals, |wide| wide as i32, &step);
         } else if let (true, Ok(numbers)) = (are_last, x.values::<i64>()) {
-            fold_rows(&numbers, &mut totals, &step);
+            fold_rows(&numbers, &mut totals, |wide| wide as i64, &step);
         } else {
             for (value, at) in whole_numbers(x)?.zip(View::broadcast(&kept, rank).positions(x.dims())) {
                 totals[at as usize] = step(totals[at as usize], value);
@@ -35,10 +35,20 @@ fn reduce(
     })
 }
 
-/// Folds an equal run of the numbers into each total, which wraps around at 64 bits.
-fn fold_rows<T: Copy + Into<i128>>(numbers: &[T], totals: &mut [i128], step: impl Fn(i128, i128) -> i128) {
+/// Folds an equal run of the numbers into each total, which wraps around as their type does. Several
+/// folds run side by side, since each step would otherwise wait for the one before it.
+fn fold_rows<T: Copy + Into<i128>>(
+    numbers: &[T],
+    totals: &mut [i128],
+    wrap: impl Fn(i128) -> T,
+    step: impl Fn(i128, i128) -> i128,
+) {
+    let step = |total: T, x: T| wrap(step(total.into(), x.into()));
     for (row, total) in numbers.chunks((numbers.len() / totals.len().max(1)).max(1)).zip(totals) {
-        *total = row.iter().fold(*total as i64, |total, &x| step(total.into(), x.into()) as i64).into();
+        let ((runs, rest), start) = (row.as_chunks::<16>(), wrap(*total));
+        let lanes =
+            runs.iter().copied().reduce(|lanes, run| std::array::from_fn(|at| step(lanes[at], run[at])));
+        *total = lanes.iter().flatten().chain(rest).fold(start, |total, &x| step(total, x)).into();
     }
 }
 

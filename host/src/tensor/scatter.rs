@@ -106,7 +106,7 @@ fn one_hot(attrs: &Attrs) -> Result<Kernel> {
 
 pub const KERNELS: Kernels = &[
     host("InplaceUpdate", |_| kernel(update_in_place)),
-    host("OneHot", one_hot).takes(gives_strings),
+    host("OneHot", one_hot).takes(anything),
     host("ScatterNd", into_zeros).takes(integers_or_strings),
     host("TensorScatterAdd", |attrs| into_tensor(attrs, Some(Fold::Sum))).takes(only_integers),
     host("TensorScatterMax", |attrs| into_tensor(attrs, Some(Fold::Max))).takes(only_integers),

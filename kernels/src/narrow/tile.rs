@@ -15,6 +15,9 @@ use crate::simd::*;
 /// The panels of a tile where there are registers for more than one.
 pub const WIDE: usize = 4;
 
+/// From this many rows on, weights that take several steps are taken apart once, and not by each tile.
+const MANY_ROWS: usize = 4 * ROWS;
+
 pub struct Block<'a> {
     pub call: &'a Call<'a>,
     /// Converted rows.
@@ -32,33 +35,55 @@ impl Block<'_> {
     pub unsafe fn multiply<S: Simd, T: Terms<S>>(&self, simd: S, columns: Range<usize>) {
         let (mut panel, end) = (columns.start / PANEL, columns.end.div_ceil(PANEL));
         let has_registers = S::f32s::LEN == PANEL;
-        while panel < end {
-            panel += unsafe {
-                match end - panel {
-                    WIDE.. if has_registers => self.strip::<S, T, WIDE>(simd, panel),
-                    2.. if has_registers => self.strip::<S, T, 2>(simd, panel),
-                    _ => self.strip::<S, T, 1>(simd, panel),
-                }
-            };
+        let mut strips = |parts: &mut [f32]| {
+            while panel < end {
+                panel += unsafe {
+                    match end - panel {
+                        WIDE.. if has_registers => self.strip::<S, T, WIDE>(simd, panel, parts),
+                        2.. if has_registers => self.strip::<S, T, 2>(simd, panel, parts),
+                        _ => self.strip::<S, T, 1>(simd, panel, parts),
+                    }
+                };
+            }
+        };
+        match T::PARTS > 1 && self.places.len() >= MANY_ROWS {
+            true => {
+                with_scratch(if has_registers { WIDE } else { 1 } * self.words * T::PARTS * PANEL, strips)
+            }
+            false => strips(&mut []),
         }
     }
 
-    /// All the rows, for `N` panels. It gives `N`.
+    /// All the rows, for `N` panels. It gives `N`. `parts` is room for their weights, or empty.
     #[inline(never)]
-    unsafe fn strip<S: Simd, T: Terms<S>, const N: usize>(&self, simd: S, panel: usize) -> usize {
+    unsafe fn strip<S: Simd, T: Terms<S>, const N: usize>(
+        &self,
+        simd: S,
+        panel: usize,
+        parts: &mut [f32],
+    ) -> usize {
         simd.vectorize(
             #[inline(always)]
             || {
                 let (rows, size) = (self.places.len(), self.lines * PANEL);
+                let is_apart = T::PARTS > 1 && !parts.is_empty();
+                if is_apart {
+                    self.take_apart::<S, T>(simd, panel..panel + N, parts);
+                }
                 // Between them, the tiles fetch the next strip, or a line of it for each word.
                 let pace = (N * PANEL).div_ceil(rows.div_ceil(ROWS)).min(PANEL);
                 let (mut row, mut ahead) = (0, self.call.weights.as_ptr().wrapping_add((panel + N) * size));
                 while row < rows {
+                    let (fetch, parts) = ((ahead, pace), parts.as_ptr());
                     row += unsafe {
                         match rows - row {
-                            1 => self.tile::<S, T, 1, N>(simd, row, panel, ahead, pace),
-                            ..=4 | 7 | 8 => self.tile::<S, T, 4, N>(simd, row, panel, ahead, pace),
-                            _ => self.tile::<S, T, ROWS, N>(simd, row, panel, ahead, pace),
+                            ..=4 | 7 | 8 if is_apart => {
+                                self.tile::<S, T, 4, N, true>(simd, row, panel, fetch, parts)
+                            }
+                            _ if is_apart => self.tile::<S, T, ROWS, N, true>(simd, row, panel, fetch, parts),
+                            1 => self.tile::<S, T, 1, N, false>(simd, row, panel, fetch, parts),
+                            ..=4 | 7 | 8 => self.tile::<S, T, 4, N, false>(simd, row, panel, fetch, parts),
+                            _ => self.tile::<S, T, ROWS, N, false>(simd, row, panel, fetch, parts),
                         }
                     };
                     ahead = ahead.wrapping_add(self.words * pace);
@@ -68,15 +93,34 @@ impl Block<'_> {
         N
     }
 
-    /// Up to `M` rows from `row` on. It gives `M`.
+    /// Writes a line for each step of these panels, in the order of a converted row's words.
     #[inline(always)]
-    unsafe fn tile<S: Simd, T: Terms<S>, const M: usize, const N: usize>(
+    fn take_apart<S: Simd, T: Terms<S>>(&self, simd: S, panels: Range<usize>, out: &mut [f32]) {
+        const BLOCK: usize = PANEL * PANEL;
+        let mut out = out.chunks_exact_mut(T::PARTS * BLOCK);
+        for panel in panels {
+            let weights = &self.call.weights[panel * self.lines * PANEL..][..self.words * PANEL];
+            for (block, out) in weights.chunks_exact(BLOCK).zip(&mut out) {
+                for at in (0..BLOCK).step_by(PANEL) {
+                    let words = Line::from_slice(simd, &block[at..at + PANEL]).to_bits();
+                    for part in 0..T::PARTS {
+                        Line::from_bits(T::part(words, part))
+                            .store_slice(&mut out[part * BLOCK + at..][..PANEL]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Up to `M` rows from `row` on. It gives `M`. If `IS_APART`, it multiplies with `parts`.
+    #[inline(always)]
+    unsafe fn tile<S: Simd, T: Terms<S>, const M: usize, const N: usize, const IS_APART: bool>(
         &self,
         simd: S,
         row: usize,
         panel: usize,
-        mut ahead: *const f32,
-        pace: usize,
+        (mut ahead, pace): (*const f32, usize),
+        parts: *const f32,
     ) -> usize {
         let (size, stride) = (self.lines * PANEL, rows::length::<S, T>(self.words));
         let count = M.min(self.places.len() - row);
@@ -87,10 +131,41 @@ impl Block<'_> {
                 lefts[m] = lefts[m].add((row + m.min(count - 1)) * stride);
             }
             let mut sums = [[Words::splat(simd, 0); N]; M];
+            macro_rules! add {
+                ($step:expr, $n:ident => $weights:expr) => {
+                    let mut line = sums[0];
+                    for $n in 0..N {
+                        line[$n] = $weights;
+                    }
+                    for m in 0..M {
+                        let left = Words::splat(simd, *lefts[m].add($step));
+                        for n in 0..N {
+                            sums[m][n] = T::add(sums[m][n], left, line[n]);
+                        }
+                    }
+                };
+            }
+            if IS_APART {
+                let steps = self.words * T::PARTS;
+                for word in 0..self.words {
+                    prefetch(ahead);
+                    ahead = ahead.wrapping_add(pace);
+                    for step in word * T::PARTS..(word + 1) * T::PARTS {
+                        add!(step, n => load::<S, Line<S>>(simd, parts.add((n * steps + step) * PANEL)).to_bits());
+                    }
+                }
+                weights = weights.add(self.words * PANEL);
+            }
             // Unrolled, the loop over a block spills its sums.
             let block_length = if T::PARTS == 1 { self.words } else { std::hint::black_box(PANEL) };
             // One part at a time, so that the registers hold only its weights beside the sums.
-            for block in 0..if T::PARTS == 1 { 1 } else { self.words / PANEL } {
+            for block in 0..if IS_APART {
+                0
+            } else if T::PARTS == 1 {
+                1
+            } else {
+                self.words / PANEL
+            } {
                 macro_rules! parts {
                     ($($part:literal)*) => {$(
                         for word in (0..block_length).filter(|_| $part < T::PARTS) {
@@ -98,17 +173,8 @@ impl Block<'_> {
                                 prefetch(ahead);
                                 ahead = ahead.wrapping_add(pace);
                             }
-                            let mut line = sums[0];
-                            for n in 0..N {
-                                let words = load::<S, Line<S>>(simd, weights.add(n * size + word * PANEL));
-                                line[n] = T::part(words.to_bits(), $part);
-                            }
-                            for m in 0..M {
-                                let left = Words::splat(simd, *lefts[m].add((block * T::PARTS + $part) * PANEL + word));
-                                for n in 0..N {
-                                    sums[m][n] = T::add(sums[m][n], left, line[n]);
-                                }
-                            }
+                            let step = (block * T::PARTS + $part) * PANEL + word;
+                            add!(step, n => T::part(load::<S, Line<S>>(simd, weights.add(n * size + word * PANEL)).to_bits(), $part));
                         }
                     )*};
                 }

@@ -112,7 +112,7 @@ pub const RULES: Rules = &[
         .domains(&[("arr", Domain::IndexBelow("size"))]),
     rule("DenseBincount", dense_bincount).sized_by("size").domains(&[("input", Domain::IndexBelow("size"))]),
     rule("HistogramFixedWidth", histogram).sized_by("nbins"),
-    rule("OneHot", one_hot).sized_by("depth").domains(&[("indices", Domain::IndexBelow("depth"))]),
+    rule("OneHot", one_hot).expands().sized_by("depth").domains(&[("indices", Domain::IndexBelow("depth"))]),
     rule("SparseToDense", sparse_to_dense)
         .sized_by("output_shape")
         .domains(&[("sparse_indices", Domain::IndexBelow("output_shape"))]),
