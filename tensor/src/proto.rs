@@ -33,6 +33,10 @@ pub fn number_of(dtype: DType) -> i32 {
     NUMBERS.iter().find(|(known, _)| *known == dtype).map_or(0, |&(_, number)| number)
 }
 
+pub fn dtype_of(number: i32) -> Option<DType> {
+    NUMBERS.iter().find(|(_, known)| *known == number).map(|&(dtype, _)| dtype)
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorProto {
     #[prost(int32, tag = "1")]
@@ -123,7 +127,7 @@ impl TensorProto {
     pub fn tensor_type(&self) -> Result<TensorType> {
         let unknown =
             || Error::Invalid(format!("the tensor has type number {}, which is not supported", self.dtype));
-        let &(dtype, _) = NUMBERS.iter().find(|(_, number)| *number == self.dtype).ok_or_else(unknown)?;
+        let dtype = dtype_of(self.dtype).ok_or_else(unknown)?;
         let dims = self.shape.iter().flat_map(|shape| &shape.dims).map(|dim| dim.size);
         let ty = TensorType::new(dtype, Vec::from_iter(dims));
         ty.count().map(|_| ty)

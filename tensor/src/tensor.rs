@@ -200,6 +200,16 @@ impl Tensor {
         self.bytes().len() + self.strings().iter().map(|it| it.len() + size_of_val(it)).sum::<usize>()
     }
 
+    /// The same tensor, with its numbers in aligned memory of its own.
+    #[doc(hidden)]
+    pub fn copied(&self) -> Result<Self> {
+        let Data::Numbers(bytes) = &self.data else { return Ok(self.clone()) };
+        Self::build(self.ty.clone(), |own| {
+            own.copy_from_slice(bytes);
+            Ok(())
+        })
+    }
+
     /// Whether another tensor may hold the same elements.
     #[doc(hidden)]
     pub fn is_shared(&self) -> bool {

@@ -295,7 +295,10 @@ impl<C: Compiler> Instance<C> {
         let wanted = |fit| {
             let cluster = cluster.map(|(plan, index)| (plan.clone(), index));
             let (name, device) = (name.to_owned(), device.clone());
-            resident::fetch_all(inputs).map(|inputs| Wanted { name, cluster, device, inputs, fit })
+            // A compile can outlast the call and a program can keep an input, whose memory may be the caller's.
+            let own = |(name, input): (&String, _)| Ok((name.clone(), resident::fetch(input)?.copied()?));
+            let inputs: Result<_, Error> = inputs.iter().map(own).collect();
+            inputs.map(|inputs| Wanted { name, cluster, device, inputs, fit })
         };
         let programs = self.programs_of(name);
         if let Some(launcher) = programs.find_split(name, inputs) {

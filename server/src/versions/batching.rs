@@ -29,6 +29,9 @@ const MAX_BYTES: usize = 256 << 20;
 /// What calls must share to be joined: the signature, and each input's sizes after its rows.
 type Form = (String, Vec<(String, Vec<i64>)>);
 
+/// The compiler's proof that rows are independent, or why it has none.
+type Verdict = Result<Arc<Mergeable>, String>;
+
 /// The form of a call and its rows, if all its inputs have the same rows.
 fn form_of(call: &Call) -> Option<(Form, i64)> {
     let rows = *call.inputs.values().map(|it| it.dims().first()).all_equal_value().ok()??;
@@ -38,8 +41,8 @@ fn form_of(call: &Call) -> Option<(Form, i64)> {
 
 pub struct Batcher {
     options: Batching,
-    /// By signature: the form of each call that the compiler was asked about, and the proof if it had one.
-    verdicts: Mutex<HashMap<String, Vec<(Form, Result<Arc<Mergeable>, String>)>>>,
+    /// By signature: the form of each call that the compiler was asked about, and its answer.
+    verdicts: Mutex<HashMap<String, Vec<(Form, Verdict)>>>,
     /// The batches that still take calls.
     open: Mutex<HashMap<Form, Arc<Batch>>>,
     running: Queue,
