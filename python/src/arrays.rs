@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -45,17 +45,49 @@ pub fn dtype(name: &str) -> Result<DType, value::Error> {
     DType::deserialize(StrDeserializer::new(name))
 }
 
-/// The elements are copied, since Python may change them once the interpreter's lock is released.
+/// A smaller array is copied faster than it is borrowed.
+const MIN_BORROWED_BYTES: usize = 1 << 16;
+
+/// A contiguous array of Python's, which stays alive and in place for as long as this does.
+struct Borrowed(PyBuffer<u8>);
+
+impl AsRef<[u8]> for Borrowed {
+    #[allow(unsafe_code)]
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the buffer is contiguous. The manual rules out writing to an input during its call.
+        unsafe { std::slice::from_raw_parts(self.0.buf_ptr().cast(), self.0.len_bytes()) }
+    }
+}
+
+/// A vector of bytes may be a tokenizer's model, which a kernel remembers by its address.
+fn may_borrow(buffer: &PyBuffer<u8>, ty: &TensorType) -> bool {
+    buffer.len_bytes() >= MIN_BORROWED_BYTES
+        && buffer.is_c_contiguous()
+        && buffer.buf_ptr().addr().is_multiple_of(ty.dtype.size())
+        && (ty.dtype != DType::U8 || ty.dims.len() > 1)
+}
+
+/// Copies of the arrays, which may be kept.
 pub fn tensors(py: Python, given: Vec<Given>) -> PyResult<Tensors> {
+    convert(py, given, false)
+}
+
+/// The inputs of one call, which are read in place where their layout allows.
+pub fn inputs(py: Python, given: Vec<Given>) -> PyResult<Tensors> {
+    convert(py, given, true)
+}
+
+fn convert(py: Python, given: Vec<Given>, borrows: bool) -> PyResult<Tensors> {
     let tensor = |dtype: &str, dims: Vec<i64>, elements| -> Result<Tensor, Box<dyn std::error::Error>> {
-        let dtype = self::dtype(dtype)?;
+        let ty = TensorType::new(self::dtype(dtype)?, dims);
         match elements {
             Elements::Strings(strings) => {
-                Ok(Tensor::from_strings(&dims, strings.iter().map(|text| text.to_vec()).collect())?)
+                Ok(Tensor::from_strings(&ty.dims, strings.iter().map(|text| text.to_vec()).collect())?)
             }
-            Elements::Numbers(buffer) => {
-                Tensor::build(TensorType::new(dtype, dims), |bytes| Ok(buffer.copy_to_slice(py, bytes)?))
+            Elements::Numbers(buffer) if borrows && may_borrow(&buffer, &ty) => {
+                Ok(Tensor::from_bytes(ty, Bytes::from_owner(Borrowed(buffer)))?)
             }
+            Elements::Numbers(buffer) => Tensor::build(ty, |bytes| Ok(buffer.copy_to_slice(py, bytes)?)),
         }
     };
     let named = |Given(name, dtype, dims, elements)| match tensor(&dtype, dims, elements) {

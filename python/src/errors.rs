@@ -51,6 +51,11 @@ fn is_interrupted() -> bool {
     raised.map(|error| RAISED.set(Some(error))).is_some()
 }
 
+fn in_pythons_terms(py: Python, message: &str) -> PyResult<String> {
+    let message = tf2hlo::respelled(message, "call `tf2hlo.register_op`");
+    py.import("tf2hlo._messages")?.call_method1("respelled", (message,))?.extract()
+}
+
 /// Works without the interpreter's lock.
 pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> tf2hlo::Result<T> + Send) -> PyResult<T> {
     let (warnings, listener) = LISTENER.with(Clone::clone);
@@ -64,10 +69,10 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> tf2hlo::Result<T> + 
     }
     let warnings = std::mem::take(&mut *warnings.0.lock());
     for warning in warnings {
-        py.import("warnings")?.call_method1("warn", (warning, py.None(), 2))?;
+        py.import("warnings")?.call_method1("warn", (in_pythons_terms(py, &warning)?, py.None(), 2))?;
     }
     outcome.or_else(|error| {
-        let message = tf2hlo::respelled(&error.to_string(), "call `tf2hlo.register_op`");
+        let message = in_pythons_terms(py, &error.to_string())?;
         let raised = match error.kind() {
             tf2hlo::ErrorKind::Check => CheckError::new_err(message),
             _ => Error::new_err(message),

@@ -90,12 +90,12 @@ impl Loaded {
     }
 
     fn run<'py>(&self, py: Python<'py>, name: &str, inputs: Vec<Given>) -> PyResult<Vec<Returned<'py>>> {
-        let inputs = arrays::tensors(py, inputs)?;
+        let inputs = arrays::inputs(py, inputs)?;
         arrays::arrays(py, detached(py, || self.model.run(Some(name), &inputs))?)
     }
 
     fn warm_up(&self, py: Python, name: &str, inputs: Vec<Given>) -> PyResult<()> {
-        let inputs = arrays::tensors(py, inputs)?;
+        let inputs = arrays::inputs(py, inputs)?;
         detached(py, || self.model.warm_up(Some(name), &inputs))
     }
 
@@ -185,7 +185,18 @@ fn compile(py: Python, source: Source, output: PathBuf, programs: Vec<Wanted>, b
     detached(py, || tf2hlo::write_with_weights(&output, &code, &weights))
 }
 
-/// Bounds the threads that compute at once in this process. Call it before a model is loaded.
+/// A signature as JSON, without a device.
+#[pyfunction]
+fn signature(py: Python, source: Source, name: Option<&str>) -> PyResult<String> {
+    detached(py, || Ok(serde_json::json!(source.open()?.signature(name)?).to_string()))
+}
+
+#[pyfunction]
+fn write_tensors(py: Python, path: PathBuf, tensors: Vec<Given>) -> PyResult<()> {
+    let tensors = arrays::inputs(py, tensors)?;
+    detached(py, || Ok(tf2hlo::io::write(path, &tensors)?))
+}
+
 #[pyfunction]
 fn set_threads(py: Python, count: i64) -> PyResult<()> {
     let count =
@@ -211,6 +222,8 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("CheckError", py.get_type::<CheckError>())?;
     module.add_class::<Loaded>()?;
     module.add_function(wrap_pyfunction!(compile, module)?)?;
+    module.add_function(wrap_pyfunction!(signature, module)?)?;
+    module.add_function(wrap_pyfunction!(write_tensors, module)?)?;
     module.add_function(wrap_pyfunction!(set_threads, module)?)?;
     module.add_function(wrap_pyfunction!(ops::register_op, module)?)?;
     py.import("atexit")?.call_method1("register", (wrap_pyfunction!(ops::stop_ops, module)?,))?;

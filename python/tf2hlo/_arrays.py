@@ -38,15 +38,21 @@ def shape(dims: list[int] | None) -> tuple[int | None, ...] | None:
     return None if dims is None else tuple(None if size < 0 else size for size in dims)
 
 
+def port(described: Mapping[str, Any]) -> Port:
+    return Port(DTYPES[described["dtype"]], shape(described["shape"]), described["optional"])
+
+
 def given(values: Mapping[str, ArrayLike], ports: Mapping[str, Port]) -> list[Given]:
     return [_given(name, value, ports.get(name)) for name, value in values.items()]
 
 
-def _given(name: str, value: ArrayLike, port: Port | None) -> Given:
+def _given(name: str, value: Any, port: Port | None) -> Given:
     try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            value = np.from_dlpack(value)
         array = np.asarray(value)
-    except ValueError as error:
-        raise Error(f"`{name}` is not an array: {error}") from error
+    except (ValueError, TypeError, BufferError, RuntimeError) as error:
+        raise Error(f"`{name}` is not an array on the host: {error}") from error
     is_literal = not hasattr(value, "dtype")
     if array.dtype.kind in "OSUT" or is_literal and port is not None and port.dtype == object:
         # numpy's fixed-width strings would drop the zero bytes that end a serialized message.
@@ -69,7 +75,7 @@ def _given(name: str, value: ArrayLike, port: Port | None) -> Given:
 
 def typed_as(array: Array, dtype: np.dtype[Any]) -> Array:
     """Python's own numbers have no width, so they take the input's where that loses only digits."""
-    if array.dtype.kind not in "iuf" or dtype.kind == "b":
+    if array.dtype == dtype or array.dtype.kind not in "iuf" or dtype.kind == "b":
         return array
     with np.errstate(all="ignore"):
         typed = array.astype(dtype)

@@ -9,8 +9,10 @@ from typing import Any, Literal, Unpack
 from numpy.typing import ArrayLike
 
 from . import _native, _scoring, _tables
-from ._arrays import DTYPES, Array, Given, Port, arrays, given, shape
+from ._arguments import checked, one, wrong_type
+from ._arrays import Array, Given, Port, arrays, given, port
 from ._files import Files, unpacked
+from ._objects import Source, Specs, is_saved, saved
 from ._scoring import ScoreOptions
 from ._tables import AnyTable, Table
 
@@ -22,10 +24,6 @@ _Pickled = tuple[dict[str, bytes], _Selection, dict[str, object], dict[str, Arra
 
 def names(value: str | Sequence[str]) -> list[str]:
     return [value] if isinstance(value, str) else list(value)
-
-
-def _port(port: dict[str, Any]) -> Port:
-    return Port(DTYPES[port["dtype"]], shape(port["shape"]), port["optional"])
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,8 @@ class Signature:
         described = json.loads(loaded.signature(name))
         self._loaded = loaded
         self.name: str = described["name"]
-        self.inputs: dict[str, Port] = {port["name"]: _port(port) for port in described["inputs"]}
-        self.outputs: dict[str, Port] = {port["name"]: _port(port) for port in described["outputs"]}
+        self.inputs: dict[str, Port] = {it["name"]: port(it) for it in described["inputs"]}
+        self.outputs: dict[str, Port] = {it["name"]: port(it) for it in described["outputs"]}
         takes = json.loads(loaded.input_shapes(self.name))
         self.takes: list[InputShapes] | None = None if takes is None else [_input_shapes(it) for it in takes]
         """What a bundle was compiled for. Any other model takes whatever its inputs allow."""
@@ -74,7 +72,7 @@ class Signature:
 
     def _given(self, values: Sequence[Any], inputs: dict[str, ArrayLike]) -> list[Given]:
         if values:
-            required = [name for name, port in self.inputs.items() if not port.optional] or list(self.inputs)
+            required = [name for name, it in self.inputs.items() if not it.optional] or list(self.inputs)
             only = required[0] if len(required) == 1 and required[0] not in inputs else None
             if len(values) == 1 and _tables.has_inputs(
                 values[0], None if only is None else self.inputs[only]
@@ -157,13 +155,17 @@ class Model:
 
     def set_state(self, state: Mapping[str, ArrayLike]) -> None:
         """Sets variables that signatures write. Nothing changes unless every array fits."""
+        if not isinstance(state, Mapping) or not all(isinstance(name, str) for name in state):
+            raise wrong_type("state", state, "a dict of arrays by name, as `state()` gives")
         self._loaded.set_state(given(state, {}))
 
 
+@checked
 def load(
-    path: Path,
+    path: Source,
     device: str = "cpu",
     *,
+    input_signature: Specs = None,
     tags: str | Sequence[str] = (),
     fetch: str | Sequence[str] = (),
     feed: str | Sequence[str] = (),
@@ -176,10 +178,13 @@ def load(
     partitions: int = 0,
     unchecked: bool = False,
 ) -> Model:
-    """Opens a SavedModel, a GraphDef, TF-dialect MLIR or a bundle on a device.
+    """Opens a model on a device. It is compiled when it is first called.
 
-    The options are those of `tf2hlo run`. A model is compiled when it is first called.
+    `path` names a SavedModel, a GraphDef, TF-dialect MLIR, a bundle or a Keras file. Or it is a Keras model,
+    a `tf.Module`, a `tf.function` or a concrete function, whose variables are copied as they are now.
+    `input_signature` says what such an object takes. The other options are those of `tf2hlo run`.
     """
+    one("device", device)
     options: dict[str, object] = {
         "device": device,
         "device_map": list((device_map or {}).items()),
@@ -191,4 +196,15 @@ def load(
         "partitions": partitions,
         "unchecked": unchecked,
     }
-    return Model(path, (names(tags), names(fetch), names(feed)), options)
+    with saved(path, input_signature) as readable:
+        model = Model(readable, (names(tags), names(fetch), names(feed)), options)
+        if not is_saved(path):
+            model._files.hold()
+    return model
+
+
+def set_threads(count: int) -> None:
+    """Bounds the threads that compute at once in this process. Call it before a model is loaded."""
+    if not hasattr(count, "__index__"):
+        raise wrong_type("count", count, "an int")
+    _native.set_threads(max(min(count, 2**63 - 1), -(2**63)))

@@ -25,9 +25,7 @@ class Misfit(Error):
 
 
 def _is(value: object, module: str, *classes: str) -> bool:
-    return module in sys.modules and isinstance(
-        value, tuple(getattr(sys.modules[module], it) for it in classes)
-    )
+    return isinstance(value, tuple(getattr(sys.modules.get(module), it, ()) for it in classes))
 
 
 def _is_pandas(table: object) -> bool:

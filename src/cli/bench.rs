@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use itertools::Itertools;
 
-use super::options::{CallOptions, ModelOptions, named_shape, read_inputs};
+use super::options::{CallOptions, JsonOptions, ModelOptions, named_shape, read_inputs};
 use super::report;
 use crate::harness::bench::{self, Calls, Timing};
 use crate::harness::inputs::{self, Recipe};
@@ -55,9 +55,8 @@ pub struct Shared {
     /// Without --inputs, the shape of an input that is drawn at random
     #[arg(long, num_args = 1.., value_parser = named_shape::<Shape>, value_name = "NAME=1x224x224x3", conflicts_with = "inputs")]
     shape: Vec<(String, Shape)>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    json: JsonOptions,
     /// Write a page with the tables and plots
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
@@ -92,11 +91,7 @@ impl Shared {
         json: &impl serde::Serialize,
         text: impl std::fmt::Display,
     ) -> Result<()> {
-        if self.json {
-            Ok(writeln!(out, "{}", serde_json::to_string_pretty(json)?)?)
-        } else {
-            Ok(write!(out, "{text}")?)
-        }
+        self.json.print(out, json, |out| Ok(write!(out, "{text}")?))
     }
 
     pub fn write_page(&self, page: impl FnOnce() -> String) -> Result<()> {

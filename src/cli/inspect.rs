@@ -10,7 +10,7 @@ use itertools::Itertools;
 use serde::Serialize;
 use tf2hlo_program::Plan;
 
-use super::options::ModelOptions;
+use super::options::{JsonOptions, ModelOptions};
 use super::report;
 
 #[derive(Args)]
@@ -20,9 +20,8 @@ pub struct Inspect {
     /// Show only this signature
     #[arg(long, value_name = "NAME")]
     signature: Option<String>,
-    /// Print JSON, which also lists every weight
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    json: JsonOptions,
 }
 
 #[derive(Serialize)]
@@ -84,11 +83,7 @@ impl Inspect {
         };
         let report =
             Report { signatures: names.into_iter().map(describe).collect(), variables: model.variables() };
-        if self.json {
-            writeln!(out, "{}", serde_json::to_string_pretty(&report)?)?;
-        } else {
-            report.print(out)?;
-        }
+        self.json.print(out, &report, |out| report.print(out))?;
         match report.signatures.iter().find_map(|signature| Some((signature.name, signature.error.as_ref()?)))
         {
             Some((name, error)) => anyhow::bail!("signature `{name}`: {error}"),

@@ -1,6 +1,7 @@
 //! Options that several commands share.
 
 use std::fmt::Display;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::{
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use serde::Serialize;
 
 #[derive(Args)]
 pub struct ModelOptions {
@@ -39,6 +41,31 @@ impl ModelOptions {
         (selection.tags, selection.fetches) = (self.tags.clone(), self.fetch.clone());
         selection.feeds = self.feed.clone();
         selection
+    }
+}
+
+/// How a report is printed.
+#[derive(Args)]
+pub struct JsonOptions {
+    /// Print JSON, which has more detail
+    #[arg(long)]
+    json: bool,
+    /// Also write the JSON here, for the Python module
+    #[arg(long, hide = true)]
+    json_file: Option<PathBuf>,
+}
+
+impl JsonOptions {
+    pub fn print<W: Write>(
+        &self,
+        out: &mut W,
+        report: &impl Serialize,
+        as_text: impl FnOnce(&mut W) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(path) = &self.json_file {
+            io::replace(path, |file| Ok(serde_json::to_writer(file, report)?))?;
+        }
+        if self.json { Ok(writeln!(out, "{}", serde_json::to_string_pretty(report)?)?) } else { as_text(out) }
     }
 }
 
