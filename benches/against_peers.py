@@ -31,7 +31,11 @@ def parse() -> argparse.Namespace:
     add("--cache", type=Path, default=cache, help="for the peers, converted models and results.json")
     add("--keep", action="store_true", help="keep the last run's results of what is not measured now")
     add("--built", type=Path, help="a folder with tf2hlo and examples/ (default: build them)")
-    add("--page", type=Path, help="put each part's results between its markers in this Markdown file")
+    add(
+        "--page",
+        type=Path,
+        help="a Markdown file with markers for each part's results; speed.svg goes beside it",
+    )
     return parser.parse_args()
 
 

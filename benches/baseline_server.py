@@ -1,4 +1,7 @@
-"""What tf2hlo's server is timed against: TensorFlow behind a minimal grpcio server. `baseline_server.py MODEL PORT`."""
+"""What tf2hlo's server is timed against: TensorFlow behind a minimal grpcio server.
+
+Usage: baseline_server.py MODEL PORT
+"""
 
 import os
 import sys

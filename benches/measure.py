@@ -13,6 +13,7 @@ from typing import Any
 import families
 import growth
 import limit
+import plot
 import precision
 import report
 import serving
@@ -66,5 +67,7 @@ def main(options: Namespace) -> None:
             marked = rf"<!-- {part} -->\n.*<!-- end of {part} -->"
             before, after = re.split(marked, options.page.read_text(), flags=re.DOTALL)
             options.page.write_text(f"{before}<!-- {part} -->\n{text}<!-- end of {part} -->{after}")
+    if options.page and results["models"]:
+        plot.write(results, options.page.with_name("speed.svg"))
     if results["failures"]:
         raise SystemExit("\n".join(f"{name} failed: {why}" for name, why in results["failures"].items()))

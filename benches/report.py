@@ -166,8 +166,8 @@ def serving(results: Results) -> Iterator[str]:
     rows = [row(name, it, "tf2hlo") for name, it in models.items()]
     yield table(
         "",
-        "model | clients | baseline, requests a second | tf2hlo | speed-up | share of tf2hlo's rate in one process"
-        " | baseline's median and 99th percentile, ms | tf2hlo's",
+        "model | clients | baseline, requests a second | tf2hlo | speed-up"
+        " | share of tf2hlo's rate in one process | baseline's median and 99th percentile, ms | tf2hlo's",
         [*rows, row("dense, with batching", models["dense"], "batching")],
     )
     gain = models["dense"]["batching"]["rate"] / models["dense"]["tf2hlo"]["rate"]
@@ -178,7 +178,7 @@ def soak(results: Results) -> Iterator[str]:
     it, kinds = results["soak"], ["right", "refused", "failed", "wrong"]
     yield table(
         "",
-        "requests | good, and answered rightly | malformed, and refused | good, and failed | answered wrongly",
+        "requests | good, and right | malformed, and refused | good, and failed | answered wrongly",
         ([name, *(f"{it[name.lower()].get(kind, 0):,}" for kind in kinds)] for name in ["gRPC", "REST"]),
     )
     swaps = [swap for swap in range(1, len(it["megabytes"]) + 1) if swap % 4 == 0 or swap < 3]
