@@ -100,3 +100,36 @@ def test_an_object_compiles_with_its_open_sizes(dense, tmp_path):
 def test_an_object_is_compared_with_tensorflow(dense):
     result = tf2hlo.compare(dense, {"x": tf.constant(X)}, device=["cpu", "tensorflow"])
     assert result and result.baseline == "tensorflow" and "tf2hlo-" not in result._repr_html_()
+
+
+class Keeper(tf.Module):
+    """Keeps its input, which is large enough to be read in place, in each way that a model can."""
+
+    SPEC = (tf.TensorSpec([2**15]),)
+
+    def __init__(self):
+        self.last = tf.Variable(tf.zeros(2**15))
+        self.rows = tf.lookup.experimental.MutableHashTable(tf.int64, tf.float32, tf.zeros(2**15))
+
+    @tf.function(input_signature=SPEC)
+    def assign(self, x):
+        return {"y": self.last.assign(x)[0]}
+
+    @tf.function(input_signature=SPEC)
+    def insert(self, x):
+        self.rows.insert(tf.constant([1], tf.int64), x[None])
+        return {"y": tf.strings.as_string(self.last.assign(x)[0])}
+
+    @tf.function(input_signature=[])
+    def read(self):
+        return {"last": self.last.value(), "row": self.rows.lookup(tf.constant([1], tf.int64))[0]}
+
+
+@pytest.mark.parametrize(("signature", "kept"), [("assign", ["last"]), ("insert", ["last", "row"])])
+def test_state_does_not_follow_an_input_that_is_changed_after_the_call(signature, kept):
+    model, room = tf2hlo.load(Keeper()), np.ones(2**15 + 16, np.float32)
+    x = room[-room.ctypes.data % 64 // 4 :][: 2**15]
+    model.signatures[signature](x)
+    x[:] = 7
+    state = model.signatures["read"]()
+    assert all((state[name] == 1).all() for name in kept)
