@@ -12,7 +12,18 @@ import venv
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["models", "precision", "families", "stream", "shapes", "growth", "threads", "serving", "soak"]
+PARTS = [
+    "models",
+    "imported",
+    "precision",
+    "families",
+    "stream",
+    "shapes",
+    "growth",
+    "threads",
+    "serving",
+    "soak",
+]
 # One would bring a package that reports its use, and the other a second TensorFlow.
 WITHOUT_DEPENDENCIES = ["openvino==2026.5.1", "tensorflow-serving-api==2.21.0"]
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import families
 import growth
+import imported
 import limit
 import plot
 import precision
@@ -55,7 +56,7 @@ def main(options: Namespace) -> None:
         for name in options.models or zoo.CONVERTED + others:
             record(results["models"], name, partial(zoo.Model(setup, name).measure, options.batches))
     # From `serving` on, the parts import TensorFlow into this process, so they come last.
-    for module in [precision, stream, shapes, growth, threads, serving, soak]:
+    for module in [imported, precision, stream, shapes, growth, threads, serving, soak]:
         if module.__name__ in options.parts:
             record(results, module.__name__, partial(module.measure, setup))
     for name in families.names(options.workloads) if "families" in options.parts else []:

@@ -86,6 +86,14 @@ def models(results: Results) -> Iterator[str]:
     )
 
 
+def imported(results: Results) -> Iterator[str]:
+    rows = (
+        [name, it["tensorflow"], it["tf2hlo"], speed_up(it, ["tensorflow"])]
+        for name, it in results["imported"].items()
+    )
+    yield table("", "model | TensorFlow after its import, s | tf2hlo from the SavedModel, s | speed-up", rows)
+
+
 def precision(results: Results) -> Iterator[str]:
     def row(name: str, ms: dict[str, float], sizes: dict[str, int]) -> list[object]:
         ratios = [ms[f"f32{level}"] / ms[low + level] for level in ["", ", AVX2"] for low in ["bf16", "int8"]]
@@ -188,6 +196,7 @@ def soak(results: Results) -> Iterator[str]:
 
 PARTS: dict[str, tuple[str, Callable[[Results], Iterable[str]]]] = {
     "models": ("Fixed shapes", models),
+    "imported": ("The first result, if TensorFlow is imported already", imported),
     "precision": ("Low precision", precision),
     "families": ("Families of ops and preprocessing layers", families),
     "stream": ("Requests with host ops", stream),
