@@ -42,6 +42,11 @@ def port(described: Mapping[str, Any]) -> Port:
     return Port(DTYPES[described["dtype"]], shape(described["shape"]), described["optional"])
 
 
+def ports_of(signature: Mapping[str, Any], side: str) -> dict[str, Port]:
+    """The `inputs` or the `outputs` in a signature's JSON."""
+    return {it["name"]: port(it) for it in signature[side]}
+
+
 def given(values: Mapping[str, ArrayLike], ports: Mapping[str, Port]) -> list[Given]:
     return [_given(name, value, ports.get(name)) for name, value in values.items()]
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arguments import checked
-from ._arrays import Given, given, port
+from ._arrays import Given, given, ports_of
 from ._model import Path, Precision, names
 from ._objects import Source, Specs, is_saved, saved
 
@@ -44,7 +44,7 @@ def _named(shapes: Shapes, defaults: dict[str, tuple[int, int]]) -> dict[str, li
 
 def _declared(source: "_native.Source", signature: str | None) -> Shapes:
     """The shapes of a signature's inputs, as far as their ranks are known."""
-    inputs = {it["name"]: port(it) for it in json.loads(_native.signature(source, signature))["inputs"]}
+    inputs = ports_of(json.loads(_native.signature(source, signature)), "inputs")
     return {name: it.shape for name, it in inputs.items() if it.shape is not None}
 
 

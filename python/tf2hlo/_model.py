@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import _native, _scoring, _tables
 from ._arguments import checked, one, wrong_type
-from ._arrays import Array, Given, Port, arrays, given, port
+from ._arrays import Array, Given, Port, arrays, given, ports_of
 from ._files import Files, unpacked
 from ._objects import Source, Specs, is_saved, saved
 from ._scoring import ScoreOptions
@@ -48,8 +48,8 @@ class Signature:
         described = json.loads(loaded.signature(name))
         self._loaded = loaded
         self.name: str = described["name"]
-        self.inputs: dict[str, Port] = {it["name"]: port(it) for it in described["inputs"]}
-        self.outputs: dict[str, Port] = {it["name"]: port(it) for it in described["outputs"]}
+        self.inputs: dict[str, Port] = ports_of(described, "inputs")
+        self.outputs: dict[str, Port] = ports_of(described, "outputs")
         takes = json.loads(loaded.input_shapes(self.name))
         self.takes: list[InputShapes] | None = None if takes is None else [_input_shapes(it) for it in takes]
         """What a bundle was compiled for. Any other model takes whatever its inputs allow."""

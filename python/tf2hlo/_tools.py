@@ -12,11 +12,11 @@ from typing import Any
 
 from . import _native
 from ._arguments import checked, one
-from ._arrays import given
+from ._arrays import given, ports_of
 from ._compile import Inputs
 from ._messages import respelled
 from ._model import Path as AnyPath
-from ._model import Precision, load, names
+from ._model import Precision, names
 from ._objects import Source, Specs, is_saved, saved
 from ._results import Benchmark, Comparison, Summary, of_json
 
@@ -48,6 +48,22 @@ def _written(folder: Path, name: str, tensors: Inputs, ports: Mapping[str, Any])
     return path
 
 
+def _tensor_files(folder: Path, model: str, options: Mapping[str, Any]) -> dict[str, Path]:
+    """Writes `inputs` and `expected`, where they are given."""
+    files, signature = {}, None
+    for name, side in [("inputs", "inputs"), ("expected", "outputs")]:
+        if (tensors := options.get(name)) is None:
+            continue
+        ports = {}
+        # Python's own numbers take the model's types, which only it can tell.
+        if not all(hasattr(it, "dtype") for it in tensors.values()):
+            source = (model, names(options["tags"]), names(options["fetch"]), names(options["feed"]))
+            signature = signature or json.loads(_native.signature(source, options["signature"]))
+            ports = ports_of(signature, side)
+        files[name] = _written(folder, name, tensors, ports)
+    return files
+
+
 def _run(command: str, source: Source, specs: Specs, **options: Any) -> dict[str, Any]:
     """The command's JSON under `json`, with its text and its page."""
     for name in ["signature", "inputs", "expected", "shapes"]:
@@ -59,17 +75,7 @@ def _run(command: str, source: Source, specs: Specs, **options: Any) -> dict[str
         if (other := options.get("against")) is not None:
             options["against"] = stack.enter_context(saved(other))
             temporary |= {} if is_saved(other) else {options["against"]: "the other model"}
-        for name, side in [("inputs", "inputs"), ("expected", "outputs")]:
-            if (tensors := options.get(name)) is not None:
-                # Python's own numbers take the model's types, which only it can tell.
-                is_typed = all(hasattr(it, "dtype") for it in tensors.values())
-                selection = {key: options[key] for key in ["tags", "fetch", "feed"]}
-                ports = (
-                    {}
-                    if is_typed
-                    else getattr(load(path, **selection)._signatures.find(options["signature"]), side)
-                )
-                options[name] = _written(folder, name, tensors, ports)
+        options |= _tensor_files(folder, path, options)
         options["shape"] = {
             name: ",".join(map(str, dims)) or "scalar"
             for name, dims in (options.pop("shapes", None) or {}).items()
