@@ -46,9 +46,14 @@ pub fn bad_tensor(error: tf2hlo_tensor::Error) -> Status {
     invalid!("{error}")
 }
 
+/// The same failure, with its place in the request before its message.
+pub fn within(place: std::fmt::Arguments, status: Status) -> Status {
+    Status::new(status.code(), format!("{place}: {}", status.message()))
+}
+
 /// Says which input a failure is about.
 pub fn of_input(name: &str) -> impl Fn(Status) -> Status {
-    move |status| Status::new(status.code(), format!("input `{name:.100}`: {}", status.message()))
+    move |status| within(format_args!("input `{name:.100}`"), status)
 }
 
 /// A message may quote a request, so it can be of any length.

@@ -13,7 +13,7 @@ use crate::limits::{Room, heavy, memory};
 use crate::proto::inference::TensorDescription;
 use crate::routes::{Rest, decoded, json_reply};
 use crate::server::Server;
-use crate::status::{Result, Status, ensure, invalid};
+use crate::status::{self, Result, Status, ensure, invalid};
 use crate::versions::Version;
 
 /// The length of the JSON in a body that has raw bytes after it.
@@ -177,9 +177,7 @@ fn each_tensor(
         check_parameters(parameters.0.keys())?;
         each(name.ok_or_else(|| invalid!("one has no `name`"))?, &fields, &parameters)
     });
-    outcome
-        .map(drop)
-        .map_err(|status| Status::new(status.code(), format!("in `{key}`: {}", status.message())))
+    outcome.map(drop).map_err(|it| status::within(format_args!("in `{key}`"), it))
 }
 
 fn read_input(input: &Fields, parameters: &Fields, binary: &mut &[u8], room: &mut Room) -> Result<Tensor> {

@@ -125,7 +125,7 @@ fn instances(json: &mut Reader, signature: &Signature, room: &mut Room) -> Resul
         } else {
             read(None, json)
         };
-        outcome.map_err(|it| tonic::Status::new(it.code(), format!("instance {row}: {}", it.message())))?;
+        outcome.map_err(|it| status::within(format_args!("instance {row}"), it))?;
         row += 1;
         Ok(())
     })?;
@@ -250,7 +250,7 @@ fn encoded_example(json: &mut Reader, room: &mut Room) -> Result<Bytes> {
         } else {
             add(json)
         };
-        outcome.map_err(|it| tonic::Status::new(it.code(), format!("feature `{name}`: {}", it.message())))?;
+        outcome.map_err(|it| status::within(format_args!("feature `{name}`"), it))?;
         features.insert(name, Feature { kind });
         Ok(())
     })?;

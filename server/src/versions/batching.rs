@@ -120,8 +120,10 @@ impl Batcher {
 
     /// The form of a call, if the compiler should be asked about it.
     fn lacks_verdict(&self, call: &Call) -> Option<Form> {
-        let (form, _) = form_of(call)
-            .filter(|(_, rows)| *rows < self.options.most_rows && self.proof_for(call).is_none())?;
+        if self.proof_for(call).is_some() {
+            return None;
+        }
+        let (form, _) = form_of(call).filter(|(_, rows)| *rows < self.options.most_rows)?;
         let verdicts = self.verdicts.lock();
         let known = verdicts.get(&call.signature.name).map_or(&[][..], Vec::as_slice);
         (known.len() < MAX_VERDICTS && known.iter().all(|(own, _)| *own != form)).then_some(form)

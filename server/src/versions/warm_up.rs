@@ -14,7 +14,7 @@ use crate::proto::serving::prediction_log::{LogType, OfExamples};
 use crate::proto::serving::{ModelSpec, PredictionLog};
 use crate::serving::examples::{self, Method};
 use crate::serving::grpc::{examples_call, predict_inputs, task_calls};
-use crate::status::{Code, Result, Status, ensure, invalid};
+use crate::status::{self, Code, Result, Status, ensure, invalid};
 
 pub const REQUESTS: &str = "assets.extra/tf_serving_warmup_requests";
 /// Serving's own limit.
@@ -38,9 +38,7 @@ pub fn run(version: &Version, recorded: Option<&Path>, previous: Option<&Version
     let warm = |call: &Call| version.model.warm_up(&call.signature, &call.inputs).map_err(Status::from);
     if let Some(file) = recorded {
         let within = |index: usize| {
-            move |it: Status| {
-                Status::new(it.code(), format!("request {index} of {}: {}", file.display(), it.message()))
-            }
+            move |it: Status| status::within(format_args!("request {index} of {}", file.display()), it)
         };
         let records = records(file)
             .map_err(|why| Status::data_loss(format!("cannot read {}: {why}", file.display())))?;
