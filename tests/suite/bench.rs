@@ -149,14 +149,16 @@ fn a_profile_is_set_against_a_model_or_a_saved_one() {
     folder.run("bench loop.mlir --against plain.json").is_refused(&["plain.json has no profile"]);
 }
 
-/// The threads are counted while the output waits to be written.
+/// The threads are counted while the output, which is larger than a pipe, waits to be written. A thread names itself
+/// when it first runs, so the count waits until all of them sleep.
 #[test]
 fn threads_are_bounded() {
     let folder = Folder::of("formats/2");
     let count = |flags: &str| {
         let line = format!(
             "mkfifo out.safetensors; \"$0\" run windows.hlopkg --inputs windows-0.inputs.npz -o out.safetensors {flags} & \
-             exec 3<out.safetensors; cat /proc/$!/task/*/comm; cat <&3 >/dev/null; wait; rm out.safetensors"
+             exec 3<out.safetensors; while grep -q '^State:.[RD]' /proc/$!/task/*/status; do sleep 0.01; done; \
+             cat /proc/$!/task/*/comm; cat <&3 >/dev/null; wait; rm out.safetensors"
         );
         let names = folder.shell(&line).succeeds();
         ["tf_XLAEigen", "tf2hlo-kernels"].map(|pool| names.lines().filter(|name| *name == pool).count())
