@@ -200,6 +200,18 @@ fn a_damaged_checkpoint_is_refused() {
 }
 
 #[test]
+fn outputs_can_be_written_to_a_pipe() {
+    let folder = Folder::with("counter");
+    for kind in ["npz", "safetensors", "json"] {
+        let line = format!(
+            "mkfifo pipe.{kind}; cat pipe.{kind} >out.{kind} & \"$0\" run model --inputs inputs.npz -o pipe.{kind} && wait"
+        );
+        folder.shell(&line).succeeds();
+        folder.run(&format!("compare model --inputs inputs.npz --expected out.{kind}")).succeeds();
+    }
+}
+
+#[test]
 fn a_pipe_in_the_place_of_a_file_is_not_waited_for() {
     let folder = Folder::with("counter");
     folder.shell("mkfifo in.npz g.pb").succeeds();

@@ -164,8 +164,15 @@ fn reverse_axes(tensor: &Tensor) -> Result<Tensor, Fault> {
     })
 }
 
-pub fn write_archive(file: impl Write + Seek, tensors: &Tensors) -> Result<(), Fault> {
-    let mut archive = ZipWriter::new(file);
+pub fn write_archive(mut file: impl Write + Seek, tensors: &Tensors) -> Result<(), Fault> {
+    // A pipe cannot go back to an entry's header, so there the size and the checksum follow the entry.
+    match file.stream_position() {
+        Ok(_) => fill_archive(ZipWriter::new(file), tensors),
+        Err(_) => fill_archive(ZipWriter::new_stream(file), tensors),
+    }
+}
+
+fn fill_archive(mut archive: ZipWriter<impl Write + Seek>, tensors: &Tensors) -> Result<(), Fault> {
     for (name, tensor) in tensors {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
