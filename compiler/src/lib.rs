@@ -47,7 +47,7 @@ pub use emit::Stage;
 pub use error::REGISTER_IN_RUST;
 pub use error::{Error, Refusal, Unknown};
 pub use eval::interpret;
-pub use import::Selection;
+pub use import::{Selection, is_mlir_text};
 #[doc(hidden)]
 pub use independence::Independence;
 pub use inner_tensors::{Graph, Inner, Probe, Stop};

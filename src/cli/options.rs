@@ -18,7 +18,7 @@ use serde::Serialize;
 
 #[derive(Args)]
 pub struct ModelOptions {
-    /// A SavedModel folder, a GraphDef (.pb or .pbtxt), TF-dialect MLIR (.mlir) or a bundle
+    /// A SavedModel folder, a GraphDef (.pb or .pbtxt), MLIR text (.mlir or .stablehlo), VHLO or a bundle
     pub model: PathBuf,
     /// The tags of the SavedModel's graph [default: the only graph, or serve]
     #[arg(long, value_delimiter = ',', value_name = "TAG,...")]

@@ -76,7 +76,7 @@ struct Reply {
 impl Worker {
     pub fn start(file: &ModelFile, mode: Mode) -> Result<Self> {
         ensure!(
-            !Bundle::is_bundle(&file.path) && file.path.extension().is_none_or(|kind| kind != "mlir"),
+            !Bundle::is_bundle(&file.path) && !tf2hlo_compiler::is_mlir_text(&file.path),
             "TensorFlow runs a SavedModel or a GraphDef, and {} is neither\n\
              help: to compare with the original model, add --against MODEL",
             file.path.display()

@@ -105,4 +105,8 @@ fn a_precision_that_is_not_honoured_is_said() {
     );
     let said = folder.run("compile square.mlir --precision int8 -o m.hlopkg").stderr;
     assert!(said.contains("`square` multiplies in f32"), "{said}");
+    let kept = folder.run("compile square.mlir --precision int8 --keep-f32 square -o m.hlopkg");
+    assert_eq!((kept.status, &*kept.stderr), (Some(0), ""), "f32 is what was asked for");
+    folder.run("compile m.mlir --shape 5 --precision int8 -o m.hlopkg").succeeds();
+    folder.run("compare m.hlopkg").is_refused(&["CPU kernels, which `reference` cannot"]);
 }

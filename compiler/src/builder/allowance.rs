@@ -38,7 +38,11 @@ impl Builder<'_> {
 
     /// The precision for the node that ops are now being made for.
     pub fn precision(&self, allowed: Precision) -> Precision {
-        let is_kept = |text: &String| names_node(text, &self.location().name());
+        self.precision_of(&self.location().name(), allowed)
+    }
+
+    pub fn precision_of(&self, node: &str, allowed: Precision) -> Precision {
+        let is_kept = |text: &String| names_node(text, node);
         if self.allowance.borrow().keep_f32.iter().any(is_kept) { Precision::F32 } else { allowed }
     }
 }

@@ -30,10 +30,15 @@ pub fn locate(path: &Path) -> Result<Located> {
     };
     match other_format(&file) {
         Some(error) => Err(error),
-        None if file.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("mlir")) => Ok(Located::Mlir),
+        None if is_mlir_text(&file) => Ok(Located::Mlir),
         None if file.file_stem().is_some_and(|stem| stem == "saved_model") => Ok(Located::SavedModel(file)),
         None => Ok(Located::GraphDef),
     }
+}
+
+pub fn is_mlir_text(file: &Path) -> bool {
+    let kind = file.extension().unwrap_or_default();
+    ["mlir", "stablehlo"].iter().any(|known| kind.eq_ignore_ascii_case(known))
 }
 
 fn saved_model_in(folder: &Path) -> Option<PathBuf> {
@@ -66,7 +71,8 @@ fn no_saved_model(folder: &Path) -> Error {
     let is_model = |entry: &&PathBuf| {
         let kind = entry.extension().unwrap_or_default();
         saved_model_in(entry).is_some()
-            || ["pb", "pbtxt", "mlir", "hlopkg"].iter().any(|known| kind == *known)
+            || is_mlir_text(entry)
+            || ["pb", "pbtxt", "hlopkg"].iter().any(|known| kind == *known)
     };
     let hint =
         (entries.iter().find(is_model).map(|entry| format!("help: did you mean {}?", entry.display())))

@@ -36,6 +36,7 @@ use crate::legalize::Contents;
 use crate::passes::PIPELINE;
 use crate::vhlo::bytecode::is_bytecode;
 use locate::Located;
+pub use locate::is_mlir_text;
 
 /// Which part of a file is the model.
 #[derive(Clone, Debug, Default)]

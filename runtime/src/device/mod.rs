@@ -100,8 +100,9 @@ impl Device {
         if !program.needs.kernels || self.engine.has_kernels() {
             return Ok(());
         }
+        let name = if self.engine.is_reference() { "reference".to_owned() } else { self.to_string() };
         Err(Error::Device(format!(
-            "the program calls tf2hlo's CPU kernels, which `{self}` cannot\n\
+            "the program calls tf2hlo's CPU kernels, which `{name}` cannot\n\
              help: compile the model for this device, or as a portable bundle, with --portable"
         )))
     }

@@ -41,8 +41,10 @@ pub fn select<'c>(b: &'c Builder<'c>, allowed: Precision) -> Result<()> {
         };
         outcome.map_err(|error| op.error(error))?;
     }
-    let left = b.entry().walk().into_iter().find(|op| op.is(Opcode::Dot) || op.is(Opcode::Convolution));
-    if let Some(op) = left.filter(|_| allowed != Precision::F32 && !packed.has_narrow()) {
+    let mut products =
+        b.entry().walk().into_iter().filter(|op| op.is(Opcode::Dot) || op.is(Opcode::Convolution));
+    let left = products.find(|op| b.precision_of(&op.location().name(), allowed) != Precision::F32);
+    if let Some(op) = left.filter(|_| !packed.has_narrow()) {
         tracing::warn!(
             "`{}` multiplies in f32: {allowed} is for products with fixed weights",
             op.location().name()
