@@ -210,10 +210,7 @@ impl Tensor {
         ensure!(expected == found, "{ty} takes {expected} bytes, but there are {found}");
         let is_valid = ty.dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1);
         ensure!(is_valid, "the tensor has a boolean that is neither 0 nor 1");
-        Self::build(ty, |out| {
-            out.copy_from_slice(bytes);
-            Ok(())
-        })
+        Self::copy_of(ty, bytes)
     }
 }
 

@@ -204,7 +204,11 @@ impl Tensor {
     #[doc(hidden)]
     pub fn copied(&self) -> Result<Self> {
         let Data::Numbers(bytes) = &self.data else { return Ok(self.clone()) };
-        Self::build(self.ty.clone(), |own| {
+        Self::copy_of(self.ty.clone(), bytes)
+    }
+
+    pub(crate) fn copy_of(ty: TensorType, bytes: &[u8]) -> Result<Self> {
+        Self::build(ty, |own| {
             own.copy_from_slice(bytes);
             Ok(())
         })

@@ -37,17 +37,21 @@ impl<'c> Value<'c> {
 
     /// The operands, if an [`Hlo::Elementwise`] of this kind makes this value: `let [x, y] = sum.made_by(Add)?`.
     pub fn made_by<const N: usize>(self, kind: Elementwise) -> Option<[Self; N]> {
-        self.operands(|op| op.name() == kind.text() && op.elementwise() == Some(kind))
+        self.wrap(self.raw.made_by::<N>(kind)?)
     }
 
     /// Like [`Self::made_by`], for another op whose attributes do not matter.
     pub fn operands_of<const N: usize>(self, opcode: Opcode) -> Option<[Self; N]> {
-        self.operands(|op| op.is(opcode))
+        self.wrap(self.producer().filter(|op| op.is(opcode))?.operands())
     }
 
-    fn operands<const N: usize>(self, is_wanted: impl Fn(&Operation) -> bool) -> Option<[Self; N]> {
-        let operands = self.producer().filter(is_wanted)?.operands().into_iter();
-        operands.map(|raw| self.builder.value(raw).ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+    fn wrap<const N: usize>(self, values: impl IntoIterator<Item = ir::Value<'c>>) -> Option<[Self; N]> {
+        values
+            .into_iter()
+            .map(|raw| self.builder.value(raw).ok())
+            .collect::<Option<Vec<_>>>()?
+            .try_into()
+            .ok()
     }
 
     pub fn is_used_once(self) -> bool {

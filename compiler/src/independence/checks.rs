@@ -8,7 +8,7 @@ use tf2hlo_tensor::DType;
 
 use super::flow::Flows;
 use crate::ir::Value;
-use crate::ir::hlo::Elementwise::{self, And, Convert, Not, NotEqual, Or, Select};
+use crate::ir::hlo::Elementwise::{And, Convert, Not, NotEqual, Or, Select};
 use crate::ir::hlo::Hlo;
 
 /// "If this value is nonzero (or with `false`, zero) for the batch, then it is so for any part of it."
@@ -69,10 +69,10 @@ fn follows_from<'c>(flows: &Flows<'_, 'c>, (value, truth): Claim<'c>) -> Option<
 /// The condition and the earlier status of a check, which is `select(ok | before != 0, before, number)`.
 fn as_check(status: Value) -> Option<[Value; 2]> {
     let [keeps, before, _] =
-        operands_of(status, Select).filter(|[_, _, number]| constant(*number) == Some(true))?;
+        status.made_by(Select).filter(|[_, _, number]| constant(*number) == Some(true))?;
     let has_failed =
-        |it| operands_of(it, NotEqual).is_some_and(|[a, b]| a == before && constant(b) == Some(false));
-    Some([operands_of(keeps, Or).filter(|[_, b]| has_failed(*b)).map_or(keeps, |[ok, _]| ok), before])
+        |it: Value| it.made_by(NotEqual).is_some_and(|[a, b]| a == before && constant(b) == Some(false));
+    Some([keeps.made_by(Or).filter(|[_, b]| has_failed(*b)).map_or(keeps, |[ok, _]| ok), before])
 }
 
 /// Whether this status of an If's second branch says that it has failed, whenever that branch is taken.
@@ -81,14 +81,9 @@ fn always_fails<'c>(status: Value<'c>, index: Value<'c>) -> bool {
         Hlo::Reshape(operand) => operand,
         _ => value,
     };
-    let condition =
-        operands_of(index, Convert).and_then(|[flag]| operands_of(flag, Not)).map(|[it]| plain(it));
+    let condition = index.made_by(Convert).and_then(|[flag]| flag.made_by(Not)).map(|[it]| plain(it));
     constant(status) == Some(true)
         || as_check(status).is_some_and(|[ok, _]| constant(ok) == Some(false) || Some(plain(ok)) == condition)
-}
-
-fn operands_of<const N: usize>(value: Value, kind: Elementwise) -> Option<[Value; N]> {
-    value.producer().filter(|op| op.elementwise() == Some(kind))?.operands().try_into().ok()
 }
 
 /// Whether a constant scalar is nonzero.

@@ -3,6 +3,7 @@
 use mlir_sys::*;
 use tf2hlo_tensor::TensorType;
 
+use super::hlo::Elementwise;
 use super::{Attr, Block, Operation, Type, handle};
 
 handle! {
@@ -36,6 +37,12 @@ impl<'c> Value<'c> {
     pub fn producer(self) -> Option<Operation<'c>> {
         let is_result = unsafe { mlirValueIsAOpResult(self.raw) };
         is_result.then(|| Operation { context: self.context, raw: unsafe { mlirOpResultGetOwner(self.raw) } })
+    }
+
+    /// The operands, if an elementwise op of this kind makes this value.
+    pub fn made_by<const N: usize>(self, kind: Elementwise) -> Option<[Self; N]> {
+        let op = self.producer().filter(|op| op.name() == kind.text() && op.elementwise() == Some(kind))?;
+        op.operands().try_into().ok()
     }
 
     /// The position among the producer's results or the block's arguments.

@@ -68,7 +68,7 @@ impl<'c> Ticks<'c> {
     }
 }
 
-fn is_fusible(op: Operation) -> bool {
+fn joins_a_group(op: Operation) -> bool {
     use Opcode::*;
     op.elementwise().is_some()
         || matches!(
@@ -85,8 +85,8 @@ fn groups(block: Block) -> Vec<Vec<Operation>> {
         let shared = users.map(|(user, _)| roots.get(&user).copied()).all_equal_value().ok().flatten();
         let takes_it = |root: &Operation| match root.opcode() {
             Some(Opcode::Dot | Opcode::Convolution) => op.is(Opcode::Transpose) || op.is(Opcode::Reshape),
-            Some(Opcode::Reduce | Opcode::Barrier | Opcode::DynamicUpdateSlice) => is_fusible(op),
-            _ => is_fusible(op) && is_fusible(*root),
+            Some(Opcode::Reduce | Opcode::Barrier | Opcode::DynamicUpdateSlice) => joins_a_group(op),
+            _ => joins_a_group(op) && joins_a_group(*root),
         };
         let root = shared.filter(takes_it).unwrap_or(op);
         roots.insert(op, root);
@@ -103,7 +103,7 @@ fn is_worth_timing(ops: &[Operation]) -> bool {
     let touched = |op: &Operation| match op.opcode() {
         Some(Opcode::Reshape | Opcode::Barrier) => 0,
         Some(Opcode::While | Opcode::Case | Opcode::CustomCall) => MIN_ELEMENTS,
-        _ if is_fusible(*op) => op.results().into_iter().map(elements).sum(),
+        _ if joins_a_group(*op) => op.results().into_iter().map(elements).sum(),
         _ => op.operands().into_iter().map(elements).sum(),
     };
     ops.iter().map(touched).sum::<i64>() >= MIN_ELEMENTS

@@ -155,31 +155,26 @@ impl Block<'_> {
                     }
                 }
                 weights = weights.add(self.words * PANEL);
-            }
-            // Unrolled, the loop over a block spills its sums.
-            let block_length = if T::PARTS == 1 { self.words } else { std::hint::black_box(PANEL) };
-            // One part at a time, so that the registers hold only its weights beside the sums.
-            for block in 0..if IS_APART {
-                0
-            } else if T::PARTS == 1 {
-                1
             } else {
-                self.words / PANEL
-            } {
-                macro_rules! parts {
-                    ($($part:literal)*) => {$(
-                        for word in (0..block_length).filter(|_| $part < T::PARTS) {
-                            if M > 1 && $part == 0 {
-                                prefetch(ahead);
-                                ahead = ahead.wrapping_add(pace);
+                // Unrolled, the loop over a block spills its sums.
+                let block_length = if T::PARTS == 1 { self.words } else { std::hint::black_box(PANEL) };
+                // One part at a time, so that the registers hold only its weights beside the sums.
+                for block in 0..if T::PARTS == 1 { 1 } else { self.words / PANEL } {
+                    macro_rules! parts {
+                        ($($part:literal)*) => {$(
+                            for word in (0..block_length).filter(|_| $part < T::PARTS) {
+                                if M > 1 && $part == 0 {
+                                    prefetch(ahead);
+                                    ahead = ahead.wrapping_add(pace);
+                                }
+                                let step = (block * T::PARTS + $part) * PANEL + word;
+                                add!(step, n => T::part(load::<S, Line<S>>(simd, weights.add(n * size + word * PANEL)).to_bits(), $part));
                             }
-                            let step = (block * T::PARTS + $part) * PANEL + word;
-                            add!(step, n => T::part(load::<S, Line<S>>(simd, weights.add(n * size + word * PANEL)).to_bits(), $part));
-                        }
-                    )*};
+                        )*};
+                    }
+                    parts!(0 1 2 3);
+                    weights = weights.add(block_length * PANEL);
                 }
-                parts!(0 1 2 3);
-                weights = weights.add(block_length * PANEL);
             }
 
             let mut spilled = [[[0.0; PANEL]; N]; M];
