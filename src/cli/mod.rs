@@ -48,7 +48,7 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Time calls, from host inputs to host outputs
     Bench(bench::Bench),
-    /// Compare outputs between devices, precisions or models, and find the node where they part
+    /// Compare outputs between devices, precisions or models, and find the first node that differs
     Compare(compare::Compare),
     /// Run passes on MLIR text
     Opt(opt::Opt),
@@ -59,6 +59,8 @@ enum Command {
     Plugin(devices::Plugin),
     /// Print a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the licences of the third-party code in this program
+    Notices,
 }
 
 /// An option that takes a list takes the model too if that comes next, as in `--device cpu cuda MODEL`.
@@ -76,6 +78,15 @@ fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
         let fits = |parsed: &Result<_, clap::Error>| !matches!(parsed, Err(it) if it.kind() == ErrorKind::UnknownArgument);
         model.map(moved).filter(fits).unwrap_or(Err(error))
     })
+}
+
+fn print_notices(out: &mut impl Write) -> anyhow::Result<()> {
+    let notices = include_bytes!(concat!(env!("OUT_DIR"), "/notices.txt"));
+    anyhow::ensure!(
+        !notices.is_empty(),
+        "this program was built without its notices; build it after scripts/setup"
+    );
+    Ok(out.write_all(notices)?)
 }
 
 /// Runs a command, whose first argument is the program's name, and returns its exit status.
@@ -99,6 +110,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             clap_complete::generate(shell, &mut Cli::command(), "tf2hlo", &mut script);
             out.write_all(&script).map_err(Into::into)
         }
+        Command::Notices => print_notices(out),
     });
     match outcome {
         Ok(()) => 0,

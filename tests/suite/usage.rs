@@ -50,6 +50,26 @@ fn a_name_that_suggests_another_format_gets_a_note() {
 }
 
 #[test]
+fn emitted_text_is_a_model_under_either_extension() {
+    let folder = Folder::with("counter");
+    for file in ["x.mlir", "y.stablehlo"] {
+        folder.run(&format!("compile model --emit stablehlo -o {file}")).succeeds();
+        assert!(folder.run(&format!("run {file} --inputs inputs.npz")).succeeds().contains("12.0 24.0"));
+    }
+}
+
+#[test]
+fn the_notices_cover_the_libraries_that_are_linked() {
+    let notices = Folder::with("counter").run("notices").succeeds();
+    for part in
+        ["\nLLVM and MLIR 22\n", "\nmozjpeg-sys ", "Independent JPEG Group", "\ntokio ", "LLVM Exceptions"]
+    {
+        assert!(notices.contains(part), "{part}");
+    }
+    assert!(!notices.contains("\ninsta "), "only tests use it");
+}
+
+#[test]
 fn the_hint_for_missing_shapes_names_them_all() {
     let folder = Folder::with("counter");
     let text =
