@@ -33,7 +33,7 @@ def speed_up(ms: dict[str, float], peers: list[str], ours: str = "tf2hlo") -> fl
 def agreement(differs: list[str]) -> str:
     if differs:
         return f"These outputs differ from TensorFlow's: {'; '.join(differs)}."
-    return "Every output is TensorFlow's."
+    return "All outputs agree with TensorFlow's."
 
 
 def models(results: Results) -> Iterator[str]:
@@ -75,7 +75,7 @@ def models(results: Results) -> Iterator[str]:
         return first and f"{cell(first['seconds'])} s, {first['megabytes']:,.0f} MB"
 
     yield table(
-        "The first result, and peak memory until then",
+        "Time to the first result, and peak memory",
         "model | TensorFlow | ONNX Runtime | tf2hlo, bundle | tf2hlo, SavedModel | before PJRT, ms"
         " | PJRT compile, ms",
         (
@@ -140,7 +140,7 @@ def stream(results: Results) -> Iterator[str]:
     yield (
         f"The median request takes {cell(ours['median'])} ms, and {cell(theirs['median'])} ms in TensorFlow. "
         f"The 99th percentiles, with compiles,\nare {cell(ours['p99'])} and {cell(theirs['p99'])} ms. "
-        f"{results['stream']['differing']} outputs differ."
+        f"Outputs that differ from TensorFlow's: {results['stream']['differing']}."
     )
 
 
@@ -196,15 +196,15 @@ def soak(results: Results) -> Iterator[str]:
 
 PARTS: dict[str, tuple[str, Callable[[Results], Iterable[str]]]] = {
     "models": ("Fixed shapes", models),
-    "imported": ("The first result, if TensorFlow is imported already", imported),
+    "imported": ("Time to the first result, without TensorFlow's import", imported),
     "precision": ("Low precision", precision),
     "families": ("Families of ops and preprocessing layers", families),
     "stream": ("Requests with host ops", stream),
-    "shapes": ("Further shapes and second starts of minilm", shapes),
-    "growth": ("Growth of compiling", growth),
+    "shapes": ("Extra shapes and restarts", shapes),
+    "growth": ("How compile time scales", growth),
     "threads": ("Threads", threads),
     "serving": ("The server", serving),
-    "soak": ("The server through version swaps and malformed requests", soak),
+    "soak": ("Server soak test", soak),
 }
 
 

@@ -167,12 +167,13 @@ fn the_list_of_ops_is_current() {
     };
     let page = format!(
         "# Supported ops\n\n\
-             {} ops have a lowering rule. `tf2hlo inspect MODEL` lists the nodes of a model that have none, and\n\
-             [limits.md](limits.md) has the limits of these, and the [last table](#left-out) the ops that are left out.\n\n\
+             To find out whether tf2hlo supports all the ops of a model, run `tf2hlo inspect MODEL`. It lists each node that is\n\
+             not supported, with the reason. To look up one op, search this page. Some ops have [limits](limits.md).\n\n\
              This page is generated from the rule tables by `UPDATE_DOCS=1 scripts/test list_of_ops`.\n\n\
-             ## On a device\n\n{}\n## On the host\n\n[clusters.md](clusters.md) says when these kernels are used.\n\n{}\n\
-             ## Left out\n\nThese ops of TensorFlow's are refused. A `*` stands for any text, and leaves aside the ops that are\n\
-             named above or in an earlier row.\n\n{}",
+             ## On a device\n\n{} ops are [lowered](glossary.md) to StableHLO. A few more are rewritten to those first.\n\n{}\n\
+             ## On the host\n\nThese can run as [host ops](clusters.md), in Rust on the CPU.\n\n{}\n\
+             ## Left out\n\ntf2hlo refuses these ops. `*` is a wildcard, which does not match the ops that are named above\n\
+             or in an earlier row.\n\n{}",
         families().flat_map(|(_, rows)| rows).filter(|row| row.code.is_some()).count(),
         table(rows.collect()),
         table(on_host.into_iter().collect()),
