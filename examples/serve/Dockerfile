@@ -1,6 +1,6 @@
-# A server for the CPU. No container engine was at hand, so this file has never been built.
+# A server for the CPU. This file is untested.
 #
-#   maturin build --release --out dist
+#   scripts/wheel
 #   docker build --file examples/serve/Dockerfile --tag tf2hlo dist
 #   docker run --publish 127.0.0.1:8501:8501 --volume "$PWD/my_model:/models/model:ro" tf2hlo
 FROM python:3.11-slim-bookworm
