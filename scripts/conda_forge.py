@@ -5,6 +5,7 @@ Usage: python scripts/conda_forge.py SET PREFIX    (`conda_install` in scripts/p
 
 import asyncio
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -43,3 +44,5 @@ async def main(name: str, prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(*sys.argv[1:]))
+    # rattler's threads can crash an interpreter that is shutting down, so skip the shutdown.
+    os._exit(0)
